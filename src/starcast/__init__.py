@@ -1,0 +1,59 @@
+"""Starcast learns from ratings, predicts the missing ones and recommends what to try next."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from starcast.api import load, train
+    from starcast.data.ratings import Ratings
+    from starcast.errors import StarcastError
+    from starcast.evaluation.compare import evaluate
+    from starcast.evaluation.export import split
+    from starcast.inspection import inspect
+    from starcast.models.autorec import AutoRec
+    from starcast.models.bias import Bias
+    from starcast.recommender import Recommender
+    from starcast.showcase import demo
+    from starcast.training.run import Progress
+
+__all__ = [
+    "AutoRec",
+    "Bias",
+    "Progress",
+    "Ratings",
+    "Recommender",
+    "StarcastError",
+    "demo",
+    "evaluate",
+    "inspect",
+    "load",
+    "split",
+    "train",
+]
+
+# Names load on first use, so that `starcast --help` waits for no heavy library.
+_HOMES = {
+    "AutoRec": "models.autorec",
+    "Bias": "models.bias",
+    "Progress": "training.run",
+    "Ratings": "data.ratings",
+    "Recommender": "recommender",
+    "StarcastError": "errors",
+    "demo": "showcase",
+    "evaluate": "evaluation.compare",
+    "inspect": "inspection",
+    "load": "api",
+    "split": "evaluation.export",
+    "train": "api",
+}
+
+if not TYPE_CHECKING:  # or a misspelt name would pass a type check
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'starcast' has no attribute {name!r}")
+        return getattr(import_module(f"starcast.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

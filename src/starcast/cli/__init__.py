@@ -1,0 +1,27 @@
+"""The `starcast` command: parse, call the library, print."""
+
+import sys
+
+from starcast.cli.commands import app
+from starcast.cli.messages import note
+from starcast.errors import StarcastError
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    try:
+        app(prog_name="starcast")
+    except StarcastError as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        note("Error: out of memory. Use fewer ratings, or a smaller --set hidden=N.")
+        sys.exit(1)
+    except OSError as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    except SystemExit as leaving:
+        if leaving.code == INTERRUPTED:
+            note("Stopped. No file was left half written.")
+        raise

@@ -1,0 +1,215 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import starcast
+from starcast.cli import options
+from starcast.cli.messages import count, note
+from starcast.errors import StarcastError
+
+app = Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"starcast {version('starcast')}")
+        raise Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn from ratings, predict the missing ones and recommend what to try next."""
+
+
+@app.command()
+def demo(
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="FOLDER", help="Leave the sample's files here."),
+    ] = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Train on a generated sample; show errors and lists."""
+    from starcast.cli import display, progress
+
+    note("Training on generated ratings of made-up films. A first run also compiles the kernels.")
+    with progress.bars() as report:
+        result = starcast.demo(output, seed=seed, progress=report)
+    display.demo(result)
+
+
+@app.command()
+def train(
+    ratings: options.RatingsFile,
+    output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The file to write.")],
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="autorec (the default) or bias.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Such as side=user or hidden=500,250,500."),
+    ] = None,
+    items: Annotated[Path | None, Option(metavar="FILE", help="Item ids and titles.")] = None,
+    scale: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="By default, the lowest and highest rating.")
+    ] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Learn from ratings, and write a model file."""
+    from starcast.cli import display, progress
+    from starcast.data.dataset import Dataset
+    from starcast.data.files import check_output
+    from starcast.data.ratings import Scale
+    from starcast.models import DEFAULT_MODEL, as_model
+
+    started = time.perf_counter()
+    chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
+    check_output(output, [ratings, items])
+    dataset = Dataset.read(ratings, Scale.stated(scale.split(",")) if scale else None)
+    display.note_reading(dataset)
+    with progress.bars() as report:
+        recommender = starcast.train(
+            dataset,
+            chosen,
+            items=items,
+            seed=seed,
+            device=device,
+            threads=threads,
+            progress=partial(report, chosen.name),
+        )
+    recommender.save(output)
+    note(f"Trained {chosen.name} in {time.perf_counter() - started:.1f} s. Saved {output}.")
+
+
+@app.command()
+def predict(
+    model: options.ModelFile,
+    pairs: Annotated[Path, Argument(metavar="PAIRS", help="A file of user and item.")],
+    output: options.TableOutput = None,
+    history: options.History = None,
+) -> None:
+    """Predict the rating of each user and item pair."""
+    from starcast.cli import display
+
+    deliver = display.destination(output, [model, pairs, history])
+    table = starcast.load(model).predict(pairs, history=history)
+    deliver(table)
+    display.note_fallbacks(table)
+
+
+@app.command()
+def recommend(
+    model: options.ModelFile,
+    more_users: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
+    user: Annotated[list[str] | None, Option(metavar="ID...", help="One user or several.")] = None,
+    all_users: Annotated[bool, Option("--all", help="Every user.")] = False,
+    history: options.History = None,
+    n: Annotated[int, Option("-n", metavar="N", help="The length of a list.")] = 10,
+    output: options.TableOutput = None,
+) -> None:
+    """List the best items that users have not rated."""
+    from starcast.cli import display
+
+    if (user and all_users) or (not user and (more_users or not (all_users or history))):
+        raise StarcastError("Say whose list you want: --user ID, --all or --history RATINGS.")
+    users = [*user, *(more_users or [])] if user else None
+    deliver = display.destination(output, [model, history])
+    table = starcast.load(model).recommend(users, n, history=history, all=all_users)
+    deliver(table)
+    display.note_fallbacks(table)
+
+
+@app.command()
+def evaluate(
+    ratings: options.RatingsFile,
+    model: Annotated[
+        list[str] | None,
+        Option(
+            metavar='"NAME KEY=VALUE ..."',
+            help="Once for each model. By default, autorec and bias.",
+        ),
+    ] = None,
+    split: options.SplitKind = None,
+    folds: options.Folds = None,
+    test_size: options.TestSize = None,
+    after: options.After = None,
+    test: Annotated[
+        Path | None, Option(metavar="FILE", help="Test ratings, in place of a split.")
+    ] = None,
+    json: options.Json = False,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Compare models on ratings that they have not seen."""
+    from starcast.cli import display, progress
+    from starcast.data.dataset import Dataset
+
+    dataset = Dataset.read(ratings)
+    display.note_reading(dataset)
+    with progress.bars() as report:
+        table = starcast.evaluate(
+            dataset,
+            model,
+            split=split,
+            folds=folds,
+            test_size=test_size,
+            after=after,
+            test=test,
+            seed=seed,
+            device=device,
+            threads=threads,
+            progress=report,
+        )
+    if json:
+        display.as_json(table.to_dicts())
+    else:
+        display.table(table)
+
+
+@app.command()
+def split(
+    ratings: options.RatingsFile,
+    output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where to write.")],
+    split: options.SplitKind = None,
+    folds: options.Folds = None,
+    test_size: options.TestSize = None,
+    after: options.After = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Write train.csv, test.csv and pairs.csv."""
+    parts = starcast.split(
+        ratings, output, split=split, folds=folds, test_size=test_size, after=after, seed=seed
+    )
+    for training, testing in parts if folds else [parts]:
+        note(f"Wrote {count(len(training), 'training rating')} and {len(testing):,} to test.")
+
+
+@app.command()
+def inspect(
+    file: Annotated[Path, Argument(metavar="FILE", help="A ratings file or a model file.")],
+    json: options.Json = False,
+) -> None:
+    """Show what a ratings file or a model file holds."""
+    from starcast.cli import display
+
+    (display.as_json if json else display.facts)(starcast.inspect(file))

@@ -1,0 +1,37 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+RatingsFile = Annotated[
+    Path,
+    Argument(metavar="RATINGS", help="CSV, TSV or '::' file of user, item, rating and timestamp."),
+]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by `starcast train`.")]
+TableOutput = Annotated[
+    Path | None,
+    Option(
+        "-o", "--output", metavar="FILE", help="Write to a .csv, .tsv, .parquet or .jsonl file."
+    ),
+]
+History = Annotated[
+    Path | None,
+    Option(metavar="RATINGS", help="Ratings of new users, or newer ones of known users."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Seed = Annotated[int, Option(metavar="N", help="The same seed repeats a run.")]
+Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes a GPU if there is one.")]
+Threads = Annotated[int | None, Option(metavar="N", help="By default, one for each core.")]
+
+SplitKind = Annotated[
+    Literal["random", "latest", "after"] | None,
+    Option(help="Hold out at random (the default), each user's latest, or all after a time."),
+]
+Folds = Annotated[int | None, Option(metavar="K", help="Make K random folds.")]
+TestSize = Annotated[float | None, Option(metavar="SHARE", help="The share held out: 0.1.")]
+After = Annotated[
+    str | None, Option(metavar="TIME", help="Hold out all from this time on, such as 2024-01-31.")
+]

@@ -1,0 +1,50 @@
+"""Progress bars on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as rich
+from rich.console import Console
+
+from starcast.cli.messages import note
+from starcast.training.run import Progress
+
+
+@contextmanager
+def bars() -> Iterator[Callable[[str, Progress], None]]:
+    """A callback that keeps a bar for each label. A log gets a line for every fifth epoch."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _log
+        return
+    display = rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(bar_width=20),
+        rich.TextColumn("{task.fields[status]}"),
+        rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        console=console,
+        refresh_per_second=4,
+    )
+    tasks: dict[str, rich.TaskID] = {}
+
+    def update(label: str, state: Progress) -> None:
+        if state.epoch == 0:
+            tasks[label] = display.add_task(label, status="")
+        display.update(
+            tasks[label], completed=state.epoch, total=state.epochs, status=_status(state)
+        )
+
+    with display:
+        yield update
+
+
+def _log(label: str, state: Progress) -> None:
+    if state.epoch == state.epochs or (state.epoch and state.epoch % 5 == 0):
+        note(f"{label}: {_status(state)}")
+
+
+def _status(state: Progress) -> str:
+    error = (
+        "" if state.validation_rmse is None else f", validation RMSE {state.validation_rmse:.4f}"
+    )
+    return f"epoch {state.epoch}/{state.epochs}{error}"

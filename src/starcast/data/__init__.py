@@ -1,0 +1,1 @@
+"""Files and tables in, numbered ratings out; and tables back to files."""

@@ -1,0 +1,138 @@
+"""Ratings with their ids: read from a source, or cut from a larger set."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from starcast.data.columns import RATINGS, TITLES
+from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale
+from starcast.data.table import Source, Table
+from starcast.errors import StarcastError
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the reader understood of a source, and what it left out."""
+
+    has_header: bool
+    columns: dict[str, str]
+    repeats: int
+    empty: int
+
+
+@dataclass(frozen=True)
+class Dataset:
+    users: Ids
+    items: Ids
+    ratings: Ratings
+    reading: Reading | None = None
+
+    @classmethod
+    def read(cls, source: Source, scale: Scale | None = None) -> Self:
+        """Of a repeated pair the latest rating counts: by time, and then by row."""
+        if isinstance(source, cls):
+            return source
+        table, empty = _rated_rows(Table.read(source, RATINGS))
+        values = table.numbers("rating").cast(pl.Float32)
+        if scale:
+            outside = values != values.clip(scale.low, scale.high)
+            remedy = "Correct it, or train with a wider --scale"
+            table.refuse(outside, "rating", f"is outside the scale, {scale}. {remedy}")
+
+        user_column, item_column = table.ids("user"), table.ids("item")
+        users, items = Ids.of(user_column), Ids.of(item_column)
+        timed = "timestamp" in table.cells and table.cells["timestamp"].count() > 0
+        ratings = Ratings(
+            users.numbers(user_column),
+            items.numbers(item_column),
+            values.to_numpy(),
+            len(users),
+            len(items),
+            scale or Scale.of(values.to_numpy()),
+            table.times("timestamp").to_numpy() if timed else None,
+        )
+        latest = ratings[_latest_of_each_pair(ratings)]
+        latest = replace(latest, scale=scale or Scale.of(latest.values))
+        reading = Reading(bool(table.header), table.columns(), len(ratings) - len(latest), empty)
+        return cls(users, items, latest, reading)
+
+    def __getitem__(self, keep: Mask) -> Self:
+        """Some of the ratings, as if no others had been read: ids and scale are theirs alone."""
+        ratings = self.ratings[keep]
+        users, items = ratings.user_counts > 0, ratings.item_counts > 0
+        ratings = replace(
+            ratings,
+            users=(users.cumsum(dtype=np.int32) - 1)[ratings.users],
+            items=(items.cumsum(dtype=np.int32) - 1)[ratings.items],
+            n_users=int(users.sum()),
+            n_items=int(items.sum()),
+            scale=Scale.of(ratings.values),
+        )
+        return type(self)(self.users[users.nonzero()[0]], self.items[items.nonzero()[0]], ratings)
+
+    def numbered(self, users: Ids, items: Ids) -> Ratings:
+        """The ratings under other ids' numbers, less those of a user or item unknown there."""
+        ratings = replace(
+            self.ratings,
+            users=users.numbers(self.users.text)[self.ratings.users],
+            items=items.numbers(self.items.text)[self.ratings.items],
+            n_users=len(users),
+            n_items=len(items),
+        )
+        ratings = ratings[(ratings.users != UNKNOWN) & (ratings.items != UNKNOWN)]
+        return ratings[ratings.pair_codes().argsort(kind="stable")]
+
+    def table(self) -> pl.DataFrame:
+        ratings = self.ratings
+        columns = {
+            "user": self.users.labels().gather(ratings.users),
+            "item": self.items.labels().gather(ratings.items),
+            "rating": _plain(ratings.values),
+        }
+        if ratings.times is not None:
+            columns["timestamp"] = _plain(ratings.times)
+        return pl.DataFrame(columns)
+
+
+def read_titles(source: Source, items: Ids) -> pl.Series:
+    """Each item's title, or null. Of an item listed twice, the later row counts."""
+    table = Table.read(source, TITLES)
+    listed = pl.DataFrame([table.ids("item").cast(pl.String), table.cells["title"].cast(pl.String)])
+    listed = listed.drop_nulls().unique("item", keep="last")
+    titles = items.text.replace_strict(listed["item"], listed["title"], default=None)
+    if titles.count() == 0:
+        raise StarcastError(
+            f"{table.name} has a title for none of the rated items. "
+            "Its item ids must be written as they are in the ratings."
+        )
+    return titles
+
+
+def _rated_rows(table: Table) -> tuple[Table, int]:
+    """The rows that hold a rating, and how many others there were."""
+    unrated = table.numbers("rating").is_null()
+    if table.file and unrated.any():
+        short = table.cells["row"].is_in(table.file.short_rows())
+        table.refuse(unrated & short, "rating", "is missing: the row is too short. Complete it")
+    if unrated.all():
+        raise StarcastError(f"{table.name} holds no ratings.")
+    return replace(table, cells=table.cells.filter(~unrated)), int(unrated.sum())
+
+
+def _latest_of_each_pair(ratings: Ratings) -> Indices:
+    """The entries that count, sorted by user and item."""
+    keys = pl.DataFrame({"pair": ratings.pair_codes()})
+    if ratings.times is not None:
+        keys = keys.with_columns(time=ratings.times)
+    entries = keys.with_row_index("entry").sort(keys.columns, maintain_order=True)
+    last = pl.col("pair").ne_missing(pl.col("pair").shift(-1))
+    return entries.filter(last)["entry"].cast(pl.Int64).to_numpy()
+
+
+def _plain(values: Floats) -> pl.Series:
+    """Whole numbers as integers, so that 4 is written as it was read."""
+    column = pl.Series(values)
+    return column.cast(pl.Int64) if (values % 1 == 0).all() and abs(values).max() < 1e15 else column

@@ -1,0 +1,59 @@
+"""Writing a file safely: it is replaced whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TypeAlias
+
+from starcast.errors import StarcastError
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on disk."""
+    with _draft(path) as (draft, file):
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path.resolve())
+
+
+def check_output(path: Path, inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    for source in inputs:
+        is_file = isinstance(source, str | os.PathLike) and Path(source).exists()
+        if is_file and path.exists() and path.samefile(source):  # type: ignore[arg-type]
+            raise StarcastError(f"{path} is also an input. Choose another name for the output.")
+    with _draft(path):
+        pass
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StarcastError(f"Cannot make the folder {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    draft = path.resolve().parent / f".starcast-{uuid.uuid4().hex}.part"
+    try:
+        if path.exists() and not path.is_file():
+            raise StarcastError(f"Cannot write {path}: it is not a plain file. Name a file.")
+        with draft.open("xb") as file:
+            yield draft, file
+    except FileNotFoundError:
+        raise StarcastError(f"Cannot write {path}: its folder does not exist.") from None
+    except OSError as error:
+        raise StarcastError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,44 @@
+"""The callers' ids, translated once into numbers from 0."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from starcast.data.ratings import Indices
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Ids:
+    """Ids in the order of their numbers. They match as text: 42 is "42", but 7 is not "007"."""
+
+    text: pl.Series
+    integer: bool = False  # they came as integers, and go back as integers
+
+    @classmethod
+    def of(cls, column: pl.Series) -> Self:
+        """A column's distinct ids. They are sorted, so the order of the rows does not matter."""
+        return cls(column.unique().cast(pl.String).sort(), column.dtype == pl.Int64)
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+    def __getitem__(self, numbers: Indices) -> Self:
+        return replace(self, text=self.text.gather(numbers))
+
+    def numbers(self, column: pl.Series) -> Indices:
+        """The number of each id in the column, or UNKNOWN."""
+        found = column.cast(pl.String).cast(self._lookup, strict=False).to_physical()
+        return found.cast(pl.Int32).fill_null(UNKNOWN).to_numpy().astype(np.int32)
+
+    def labels(self) -> pl.Series:
+        """The ids as the caller gave them."""
+        return self.text.cast(pl.Int64) if self.integer else self.text
+
+    @cached_property
+    def _lookup(self) -> pl.Enum:
+        return pl.Enum(self.text)

@@ -1,0 +1,129 @@
+"""Ratings as models see them: users and items numbered from 0."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from starcast.errors import StarcastError
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Indices: TypeAlias = NDArray[np.signedinteger[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+BLOCK = 2**15
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The lowest and highest possible rating."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        # Through text, so that a float32 0.1 gives 0.1 and not 0.10000000149.
+        return cls(float(str(values.min())), float(str(values.max())))
+
+    @classmethod
+    def stated(cls, ends: Sequence[float | str]) -> Self:
+        with suppress(TypeError, ValueError):
+            low, high = map(float, ends)
+            if -math.inf < low < high < math.inf:
+                return cls(low, high)
+        raise StarcastError("A scale is the lowest rating and then the highest, such as 1,5.")
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
+
+    @property
+    def span(self) -> float:
+        return self.high - self.low or 1.0
+
+    def round(self, values: Floats) -> Floats:
+        """Drop the digits that mean nothing on this scale: 1 to 5 keeps five decimals."""
+        return values.astype(np.float64).round(5 - math.floor(math.log10(self.span)))
+
+    def clip(self, values: Floats) -> Floats:
+        return self.round(values).clip(self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """One entry per rated (user, item) pair, in parallel arrays, sorted by user and then item."""
+
+    users: Indices
+    items: Indices
+    values: Floats
+    n_users: int
+    n_items: int
+    scale: Scale
+    times: Floats | None = None  # seconds since 1970
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, which: Mask | Indices) -> Self:
+        """Some of the entries, with users and items numbered as before."""
+        return replace(
+            self,
+            users=self.users[which],
+            items=self.items[which],
+            values=self.values[which],
+            times=None if self.times is None else self.times[which],
+        )
+
+    @cached_property
+    def user_counts(self) -> Indices:
+        return np.bincount(self.users, minlength=self.n_users)
+
+    @cached_property
+    def item_counts(self) -> Indices:
+        return np.bincount(self.items, minlength=self.n_items)
+
+    def user_sums(self, values: Floats) -> Floats:
+        """For each user, the sum of `values` over their entries."""
+        sums = np.zeros(self.n_users)
+        rated = self.user_counts > 0
+        starts = self.user_counts.cumsum() - self.user_counts
+        sums[rated] = np.add.reduceat(values, starts[rated])
+        return sums
+
+    def item_sums(self, values: Floats) -> Floats:
+        sums = np.zeros(self.n_items)
+        for start in range(0, len(self), BLOCK):  # NumPy's wider copies then stay in cache
+            part = slice(start, start + BLOCK)
+            np.add.at(sums, self.items[part], values[part].astype(np.float64))
+        return sums
+
+    def of_users(self, users: Indices) -> Self:
+        """The ratings of `users`, who are renumbered by their place there. -1 has rated nothing."""
+        users = users.astype(self.users.dtype)  # or the search would convert every rating
+        starts = np.searchsorted(self.users, users)
+        counts = np.searchsorted(self.users, users, side="right") - starts
+        owners = np.repeat(np.arange(len(users), dtype=np.int32), counts)
+        entries = np.arange(len(owners)) + (starts - (counts.cumsum() - counts))[owners]
+        return replace(self[entries], users=owners, n_users=len(users))
+
+    def overlaid(self, newer: Self) -> Self:
+        """These ratings and `newer`, which win where both hold a pair. Times are dropped."""
+        pairs = np.concatenate([newer.pair_codes(), self.pair_codes()])
+        pairs, first = np.unique(pairs, return_index=True)
+        users, items = np.divmod(pairs, self.n_items)
+        return replace(
+            self,
+            users=users.astype(np.int32),
+            items=items.astype(np.int32),
+            values=np.concatenate([newer.values, self.values])[first],
+            times=None,
+        )
+
+    def pair_codes(self) -> Indices:
+        return self.users.astype(np.int64) * self.n_items + self.items

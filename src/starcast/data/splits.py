@@ -1,0 +1,106 @@
+"""Ways to hold ratings out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal, get_args
+
+import numpy as np
+import polars as pl
+
+from starcast.data.dataset import Dataset
+from starcast.data.ratings import Floats, Indices, Mask, Ratings
+from starcast.data.seeds import generator
+from starcast.data.table import as_times
+from starcast.errors import StarcastError, quote, unknown_name
+
+Kind = Literal["random", "latest", "after"]
+Moment = str | float | date
+
+TEST_SIZE = 0.1
+VALIDATION_SHARE = 0.1
+VALIDATION_MOST = 30_000  # enough to compare epochs; more would only be missed in training
+
+
+def validation_cut(ratings: Ratings, seed: int) -> Mask:
+    size = min(int(VALIDATION_SHARE * len(ratings)), VALIDATION_MOST)
+    held_out = np.zeros(len(ratings), bool)
+    held_out[generator(seed, "validation").choice(len(ratings), size, replace=False)] = True
+    return held_out
+
+
+@dataclass(frozen=True)
+class Split:
+    """How test ratings are chosen."""
+
+    kind: Kind | None = None  # random, unless `after` is given
+    folds: int | None = None
+    test_size: float | None = None
+    after: Moment | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in (None, *get_args(Kind)):
+            raise unknown_name("split", str(self.kind), get_args(Kind))
+        if self.test_size is not None and not 0 < self.test_size < 1:
+            raise StarcastError(f"The test size is a share between 0 and 1, not {self.test_size}.")
+        if sum(option is not None for option in (self.folds, self.test_size, self.after)) > 1:
+            raise StarcastError("Folds, a test size and a date each set the test part. Give one.")
+        if self.folds is not None and (self.folds < 2 or self.kind not in (None, "random")):
+            raise StarcastError("Folds must be 2 or more, and go only with the random split.")
+        if self.after is not None and self.kind not in (None, "after"):
+            raise StarcastError(f"A date goes with the split 'after', not {self.kind!r}.")
+
+    def parts(self, dataset: Dataset, seed: int) -> Iterator[tuple[Dataset, Dataset]]:
+        """The training and test part of each fold."""
+        for held_out in self._masks(dataset.ratings, seed):
+            yield dataset[~held_out], dataset[held_out]
+
+    def _masks(self, ratings: Ratings, seed: int) -> list[Mask]:
+        size = self.test_size or TEST_SIZE
+        shuffled = generator(seed, "test").permutation(len(ratings))
+        if self.folds:
+            masks = [
+                shuffled % self.folds == fold for fold in range(min(self.folds, len(ratings) + 1))
+            ]
+        elif self.kind == "latest":
+            masks = [_latest(ratings, size, shuffled)]
+        elif self.kind == "after" or self.after is not None:
+            masks = [_times(ratings) >= self._start(ratings, size)]
+        else:
+            masks = [shuffled < round(size * len(ratings))]
+        for mask in masks:
+            if mask.all() or not mask.any():
+                part = "training" if mask.all() else "test"
+                raise StarcastError(
+                    f"This split of {len(ratings):,} ratings leaves the {part} part empty. "
+                    "Choose another split, test size or date."
+                )
+        return masks
+
+    def _start(self, ratings: Ratings, size: float) -> float:
+        if self.after is None:
+            return float(np.quantile(_times(ratings), 1 - size, method="higher"))
+        start = as_times(pl.Series([self.after])).item()
+        # A bare 2024 is far likelier a year than 34 minutes into 1970.
+        if start is None or (str(self.after).isdigit() and start <= _times(ratings).min()):
+            raise StarcastError(
+                f"{quote(self.after)} is no time within the ratings. "
+                "Write 2024-01-31, or seconds since 1970."
+            )
+        return float(start)
+
+
+def _latest(ratings: Ratings, size: float, tie_breaks: Indices) -> Mask:
+    """The last share of each user's ratings, rounded down, so that a short history stays whole."""
+    order = np.lexsort((tie_breaks, _times(ratings), ratings.users))
+    counts = ratings.user_counts
+    first_held_out = counts.cumsum() - (counts * size + 1e-9).astype(int)
+    held_out = np.empty(len(ratings), bool)
+    held_out[order] = np.arange(len(ratings)) >= first_held_out.repeat(counts)
+    return held_out
+
+
+def _times(ratings: Ratings) -> Floats:
+    if ratings.times is None:
+        raise StarcastError("This split needs a timestamp column. Add one, or split at random.")
+    return ratings.times

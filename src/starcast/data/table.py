@@ -1,0 +1,136 @@
+"""The one reader: a file or a table in, checked and typed columns out."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import polars as pl
+
+from starcast.data import frames
+from starcast.data.columns import Layout
+from starcast.data.output import unguard
+from starcast.data.text import TextFile
+from starcast.errors import StarcastError, quote
+
+Source: TypeAlias = Any  # a path, a pandas, Polars or Arrow table, or a list of rows
+
+# Year first only: 01/02/2024 is two different days.
+DATE_FORMATS = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
+LATEST_SECOND = 1e11  # the year 5138: a larger time is in thousandths, or finer still
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns that a layout asks for, by role, beside `row`: each one's place in the source."""
+
+    name: str
+    cells: pl.DataFrame
+    header: list[str] | None
+    places: dict[str, int]
+    file: TextFile | None = None
+
+    @classmethod
+    def read(cls, source: Source, layout: Layout) -> Self:
+        if isinstance(source, str | os.PathLike):
+            return cls._from_file(TextFile.open(Path(source)), layout)
+        frame, name = frames.view(source), "The table"
+        header = list(map(str, frame.columns))
+        named = not all(heading.removeprefix("column_").isdigit() for heading in header)
+        places = layout.by_name(header, name) if named else layout.by_position(len(header), name)
+        cells = pl.DataFrame({role: frames.to_polars(frame[:, at]) for role, at in places.items()})
+        return cls(name, _tidy(cells).with_row_index("row"), header if named else None, places)
+
+    @classmethod
+    def _from_file(cls, file: TextFile, layout: Layout) -> Self:
+        grid, name = file.cells(), str(file.path)
+        header = [(cell or "").strip() for cell in grid.row(0)]
+        named = layout.is_header(header)
+        places = layout.by_name(header, name) if named else layout.by_position(len(header), name)
+        cells = _tidy(grid.select(pl.nth(at).alias(role) for role, at in places.items()))
+        filled = pl.any_horizontal(pl.exclude("row").is_not_null())
+        cells = cells.with_row_index("row").slice(int(named)).filter(filled)
+        cells = cells.with_columns(unguard(pl.col(r)) for r in ("user", "item") if r in places)
+        return cls(name, cells, header if named else None, places, file)
+
+    def columns(self) -> dict[str, str]:
+        """Where each role was found."""
+        header = self.header
+        return {r: header[at] if header else f"column {at + 1}" for r, at in self.places.items()}
+
+    def ids(self, role: str) -> pl.Series:
+        """A column of ids, as text or as 64-bit integers."""
+        column = self.cells[role]
+        if column.dtype.is_float():
+            column = column.fill_nan(None)
+        self.refuse(column.is_null(), role, "is empty. Fill it in, or remove the row")
+        return as_ids(column)
+
+    def numbers(self, role: str) -> pl.Series:
+        """A column of finite numbers, null where a cell is empty."""
+        column = self.cells[role]
+        if column.dtype.is_float():
+            column = column.fill_nan(None)
+        numbers = _numbers(column)
+        if numbers.null_count() > column.null_count():
+            ambiguous = column.cast(pl.String).str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
+            numbers = _numbers(column.cast(pl.String).str.replace(",", ".", literal=True))
+            self.refuse(ambiguous, role, "could be a fraction or thousands. Write it with no comma")
+        faulty = column.is_not_null() & ~numbers.cast(pl.Float32).is_finite().fill_null(False)
+        self.refuse(faulty, role, "is not a finite number. Correct it, or leave the cell empty")
+        return numbers
+
+    def times(self, role: str) -> pl.Series:
+        """A column of times, as seconds since 1970."""
+        times = as_times(self.cells[role])
+        remedy = "Write seconds since 1970, or a date as 2024-01-31 or 2024-01-31 18:30:00"
+        if self.header is None:
+            remedy += "; if this column holds something else, add a header"
+        self.refuse(times.is_null(), role, f"is not a time. {remedy}")
+        return times
+
+    def refuse(self, faulty: pl.Series, role: str, complaint: str) -> None:
+        """Stop at the first faulty row, if there is one, with its place and value."""
+        if faulty.any():
+            row, value = self.cells.filter(faulty).select("row", role).row(0)
+            place = self.file.locate(row) if self.file else f"{self.name}, row {row}"
+            shown = "" if value is None else f" {quote(value)}"
+            raise StarcastError(f"{place}: the {role}{shown} {complaint}.")
+
+
+def as_ids(column: pl.Series) -> pl.Series:
+    """Whole numbers as 64-bit integers, where they fit, and anything else as text."""
+    if column.dtype.is_numeric():
+        integers = column.cast(pl.Int64, strict=False)
+        if integers.eq_missing(column).all():
+            return integers
+    return column.cast(pl.String)
+
+
+def as_times(column: pl.Series) -> pl.Series:
+    """Seconds since 1970, from numbers or dates; null where neither. Dates default to UTC."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return column.cast(pl.Datetime("ms")).dt.epoch("ms") / 1000
+    times = _numbers(column).set(~_numbers(column).is_finite(), None)
+    for _ in range(3):
+        times = times.zip_with(times.abs() < LATEST_SECOND, times / 1000)
+    if times.has_nulls():
+        text = column.cast(pl.String).str.replace_many({"/": "-", "T": " "})
+        text = text.set(~text.str.contains(r"^\d{4}-").fill_null(False), None)
+        for pattern in DATE_FORMATS:
+            times = times.fill_null(
+                text.str.to_datetime(pattern, strict=False).dt.epoch("ms") / 1000
+            )
+    return times
+
+
+def _numbers(column: pl.Series) -> pl.Series:
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        column = column.cast(pl.String)
+    return column.cast(pl.Float64, strict=False)
+
+
+def _tidy(cells: pl.DataFrame) -> pl.DataFrame:
+    """Trim text, and make empty text null."""
+    text = pl.col(pl.String).str.strip_chars()
+    return cells.with_columns(pl.when(text != "").then(text).name.keep())

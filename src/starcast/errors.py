@@ -1,0 +1,22 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class StarcastError(ValueError):
+    """A fault in the input or the settings. The message names the cause and the remedy."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
+    """The error for a misspelt name, with the nearest right one."""
+    choices = sorted(known)
+    nearest = get_close_matches(name, choices, n=1)
+    remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+    return StarcastError(f"There is no {kind} {name!r}. {remedy}")
+
+
+def quote(value: object) -> str:
+    """A value from the user's data, short and with its control characters spelt out."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else f"{text[:40]}…")

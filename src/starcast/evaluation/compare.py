@@ -1,0 +1,155 @@
+"""Several models side by side, on the same splits."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import polars as pl
+
+from starcast.audience import basis, score_or_fall_back
+from starcast.data import frames
+from starcast.data.dataset import Dataset
+from starcast.data.ratings import Floats, Indices, Ratings
+from starcast.data.splits import Kind, Moment, Split, validation_cut
+from starcast.data.table import Source
+from starcast.errors import StarcastError
+from starcast.metrics import mae, rmse
+from starcast.models import DEFAULT_MODEL, as_model
+from starcast.models.base import Model
+from starcast.models.bias import Bias
+from starcast.training.run import Device, Progress, Run
+
+
+@runtime_checkable
+class OwnModel(Protocol):
+    """A researcher's model. Each fold fits its own copy, and asks only about what it has seen."""
+
+    def fit(self, ratings: Ratings, /) -> object: ...
+
+    def score(self, users: Indices, items: Indices, /) -> Floats: ...
+
+
+def evaluate(
+    ratings: Source,
+    models: Sequence[Model | OwnModel | str] | Model | OwnModel | str | None = None,
+    *,
+    split: Kind | None = None,
+    folds: int | None = None,
+    test_size: float | None = None,
+    after: Moment | None = None,
+    test: Source = None,
+    seed: int = 0,
+    device: Device = "auto",
+    threads: int | None = None,
+    progress: Callable[[str, Progress], None] | None = None,
+) -> Any:
+    """Train each model without the test ratings, and measure its error on them.
+
+    Args:
+        ratings: A file or a table, as for `train`.
+        models: Starcast's, by name or as objects, or your own with `fit` and `score`.
+            By default, the default model and `bias`.
+        split: `random` (the default), each user's `latest` ratings, or all `after` a time.
+        folds: Cross-validate over this many random folds.
+        test_size: The share to hold out; 0.1 by default.
+        after: The time at which the test part starts, in place of a share.
+        test: Test ratings, in place of a split. Their pairs are left out of `ratings`.
+        seed: Of the split and of training.
+        device: As for `train`.
+        threads: As for `train`.
+        progress: Called after every epoch, with the name of the model and fold.
+
+    Returns:
+        A row per model: `model, rmse, mae, fit_seconds, predict_seconds, test_ratings, unknown`.
+        `unknown` counts the test ratings of an unseen user or item, where every model gets the
+        same fallback. Over folds, errors and times are means, and `rmse_sd` and `mae_sd` are added.
+    """
+    models = (DEFAULT_MODEL, Bias.name) if models is None else models
+    given = [models] if isinstance(models, str) or not isinstance(models, Sequence) else models
+    rivals = [_as_rival(model) for model in given]
+    plan, run = Split(split, folds, test_size, after), Run(seed, device, threads)
+    if not rivals:
+        raise StarcastError("Give at least one model to evaluate.")
+    if test is not None and plan != Split():
+        raise StarcastError("Test ratings take the place of a split. Give one or the other.")
+    dataset = Dataset.read(ratings)
+    parts = plan.parts(dataset, seed) if test is None else _given(dataset, Dataset.read(test))
+
+    rows = []
+    for fold, (training, testing) in enumerate(parts, start=1):
+        users = training.users.numbers(testing.users.text)[testing.ratings.users]
+        items = training.items.numbers(testing.items.text)[testing.ratings.items]
+        fallback = Bias().offsets(training.ratings)
+        for place, model in enumerate(rivals):
+            name = _name(model)
+            label = f"{name}, fold {fold}" if folds else name
+            fold_run = replace(run, progress=partial(progress, label) if progress else None)
+            started = time.perf_counter()
+            score = _fit(model, training.ratings, fold_run)
+            fitted = time.perf_counter()
+            scores = score_or_fall_back(score, fallback, users, items)
+            predictions = training.ratings.scale.clip(scores)
+            rows.append(
+                {
+                    "place": place,
+                    "model": name,
+                    "rmse": rmse(predictions, testing.ratings.values),
+                    "mae": mae(predictions, testing.ratings.values),
+                    "fit_seconds": fitted - started,
+                    "predict_seconds": time.perf_counter() - fitted,
+                    "test_ratings": len(users),
+                    "unknown": np.count_nonzero(basis(users, items)),
+                }
+            )
+    table = (
+        pl.DataFrame(rows)
+        .group_by("place", "model", maintain_order=True)
+        .agg(
+            pl.mean("rmse", "mae"),
+            *([pl.col("rmse", "mae").std().name.suffix("_sd")] if folds else []),
+            pl.mean("fit_seconds", "predict_seconds").round(3),
+            pl.sum("test_ratings", "unknown"),
+        )
+    )
+    return frames.like(ratings, table.drop("place"))
+
+
+def _given(dataset: Dataset, test: Dataset) -> Iterator[tuple[Dataset, Dataset]]:
+    shared = test.numbered(dataset.users, dataset.items).pair_codes()
+    keep = ~np.isin(dataset.ratings.pair_codes(), shared)
+    if not keep.any():
+        raise StarcastError("Every rating is among the test ratings, so none is left to train on.")
+    yield dataset[keep], test
+
+
+def _fit(
+    model: Model | OwnModel, ratings: Ratings, run: Run
+) -> Callable[[Indices, Indices], Floats]:
+    if isinstance(model, Model):
+        return model.settled(ratings).fit(ratings, validation_cut(ratings, run.seed), run).score
+    own = copy.deepcopy(model)
+    own.fit(copy.deepcopy(ratings))
+
+    def checked(users: Indices, items: Indices) -> Floats:
+        scores = np.asarray(own.score(users, items), np.float64)
+        if scores.shape != users.shape or not np.isfinite(scores).all():
+            raise StarcastError(f"{_name(own)}.score must give one finite number for each pair.")
+        return scores
+
+    return checked
+
+
+def _as_rival(model: Model | OwnModel | str) -> Model | OwnModel:
+    if isinstance(model, Model | str):
+        return as_model(model)
+    if isinstance(model, type) or not isinstance(model, OwnModel):
+        raise StarcastError(f"{model!r} is no model. Give an object with `fit` and `score`.")
+    return model
+
+
+def _name(model: Model | OwnModel) -> str:
+    return str(model) if isinstance(model, Model) else getattr(model, "name", type(model).__name__)

@@ -1,0 +1,48 @@
+"""The splits of `evaluate`, as tables or files."""
+
+from pathlib import Path
+from typing import Any
+
+from starcast.data import frames
+from starcast.data.dataset import Dataset
+from starcast.data.files import FilePath, check_output, make_folder
+from starcast.data.output import write_table
+from starcast.data.splits import Kind, Moment, Split
+from starcast.data.table import Source
+
+FILES = ("train.csv", "test.csv", "pairs.csv")
+
+
+def split(
+    ratings: Source,
+    output: FilePath | None = None,
+    *,
+    split: Kind | None = None,
+    folds: int | None = None,
+    test_size: float | None = None,
+    after: Moment | None = None,
+    seed: int = 0,
+) -> Any:
+    """Divide ratings as `evaluate` does with the same options.
+
+    Args:
+        ratings: A file or a table, as for `train`.
+        output: A folder for `train.csv`, `test.csv` and `pairs.csv`, the test part without its
+            ratings. Folds go into `fold-1`, `fold-2` and so on within it.
+
+    Returns:
+        The tables `(train, test)`; with `folds`, a list of such pairs.
+    """
+    parts = Split(split, folds, test_size, after).parts(Dataset.read(ratings), seed)
+    tables = [(training.table(), testing.table()) for training, testing in parts]
+    if output is not None:
+        folders = [Path(output, f"fold-{n + 1}") for n in range(folds)] if folds else [Path(output)]
+        for folder in folders:
+            make_folder(folder)
+            for name in FILES:
+                check_output(folder / name, [ratings])
+        for folder, (training, testing) in zip(folders, tables, strict=True):
+            for name, table in zip(FILES, (training, testing, testing.drop("rating")), strict=True):
+                write_table(table, folder / name)
+    pairs = [tuple(frames.like(ratings, table) for table in pair) for pair in tables]
+    return pairs if folds else pairs[0]

@@ -1,0 +1,56 @@
+"""What was understood of some ratings, or what a model holds."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from starcast import storage
+from starcast.api import load
+from starcast.data.dataset import Dataset
+from starcast.data.table import Source
+from starcast.recommender import Recommender
+
+MOST_LEVELS = 21  # a scale with more values gets no histogram
+
+
+def inspect(source: Source | Recommender) -> dict[str, Any]:
+    """Facts about a ratings file or table, a model file or a recommender, ready for JSON."""
+    if isinstance(source, str | os.PathLike) and storage.is_ours(Path(source)):
+        source = load(source)
+    if not isinstance(source, Recommender):
+        return describe(Dataset.read(source))
+    trained = source.trained
+    facts = {
+        "model": trained.model.name,
+        "settings": trained.model.model_dump(mode="json", exclude_none=True),
+        "seed": trained.seed,
+    }
+    if trained.outcome:
+        facts["epochs_run"] = trained.outcome.epoch
+        facts["validation_rmse"] = trained.outcome.validation_rmse
+    facts["titles"] = 0 if trained.titles is None else trained.titles.count()
+    return facts | describe(trained.dataset)
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    ratings = dataset.ratings
+    facts: dict[str, Any] = {
+        "ratings": len(ratings),
+        "users": ratings.n_users,
+        "items": ratings.n_items,
+        "density": len(ratings) / (ratings.n_users * ratings.n_items),
+        "scale": [ratings.scale.low, ratings.scale.high],
+        "mean": float(ratings.values.mean(dtype=np.float64)),
+        "timestamps": ratings.times is not None,
+    }
+    levels, counts = np.unique(ratings.values, return_counts=True)
+    if len(levels) <= MOST_LEVELS:
+        facts["histogram"] = {f"{level:g}": int(n) for level, n in zip(levels, counts, strict=True)}
+    if reading := dataset.reading:
+        facts["header"] = reading.has_header
+        facts["columns"] = reading.columns
+        facts["repeats_dropped"] = reading.repeats
+        facts["empty_ratings_skipped"] = reading.empty
+    return facts

@@ -1,0 +1,44 @@
+"""How kernels are compiled and launched."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import numba
+import torch
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so divergence shows.
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+
+# Numba's fallback threading layer aborts the process if two threads launch at once.
+_launching = threading.Lock()
+
+
+def compiled(function: Callable[P, R], parallel: bool = False) -> Callable[P, R]:
+    """Compile on first use, and keep the result on disk where a cache folder is writable."""
+    dispatcher = numba.njit(parallel=parallel, nogil=True, fastmath=_FAST_MATH)(function)
+    with contextlib.suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return cast(Callable[P, R], dispatcher)
+
+
+def threaded(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `compiled`, with `prange` spread over as many threads as PyTorch uses."""
+    kernel = compiled(function, parallel=True)
+
+    @functools.wraps(function)
+    def launch(*args: P.args, **kwargs: P.kwargs) -> R:
+        with _launching:
+            numba.set_num_threads(thread_count())
+            return kernel(*args, **kwargs)
+
+    return launch
+
+
+def thread_count() -> int:
+    return min(torch.get_num_threads(), int(numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]

@@ -1,0 +1,27 @@
+"""The models: maths on numbered users and items, and nothing else."""
+
+from starcast.errors import StarcastError, unknown_name
+from starcast.models.autorec import AutoRec
+from starcast.models.base import Model
+from starcast.models.bias import Bias
+
+MODELS: dict[str, type[Model]] = {model.name: model for model in (AutoRec, Bias)}
+DEFAULT_MODEL = AutoRec.name
+
+
+def as_model(description: Model | str) -> Model:
+    """A model as it is, or from a name and settings such as `autorec side=user hidden=500`."""
+    if isinstance(description, Model):
+        return description
+    if not isinstance(description, str):
+        raise StarcastError(f"Expected a model such as AutoRec() or 'bias', not {description!r}.")
+    name, *assignments = description.split() or [""]
+    if name.lower() not in MODELS:
+        raise unknown_name("model", name, MODELS)
+    settings = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key and equals):
+            raise StarcastError(f"Write a setting as KEY=VALUE with no spaces, not {assignment!r}.")
+        settings[key] = value
+    return MODELS[name.lower()](**settings)

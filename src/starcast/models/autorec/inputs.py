@@ -1,0 +1,40 @@
+"""What the encoder is shown of a rating."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from starcast.data.ratings import Floats, Ratings
+from starcast.models.bias import Offsets
+
+# In standard deviations of the ratings. Who rated an item says more than what a user rated.
+PRESENCE = {"item": 2.0, "user": 1.0}
+LONG_ROW = 250  # ratings; longer rows would saturate the hidden layer
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """input = slope × (rating − baseline) + presence
+
+    The presence tells the encoder that the cell was rated at all, whatever the scale.
+    """
+
+    baseline: Offsets
+    slope: float
+    presence: float
+
+    @classmethod
+    def suited_to(cls, ratings: Ratings, baseline: Offsets, spread: float, side: str) -> Self:
+        n_rows = ratings.n_items if side == "item" else ratings.n_users
+        gain = min(1.0, math.sqrt(LONG_ROW * n_rows / len(ratings)))
+        unrated = 1 - len(ratings) / (ratings.n_users * ratings.n_items)
+        return cls(baseline, gain / spread, gain * PRESENCE[side] * unrated)
+
+    def of(self, ratings: Ratings) -> Floats:
+        residuals = ratings.values - self.baseline.score(ratings.users, ratings.items)
+        return (self.slope * residuals + self.presence).astype(np.float32)
+
+    def for_histories(self, histories: Ratings) -> Self:
+        return replace(self, baseline=self.baseline.for_histories(histories))

@@ -1,0 +1,128 @@
+"""A trained AutoRec. With the default settings it answers in NumPy alone."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from starcast.data.ratings import Arrays, Floats, Indices, Ratings, Scale
+from starcast.models.autorec.inputs import Inputs
+from starcast.models.base import Predictor
+from starcast.models.bias import Offsets
+from starcast.storage import nest, unnest
+
+if TYPE_CHECKING:
+    from starcast.models.autorec.settings import AutoRec
+
+PAIRS_AT_ONCE = 512  # so that their vectors stay in cache
+SHORT_HISTORY = 8  # ratings, at which the network has 63% of the say and `bias` the rest
+
+
+@dataclass(frozen=True)
+class Codes(Predictor):
+    """prediction = g(offsets + users[user] · items[item])
+
+    The rows' vectors are their codes times the spread; the columns' are their output weights.
+    """
+
+    model: "AutoRec"
+    scale: Scale
+    offsets: Offsets
+    inputs: Inputs
+    encoder: Arrays
+    users: Floats
+    items: Floats
+    shared: Floats  # the part of the output weights that all columns have in common
+    spread: float
+    leeway: float  # the prior variance of a new user's vector, over the variance of the noise
+
+    def score(self, users: Indices, items: Indices) -> Floats:
+        scores = self.offsets.score(users, items)
+        for start in range(0, len(users), PAIRS_AT_ONCE):
+            part = slice(start, start + PAIRS_AT_ONCE)
+            scores[part] += np.vecdot(self.users[users[part]], self.items[items[part]])
+        return self._activate(scores)
+
+    def score_all(self, users: Indices) -> Floats:
+        return self._activate(self.offsets.score_all(users) + self.users[users] @ self.items.T)
+
+    def for_histories(self, histories: Ratings) -> Self:
+        """Each user's vector and offset are a ridge regression on the vectors of their items.
+
+        It shrinks to the shared output weights on the item side, and to the user's encoded row on
+        the user side.
+        """
+        n_users = histories.n_users
+        on_items = self.model.side == "item"
+        vectors = np.tile(self.shared, (n_users, 1)) if on_items else self._encode(histories)
+        offsets = np.zeros(n_users, np.float32)
+        # Scaled so that every coefficient has a penalty of 1.
+        of_vector, of_offset = math.sqrt(self.leeway), 1 / math.sqrt(self.offsets.user_shrinkage)
+        ends = histories.user_counts.cumsum()
+        for user, (start, end) in enumerate(zip(ends - histories.user_counts, ends, strict=True)):
+            items = histories.items[start:end]
+            features = self.items[items]
+            prior = self.offsets.mean + self.offsets.items[items] + features @ vectors[user]
+            features = np.column_stack([features * of_vector, np.full_like(prior, of_offset)])
+            # Under a curved output this is one Gauss-Newton step, with the slope taken as 1.
+            coefficients = _ridge(features, histories.values[start:end] - self._activate(prior))
+            vectors[user] += coefficients[:-1] * of_vector
+            offsets[user] = coefficients[-1] * of_offset
+        return replace(self, users=vectors, offsets=replace(self.offsets, users=offsets))
+
+    def trust(self, lengths: Indices) -> Floats:
+        return (1 - np.exp(-lengths / SHORT_HISTORY)).astype(np.float32)
+
+    def _encode(self, histories: Ratings) -> Floats:
+        from starcast.models.autorec.network import encode_users
+
+        inputs = self.inputs.for_histories(histories).of(histories)
+        return self.spread * encode_users(self.encoder, self.model.activation, histories, inputs)
+
+    def _activate(self, linear: Floats) -> Floats:
+        if self.model.output_activation == "identity":
+            return linear
+        import torch
+
+        from starcast.models.autorec.network import activate_output
+
+        activation = self.model.output_activation
+        return activate_output(torch.from_numpy(linear), activation, self.scale).numpy()
+
+    def arrays(self) -> Arrays:
+        numbers = self.scale.low, self.scale.high, self.spread, self.leeway
+        return {
+            "users": self.users,
+            "items": self.items,
+            "shared": self.shared,
+            "numbers": np.array([*numbers, self.inputs.slope, self.inputs.presence]),
+        } | nest(
+            offsets=self.offsets.arrays(),
+            baseline=self.inputs.baseline.arrays(),
+            encoder=self.encoder,
+        )
+
+    @classmethod
+    def restore(cls, model: "AutoRec", arrays: Arrays) -> Self:
+        low, high, spread, leeway, slope, presence = arrays["numbers"].tolist()
+        return cls(
+            model,
+            Scale(low, high),
+            Offsets.restore(unnest(arrays, "offsets")),
+            Inputs(Offsets.restore(unnest(arrays, "baseline")), slope, presence),
+            unnest(arrays, "encoder"),
+            arrays["users"],
+            arrays["items"],
+            arrays["shared"],
+            spread,
+            leeway,
+        )
+
+
+def _ridge(features: Floats, targets: Floats) -> Floats:
+    """Minimise |targets − features @ w|² + |w|², through the smaller of the two Gram matrices."""
+    n, width = features.shape
+    if n < width:
+        return np.linalg.solve(features @ features.T + np.eye(n), targets) @ features
+    return np.linalg.solve(features.T @ features + np.eye(width), targets @ features)

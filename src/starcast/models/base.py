@@ -1,0 +1,74 @@
+"""What a model is: settings (`Model`) that fit ratings into something that scores (`Predictor`)."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.errors import StarcastError, unknown_name
+from starcast.training.run import Run
+
+
+class Predictor(ABC):
+    """A fitted model. It only meets users and items that it knows; its scores need no clipping."""
+
+    @abstractmethod
+    def score(self, users: Indices, items: Indices) -> Floats:
+        """The predicted rating of each (user, item) pair."""
+
+    @abstractmethod
+    def score_all(self, users: Indices) -> Floats:
+        """A few users' predicted ratings of every item, a row per user."""
+
+    @abstractmethod
+    def for_histories(self, histories: Ratings) -> Self:
+        """The same model with other users: those who gave these ratings of its items."""
+
+    def trust(self, lengths: Indices) -> Floats:
+        """The model's share of a prediction after so many ratings; `bias` has the rest."""
+        return np.ones(len(lengths), np.float32)
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """All that `Model.restore` needs."""
+
+
+class Model(BaseModel, ABC):
+    """A model's settings. Each field is an argument, a `--set` key and a line of the docs."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    name: ClassVar[str]
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as invalid:
+            fault = invalid.errors()[0]
+            key, fields = str(fault["loc"][0]), type(self).model_fields
+            if key not in fields:
+                raise unknown_name(f"{self.name} setting", key, fields) from None
+            reason = fault["msg"].removeprefix("Input ")
+            raise StarcastError(f"{self.name}: {key}={settings[key]} {reason}.") from None
+
+    def __str__(self) -> str:
+        """The name and the settings that were given, as `as_model` reads them."""
+        given = self.model_dump(exclude_unset=True, exclude_none=True)
+        return " ".join([self.name, *(f"{key}={show_setting(given[key])}" for key in given)])
+
+    def settled(self, ratings: Ratings) -> Self:
+        """This model, with each setting that follows the data filled in."""
+        return self
+
+    @abstractmethod
+    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> Predictor:
+        """Fit a settled model to all the ratings. Choices are made on those in `validation`."""
+
+    @abstractmethod
+    def restore(self, arrays: Arrays) -> Predictor:
+        """The predictor that gave these arrays."""
+
+
+def show_setting(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)

@@ -1,0 +1,116 @@
+"""The baseline, and every model's fallback.
+
+    prediction = mean + user_offset + item_offset
+
+An offset is the sum of its residuals over (their number + shrinkage). The shrinkage is the ratio
+of the noise's variance to the offsets' variance, and is estimated from the ratings by empirical
+Bayes (MacKay's updates), so it needs no tuning.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.models.base import Model, Predictor
+from starcast.training.run import Run
+
+SWEEPS = 12
+USUAL_SHRINKAGE = 5.0  # where the estimate starts, and what a handful of ratings stays near
+
+
+class Bias(Model):
+    """The mean rating, plus a shrunken offset for the user and one for the item."""
+
+    name: ClassVar[str] = "bias"
+
+    user_shrinkage: float | None = Field(
+        None, gt=0, description="Pulls a user's offset to 0, as if by this many average ratings."
+    )
+    item_shrinkage: float | None = Field(None, gt=0, description="The same for an item's offset.")
+
+    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> "Offsets":
+        return self.offsets(ratings)
+
+    def restore(self, arrays: Arrays) -> "Offsets":
+        return Offsets.restore(arrays)
+
+    def offsets(self, ratings: Ratings) -> "Offsets":
+        offsets = Offsets(
+            float(ratings.values.mean(dtype=np.float64)),
+            np.zeros(ratings.n_users, np.float32),
+            np.zeros(ratings.n_items, np.float32),
+            self.user_shrinkage or USUAL_SHRINKAGE,
+            self.item_shrinkage or USUAL_SHRINKAGE,
+        )
+        user_counts, item_counts = ratings.user_counts, ratings.item_counts
+        residuals = ratings.values - offsets.mean
+        for _ in range(SWEEPS):
+            offsets = offsets.sweep(ratings, residuals)
+            residuals = ratings.values - offsets.score(ratings.users, ratings.items)
+            # How many of the offsets the ratings determine, as opposed to the shrinkage.
+            user_freedom = np.sum(user_counts / (user_counts + offsets.user_shrinkage))
+            item_freedom = np.sum(item_counts / (item_counts + offsets.item_shrinkage))
+            spare = max(len(ratings) - user_freedom - item_freedom, 1)
+            noise = np.square(residuals).sum(dtype=np.float64) / spare
+            offsets = replace(
+                offsets,
+                user_shrinkage=self.user_shrinkage
+                or _shrinkage(offsets.users, user_freedom, noise),
+                item_shrinkage=self.item_shrinkage
+                or _shrinkage(offsets.items, item_freedom, noise),
+            )
+        return offsets
+
+
+def _shrinkage(offsets: Floats, freedom: float, noise: float) -> float:
+    if noise == 0:
+        return USUAL_SHRINKAGE
+    variance = (np.square(offsets).sum() + noise / USUAL_SHRINKAGE) / (freedom + 1)
+    return max(float(noise / variance), 0.1)
+
+
+@dataclass(frozen=True)
+class Offsets(Predictor):
+    mean: float
+    users: Floats
+    items: Floats
+    user_shrinkage: float
+    item_shrinkage: float
+
+    def score(self, users: Indices, items: Indices) -> Floats:
+        return self.mean + self.users[users] + self.items[items]
+
+    def score_all(self, users: Indices) -> Floats:
+        return self.mean + self.users[users, None] + self.items
+
+    def with_unknown(self) -> Self:
+        """With a last user and a last item, numbered -1, whose offsets are 0."""
+        return replace(self, users=np.pad(self.users, (0, 1)), items=np.pad(self.items, (0, 1)))
+
+    def for_histories(self, histories: Ratings) -> Self:
+        sums = histories.user_sums(histories.values - self.mean - self.items[histories.items])
+        users = sums / (histories.user_counts + self.user_shrinkage)
+        return replace(self, users=users.astype(np.float32))
+
+    def sweep(self, ratings: Ratings, residuals: Floats) -> Self:
+        """Offsets that fit better, given what is left of each rating under the present ones."""
+        sums = ratings.user_sums(residuals) + ratings.user_counts * self.users
+        users = sums / (ratings.user_counts + self.user_shrinkage)
+        residuals = residuals - (users - self.users).astype(np.float32).repeat(ratings.user_counts)
+        sums = ratings.item_sums(residuals) + ratings.item_counts * self.items
+        items = sums / (ratings.item_counts + self.item_shrinkage)
+        # The mean is not shrunk, so it takes over whatever the offsets have in common.
+        mean = self.mean + float(users.mean() + items.mean())
+        users, items = ((offsets - offsets.mean()).astype(np.float32) for offsets in (users, items))
+        return replace(self, mean=mean, users=users, items=items)
+
+    def arrays(self) -> Arrays:
+        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+
+    @classmethod
+    def restore(cls, arrays: Arrays) -> Self:
+        values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
+        return cls(**values)

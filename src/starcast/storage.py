@@ -1,0 +1,73 @@
+"""Named arrays and a JSON header in one safetensors file, with a version and a checksum."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from starcast.data.files import replacing
+from starcast.data.ratings import Arrays
+from starcast.errors import StarcastError
+
+FORMAT_VERSION = 1
+MARK = "starcast"  # the one key of the file's metadata
+
+
+def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    envelope = {"version": FORMAT_VERSION, "crc32": _checksum(header, arrays), "header": header}
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(arrays, {MARK: json.dumps(envelope)}))
+
+
+def load(path: Path) -> tuple[dict[str, Any], Arrays]:
+    if not is_ours(path):
+        raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
+    damaged = StarcastError(f"{path} is damaged or cut off. Copy it again, or train it again.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            envelope = json.loads(file.metadata()[MARK])
+            version, header = int(envelope["version"]), envelope.get("header")
+            arrays = file.get_tensors() if version <= FORMAT_VERSION else {}
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
+        raise damaged from None
+    if version > FORMAT_VERSION:
+        raise StarcastError(
+            f"{path} has format {version}, from a newer Starcast; this one reads up to "
+            f"{FORMAT_VERSION}. Upgrade Starcast."
+        )
+    if envelope.get("crc32") != _checksum(header, arrays):
+        raise damaged
+    return header, arrays
+
+
+def is_ours(path: Path) -> bool:
+    """Whether the file starts as `save` starts one, damaged later on or not."""
+    opening = f'{{"__metadata__":{{"{MARK}"'.encode()
+    try:
+        with path.open("rb") as file:
+            return file.read(8 + len(opening))[8:] == opening
+    except OSError as error:
+        raise StarcastError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def nest(**groups: Arrays) -> Arrays:
+    """Several groups of arrays as one, under names such as `group.name`."""
+    return {f"{group}.{name}": a for group, arrays in groups.items() for name, a in arrays.items()}
+
+
+def unnest(arrays: Arrays, group: str) -> Arrays:
+    prefix = f"{group}."
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def _checksum(header: dict[str, Any], arrays: Arrays) -> int:
+    checksum = zlib.crc32(json.dumps(header).encode())
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), checksum)
+        checksum = zlib.crc32(array.data, checksum)
+    return checksum

@@ -1,0 +1,1 @@
+"""The one training loop, and what networks need to run under it."""

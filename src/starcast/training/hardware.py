@@ -1,0 +1,26 @@
+"""The device and threads of one run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from starcast.errors import StarcastError
+from starcast.training.run import Run
+
+
+@contextmanager
+def hardware(run: Run) -> Iterator[torch.device]:
+    """The device to train on. The caller's thread count comes back afterwards."""
+    use_cuda = run.device != "cpu" and torch.cuda.is_available()
+    if run.device == "cuda" and not use_cuda:
+        raise StarcastError(
+            "PyTorch finds no CUDA device. Use the device 'cpu', or install PyTorch's CUDA build."
+        )
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(run.threads or before, os.cpu_count() or before))
+    try:
+        yield torch.device("cuda" if use_cuda else "cpu")
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,83 @@
+"""The loop that trains every network: schedule, early stopping, progress and divergence.
+
+The pace (a multiple of the learning rate) warms up, then falls in a straight line to zero.
+For the first four fifths of the epochs the validation ratings are held out and watched. Then, or
+sooner if their error stops falling, the best state comes back, they rejoin the training ratings,
+and the last fifth of the schedule finishes the run on everything.
+"""
+
+import math
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from starcast.data.ratings import Floats
+from starcast.errors import StarcastError
+from starcast.training.run import Progress, Run
+
+WARM_UP = 0.1
+FINISH = 0.2
+
+State = TypeVar("State")
+
+
+class Learner(Protocol[State]):
+    def epoch(self, paces: Floats) -> float:
+        """Pass over the training ratings in one step per pace, and return the loss."""
+
+    def validate(self) -> float | None:
+        """The RMSE on the held-out ratings, if there are any."""
+
+    def rejoin(self) -> None:
+        """From now on, train on the held-out ratings too."""
+
+    def snapshot(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patience: int) -> None:
+    def run_epoch(paces: Floats) -> None:
+        if not math.isfinite(learner.epoch(paces)):
+            raise _diverged()
+
+    def report(epoch: int, total: int) -> None:
+        if run.progress:
+            run.progress(Progress(epoch, total, best_error))
+
+    watched = epochs - int(epochs * FINISH)
+    best_error, best_state, best_epoch = learner.validate(), learner.snapshot(), 0
+    report(0, epochs)
+    for epoch, paces in enumerate(_paces(0, watched / epochs, watched, steps), start=1):
+        run_epoch(paces)
+        error = learner.validate()
+        if error is None or best_error is None or error < best_error:
+            best_error, best_state, best_epoch = error, learner.snapshot(), epoch
+        elif not math.isfinite(error):
+            raise _diverged()
+        report(epoch, epochs)
+        if epoch - max(best_epoch, WARM_UP * epochs) >= patience:
+            break
+
+    learner.restore(best_state)
+    learner.rejoin()
+    finishing = math.ceil((epochs - watched) * best_epoch / watched)
+    if not finishing and epoch < epochs:
+        report(epoch, epoch)
+    for done, paces in enumerate(_paces(watched / epochs, 1, finishing, steps), start=1):
+        run_epoch(paces)
+        report(epoch + done, epoch + finishing)
+
+
+def _paces(start: float, end: float, epochs: int, steps: int) -> Floats:
+    """The schedule between two shares of the whole run, as epochs × steps."""
+    edges = np.linspace(start, end, epochs * steps + 1)
+    shares = (edges[:-1] + edges[1:]) / 2
+    return np.interp(shares, [0, WARM_UP, 1], [0, 1, 0]).reshape(epochs, steps)
+
+
+def _diverged() -> StarcastError:
+    return StarcastError(
+        "Training diverged: the loss became NaN or infinite. "
+        "Lower learning_rate, or use a bounded activation such as sigmoid."
+    )
