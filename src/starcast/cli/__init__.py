@@ -1,5 +1,7 @@
 """The `starcast` command: parse, call the library, print."""
 
+import atexit
+import gc
 import sys
 
 from starcast.cli.commands import app
@@ -10,6 +12,9 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    # Importing PyTorch makes so many objects that collecting them takes a tenth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="starcast")
     except StarcastError as error:

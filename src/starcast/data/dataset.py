@@ -35,8 +35,10 @@ class Dataset:
         """Of a repeated pair the latest rating counts: by time, and then by row."""
         if isinstance(source, cls):
             return source
-        table, empty = _rated_rows(Table.read(source, RATINGS))
+        table = Table.read(source, RATINGS)
         values = table.numbers("rating").cast(pl.Float32)
+        table, empty = _rated_rows(table, values.is_null()), values.null_count()
+        values = values.drop_nulls()
         if scale:
             outside = values != values.clip(scale.low, scale.high)
             remedy = "Correct it, or train with a wider --scale"
@@ -111,15 +113,14 @@ def read_titles(source: Source, items: Ids) -> pl.Series:
     return titles
 
 
-def _rated_rows(table: Table) -> tuple[Table, int]:
-    """The rows that hold a rating, and how many others there were."""
-    unrated = table.numbers("rating").is_null()
+def _rated_rows(table: Table, unrated: pl.Series) -> Table:
+    """An empty rating is skipped, but a row that stops before it is a fault."""
     if table.file and unrated.any():
         short = table.cells["row"].is_in(table.file.short_rows())
         table.refuse(unrated & short, "rating", "is missing: the row is too short. Complete it")
     if unrated.all():
         raise StarcastError(f"{table.name} holds no ratings.")
-    return replace(table, cells=table.cells.filter(~unrated)), int(unrated.sum())
+    return replace(table, cells=table.cells.filter(~unrated))
 
 
 def _latest_of_each_pair(ratings: Ratings) -> Indices:

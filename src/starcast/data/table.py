@@ -47,10 +47,12 @@ class Table:
         header = [(cell or "").strip() for cell in grid.row(0)]
         named = layout.is_header(header)
         places = layout.by_name(header, name) if named else layout.by_position(len(header), name)
-        cells = _tidy(grid.select(pl.nth(at).alias(role) for role, at in places.items()))
+        cells = grid.select(pl.nth(at).alias(role) for role, at in places.items())
+        if not file.is_bare():
+            ids = (unguard(pl.col(role)) for role in ("user", "item") if role in places)
+            cells = _tidy(cells).with_columns(ids)
         filled = pl.any_horizontal(pl.exclude("row").is_not_null())
         cells = cells.with_row_index("row").slice(int(named)).filter(filled)
-        cells = cells.with_columns(unguard(pl.col(r)) for r in ("user", "item") if r in places)
         return cls(name, cells, header if named else None, places, file)
 
     def columns(self) -> dict[str, str]:

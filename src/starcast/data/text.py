@@ -55,6 +55,11 @@ class TextFile:
         except pl.exceptions.PolarsError:
             raise self._find_fault() from None
 
+    def is_bare(self) -> bool:
+        """Whether no cell can need cleaning, which is far quicker to see than to do."""
+        marks = {b" ", b"\t", b'"', b"'"} - {self.separator.encode()}
+        return self.data.isascii() and not any(mark in self.data for mark in marks)
+
     def locate(self, row: int) -> str:
         line, _ = next(islice(self._records(), row, None))
         return f"{self.path}, line {line}"

@@ -1,8 +1,7 @@
 """The observed cells of a sparse matrix, laid out for the kernels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,83 +14,75 @@ from starcast.kernels.jit import compiled
 class Cells:
     """Cells in column order, so a product streams the weights once while the batch stays cached.
 
-    Cell `k` lies at `rows[k]`, `columns[k]`, and came from entry `entries[k]` of the ratings.
+    Column `columns[j]` holds the cells from `starts[j]` up to `starts[j + 1]`, and cell `k` lies
+    in row `rows[k]`. Empty columns need not be listed, so memory follows the number of cells.
     """
 
     shape: tuple[int, int]
-    rows: Indices
     columns: Indices
-    entries: Indices
+    starts: Indices
+    rows: Indices
 
     @classmethod
-    def at(cls, rows: Indices, columns: Indices, shape: tuple[int, int]) -> Self:
-        entries = np.arange(len(rows), dtype=np.int32)
-        return cls(shape, *_sort(columns, _starts(columns, shape[1]), rows, columns, entries))
+    def at(cls, rows: Indices, columns: Indices, shape: tuple[int, int]) -> tuple[Self, Indices]:
+        """The cells at these positions, and the position that each came from."""
+        counts, order = _group(columns, shape[1])
+        filled = counts.nonzero()[0]
+        starts = np.concatenate([[0], counts[filled].cumsum()])
+        return cls(shape, filled, starts, rows[order].astype(np.int32, copy=False)), order
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @cached_property
-    def starts(self) -> Indices:
-        """Column `c` holds the cells from `starts[c]` up to `starts[c + 1]`."""
-        return _starts(self.columns, self.shape[1])
+    def where(self, keep: Mask) -> tuple[Self, Indices]:
+        """Some of the cells, and the cell that each came from."""
+        starts, rows, kept = _select(self.starts, self.rows, keep)
+        return replace(self, starts=starts, rows=rows), kept
 
-    def where(self, keep: Mask) -> "Cells":
-        return Cells(self.shape, *_select(keep, self.rows, self.columns, self.entries))
+    def all_starts(self) -> Indices:
+        """`starts`, as it would be were every column listed."""
+        counts = np.zeros(self.shape[1] + 1, np.int64)
+        counts[self.columns + 1] = np.diff(self.starts)
+        return counts.cumsum()
 
-    def batches(self, batches: list[Indices]) -> Iterator["Cells"]:
-        """The cells of each batch of rows. Every row must be in exactly one batch."""
-        batch_of, place_of = np.empty((2, self.shape[0]), np.int32)
-        for number, rows in enumerate(batches):
-            batch_of[rows], place_of[rows] = number, np.arange(len(rows))
-        keys = _look_up(batch_of, self.rows)
-        starts = _starts(keys, len(batches))
-        parts = _sort(keys, starts, _look_up(place_of, self.rows), self.columns, self.entries)
-        for rows, start, end in zip(batches, starts, starts[1:], strict=False):
-            yield Cells((len(rows), self.shape[1]), *(part[start:end] for part in parts))
+    def cell_columns(self) -> Indices:
+        return self.columns.repeat(np.diff(self.starts))
 
 
-# Indices are cast to unsigned, which spares Numba's check for negative ones.
-
-
-@compiled
-def _look_up(table: Indices, keys: Indices) -> Indices:
-    found = np.empty_like(keys)
-    for k, key in enumerate(keys):
-        found[k] = table[np.uint32(key)]
-    return found
+def split_rows(
+    rows: Indices, columns: Indices, n_columns: int, batches: list[Indices]
+) -> Iterator[tuple[Cells, Indices]]:
+    """`Cells.at` for each batch of rows. Every row must be in exactly one batch."""
+    batch_of, place_of = np.empty((2, sum(map(len, batches))), np.int32)
+    for number, batch in enumerate(batches):
+        batch_of[batch], place_of[batch] = number, np.arange(len(batch))
+    counts, order = _group(batch_of[rows], len(batches))
+    for batch, mine in zip(batches, np.split(order, counts.cumsum()[:-1]), strict=True):
+        cells, sources = Cells.at(place_of[rows[mine]], columns[mine], (len(batch), n_columns))
+        yield cells, mine[sources]
 
 
 @compiled
-def _starts(keys: Indices, n_keys: int) -> Indices:
-    """Where each key would start, were they sorted."""
-    counts = np.zeros(n_keys + 1, np.int64)
+def _group(keys: Indices, n_keys: int) -> tuple[Indices, Indices]:
+    """A stable counting sort: how often each key occurs, and the order that sorts the keys."""
+    counts = np.zeros(n_keys, np.int64)
     for key in keys:
-        counts[np.uint32(key + 1)] += 1
-    return counts.cumsum()
+        counts[key] += 1
+    free = counts.cumsum() - counts
+    order = np.empty(len(keys), np.int32)
+    for place, key in enumerate(keys):
+        order[free[key]] = place
+        free[key] += 1
+    return counts, order
 
 
 @compiled
-def _sort(
-    keys: Indices, starts: Indices, rows: Indices, columns: Indices, entries: Indices
-) -> tuple[Indices, Indices, Indices]:
-    """A stable counting sort of cells by key."""
-    free = starts.astype(np.uint64)
-    out = np.empty((3, len(keys)), np.int32)
-    for k, key in enumerate(keys):
-        place = free[np.uint32(key)]
-        free[np.uint32(key)] += np.uint64(1)
-        out[0, place], out[1, place], out[2, place] = rows[k], columns[k], entries[k]
-    return out[0], out[1], out[2]
-
-
-@compiled
-def _select(
-    keep: Mask, rows: Indices, columns: Indices, entries: Indices
-) -> tuple[Indices, Indices, Indices]:
-    out = np.empty((3, len(keep)), np.int32)
-    kept = 0
-    for k in range(len(keep)):
-        out[0, kept], out[1, kept], out[2, kept] = rows[k], columns[k], entries[k]
-        kept += keep[k]  # no branch: a random mask would mispredict half the time
-    return out[0, :kept], out[1, :kept], out[2, :kept]
+def _select(starts: Indices, rows: Indices, keep: Mask) -> tuple[Indices, Indices, Indices]:
+    new_starts, new_rows, places = np.zeros_like(starts), np.empty_like(rows), np.empty_like(rows)
+    kept = np.uint64(0)
+    for j in range(len(starts) - 1):
+        for cell in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
+            new_rows[kept], places[kept] = rows[cell], cell
+            kept += np.uint64(keep[cell])  # no branch: a random mask would often mispredict
+        new_starts[j + 1] = kept
+    return new_starts, new_rows[:kept], places[:kept]

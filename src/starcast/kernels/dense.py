@@ -1,9 +1,10 @@
-"""The three products as plain dense maths: the twins that the fast ones are tested against."""
+"""The kernels as plain dense maths: the twins that the fast ones are tested against."""
 
 import torch
 from torch import Tensor
 
 from starcast.kernels.cells import Cells
+from starcast.kernels.moments import Moments, Step
 
 
 def scatter(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:
@@ -14,8 +15,20 @@ def gather(cells: Cells, values: Tensor, hidden: Tensor) -> Tensor:
     return _matrix(cells, values).T @ hidden
 
 
+def descend(cells: Cells, values: Tensor, hidden: Tensor, moments: Moments, step: Step) -> None:
+    moments.follow(gather(cells, values, hidden), step)
+
+
 def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
     return (hidden @ weights.T)[_positions(cells)]
+
+
+def spread(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
+    return (of_rows[:, None] + of_columns)[_positions(cells)]
+
+
+def margins(cells: Cells, values: Tensor) -> tuple[Tensor, Tensor]:
+    return _matrix(cells, values).sum(1), _matrix(cells, values).sum(0)
 
 
 def _matrix(cells: Cells, values: Tensor) -> Tensor:
@@ -23,4 +36,4 @@ def _matrix(cells: Cells, values: Tensor) -> Tensor:
 
 
 def _positions(cells: Cells) -> tuple[Tensor, Tensor]:
-    return torch.from_numpy(cells.rows), torch.from_numpy(cells.columns)
+    return torch.from_numpy(cells.rows), torch.from_numpy(cells.cell_columns())

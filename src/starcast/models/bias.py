@@ -17,7 +17,7 @@ from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.models.base import Model, Predictor
 from starcast.training.run import Run
 
-SWEEPS = 12
+SWEEPS = 8
 USUAL_SHRINKAGE = 5.0  # where the estimate starts, and what a handful of ratings stays near
 
 
@@ -48,8 +48,10 @@ class Bias(Model):
         user_counts, item_counts = ratings.user_counts, ratings.item_counts
         residuals = ratings.values - offsets.mean
         for _ in range(SWEEPS):
-            offsets = offsets.sweep(ratings, residuals)
-            residuals = ratings.values - offsets.score(ratings.users, ratings.items)
+            offsets = offsets.with_better_users(ratings, ratings.user_sums(residuals))
+            residuals = offsets.residuals(ratings)
+            offsets = offsets.with_better_items(ratings, ratings.item_sums(residuals))
+            residuals = offsets.residuals(ratings)
             # How many of the offsets the ratings determine, as opposed to the shrinkage.
             user_freedom = np.sum(user_counts / (user_counts + offsets.user_shrinkage))
             item_freedom = np.sum(item_counts / (item_counts + offsets.item_shrinkage))
@@ -95,17 +97,18 @@ class Offsets(Predictor):
         users = sums / (histories.user_counts + self.user_shrinkage)
         return replace(self, users=users.astype(np.float32))
 
-    def sweep(self, ratings: Ratings, residuals: Floats) -> Self:
-        """Offsets that fit better, given what is left of each rating under the present ones."""
-        sums = ratings.user_sums(residuals) + ratings.user_counts * self.users
-        users = sums / (ratings.user_counts + self.user_shrinkage)
-        residuals = residuals - (users - self.users).astype(np.float32).repeat(ratings.user_counts)
-        sums = ratings.item_sums(residuals) + ratings.item_counts * self.items
-        items = sums / (ratings.item_counts + self.item_shrinkage)
-        # The mean is not shrunk, so it takes over whatever the offsets have in common.
-        mean = self.mean + float(users.mean() + items.mean())
-        users, items = ((offsets - offsets.mean()).astype(np.float32) for offsets in (users, items))
-        return replace(self, mean=mean, users=users, items=items)
+    def with_better_users(self, ratings: Ratings, sums: Floats) -> Self:
+        """The best user offsets, given each user's sum of residuals under the present ones."""
+        shift, users = _solve(self.users, sums, ratings.user_counts, self.user_shrinkage)
+        return replace(self, mean=self.mean + shift, users=users)
+
+    def with_better_items(self, ratings: Ratings, sums: Floats) -> Self:
+        shift, items = _solve(self.items, sums, ratings.item_counts, self.item_shrinkage)
+        return replace(self, mean=self.mean + shift, items=items)
+
+    def residuals(self, ratings: Ratings) -> Floats:
+        of_users = (self.mean + self.users).repeat(ratings.user_counts)
+        return ratings.values - of_users - self.items.take(ratings.items)
 
     def arrays(self) -> Arrays:
         return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
@@ -114,3 +117,13 @@ class Offsets(Predictor):
     def restore(cls, arrays: Arrays) -> Self:
         values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
         return cls(**values)
+
+
+def _solve(
+    offsets: Floats, sums: Floats, counts: Indices, shrinkage: float
+) -> tuple[float, Floats]:
+    """A shift of the mean, which is not shrunk, and the offsets that go best with it."""
+    sums = sums + counts * offsets
+    shares = 1 / (counts + shrinkage)
+    shift = float(np.sum(sums * shares) / np.sum(counts * shares))
+    return shift, ((sums - shift * counts) * shares).astype(np.float32)

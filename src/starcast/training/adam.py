@@ -1,14 +1,12 @@
-"""PyTorch's fused Adam, without the optimiser class, whose first use imports a compiler."""
+"""The optimiser."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
-# A run has only a few hundred steps, so the averages have short memories.
-BETAS = (0.8, 0.95)
+from starcast.kernels.autograd import ColumnWeights, kernels_for
+from starcast.kernels.moments import Moments, Step
 
 
 @dataclass(frozen=True)
@@ -22,21 +20,20 @@ class Trained:
 
 class Adam:
     def __init__(self, trained: Iterable[Trained]) -> None:
-        self._slots = [
-            (t, torch.zeros_like(t.weights), torch.zeros_like(t.weights), t.weights.new_zeros(()))
-            for t in trained
-        ]
+        self._slots = [(each, Moments.of(each.weights)) for each in trained]
+        self._count = 0
 
-    @torch.no_grad()
     def step(self, pace: float) -> None:
         """Follow the gradients, at `pace` times each tensor's rate, and clear them."""
-        for trained, mean, square, count in self._slots:
-            weights = trained.weights
-            assert weights.grad is not None
-            adam(
-                [weights], [weights.grad], [mean], [square], [], [count],
-                lr=pace * trained.rate, weight_decay=trained.l2,
-                beta1=BETAS[0], beta2=BETAS[1], eps=1e-8,
-                fused=True, amsgrad=False, maximize=False,
-            )  # fmt: skip
-            weights.grad = None
+        self._count += 1
+        for trained, moments in self._slots:
+            weights, step = (
+                trained.weights,
+                Step.number(self._count, pace * trained.rate, trained.l2),
+            )
+            if isinstance(weights, ColumnWeights):
+                kernels_for(weights).descend(*weights.take_gradient(), moments, step)
+            else:
+                assert weights.grad is not None
+                moments.follow(weights.grad, step)
+                weights.grad = None

@@ -1,11 +1,13 @@
-"""The device and threads of one run."""
+"""The device and threads of one run, and the way there and back for arrays."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
+from starcast.data.ratings import Floats, Indices
 from starcast.errors import StarcastError
 from starcast.training.run import Run
 
@@ -21,6 +23,19 @@ def hardware(run: Run) -> Iterator[torch.device]:
     before = torch.get_num_threads()
     torch.set_num_threads(min(run.threads or before, os.cpu_count() or before))
     try:
-        yield torch.device("cuda" if use_cuda else "cpu")
+        with torch.enable_grad():
+            yield torch.device("cuda" if use_cuda else "cpu")
     finally:
         torch.set_num_threads(before)
+
+
+def to_tensor(values: Floats, device: torch.device) -> Tensor:
+    return torch.as_tensor(values, dtype=torch.float32, device=device)
+
+
+def to_array(values: Tensor) -> Floats:
+    return values.detach().cpu().numpy()
+
+
+def pick(values: Tensor, places: Indices) -> Tensor:
+    return values.index_select(0, torch.as_tensor(places, device=values.device))

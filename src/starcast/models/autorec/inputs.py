@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from starcast.data.ratings import Floats, Ratings
 from starcast.models.bias import Offsets
 
@@ -33,8 +31,7 @@ class Inputs:
         return cls(baseline, gain / spread, gain * PRESENCE[side] * unrated)
 
     def of(self, ratings: Ratings) -> Floats:
-        residuals = ratings.values - self.baseline.score(ratings.users, ratings.items)
-        return (self.slope * residuals + self.presence).astype(np.float32)
+        return self.slope * self.baseline.residuals(ratings) + self.presence
 
     def for_histories(self, histories: Ratings) -> Self:
         return replace(self, baseline=self.baseline.for_histories(histories))

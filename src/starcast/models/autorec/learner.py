@@ -1,32 +1,31 @@
 """One epoch of AutoRec, for the training loop to drive."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Indices, Mask, Ratings
+from starcast.data.ratings import Floats, Mask, Ratings
 from starcast.data.seeds import generator
-from starcast.kernels.autograd import decode
-from starcast.kernels.cells import Cells
+from starcast.kernels.autograd import kernels_for
 from starcast.metrics import rmse
 from starcast.models.autorec.inputs import Inputs
-from starcast.models.autorec.network import Encoder, activate_output, pick, small_weights
+from starcast.models.autorec.network import Network, activate_output
 from starcast.models.autorec.predictor import Codes
 from starcast.models.bias import Bias, Offsets
 from starcast.training import loop
-from starcast.training.adam import Adam, Trained
-from starcast.training.hardware import hardware
+from starcast.training.adam import Adam
+from starcast.training.batches import Batch, Partition, survivors
+from starcast.training.hardware import hardware, pick, to_array, to_tensor
 from starcast.training.run import Run
 
 if TYPE_CHECKING:
     from starcast.models.autorec.settings import AutoRec
 
 SHORT_ROW = 60  # ratings, at which one that the encoder is shown counts half in the loss
-INNER_RATE, INNER_L2 = 0.1, 0.001  # of the outer layers'; their full penalty would empty the code
 CODE_LEEWAY = 3.0  # how far a new user's code may stray from the encoder's, in code variances
 
 
@@ -37,20 +36,8 @@ def fit(model: "AutoRec", ratings: Ratings, validation: Mask, run: Run) -> Codes
         return learner.predictor()
 
 
-@dataclass(frozen=True)
-class Part:
-    """Some of the ratings, as the network meets them. The tensors have a value per entry."""
-
-    ratings: Ratings
-    cells: Cells
-    row_lengths: Indices
-    inputs: Tensor
-    targets: Tensor
-    residuals: Tensor  # under each rating's latest prediction
-
-
 class Learner:
-    """Adam trains the network. After each epoch, the offsets are solved for what it leaves."""
+    """Adam trains the network. Between epochs, the offsets are solved for what it leaves."""
 
     def __init__(
         self, model: "AutoRec", ratings: Ratings, validation: Mask, seed: int, device: torch.device
@@ -58,64 +45,84 @@ class Learner:
         assert model.hidden and model.l2 and model.learning_rate and model.batch_size
         self.model, self.ratings, self.device = model, ratings, device
         self.rng = generator(seed, "autorec")
+        self.seen = ratings[~validation]
+        self.offsets, self.users_turn = Bias().offsets(self.seen), True
+        self.spread = float(self.seen.values.std(dtype=np.float64)) or 1.0
+        self.inputs = Inputs.suited_to(self.seen, self.offsets, self.spread, model.side)
+
         n_rows, n_columns = model.orient(ratings.n_users, ratings.n_items)
         self.steps = math.ceil(n_rows / model.batch_size)
+        members = np.array_split(self.rng.permutation(n_rows), self.steps)
+        self.partition = Partition(members, n_columns, device)
+        self.batches, self.held_out = self._batches(self.seen), self._batches(ratings[validation])
 
-        seen = ratings[~validation]
-        self.offsets = Bias().offsets(seen)
-        self.spread = float(seen.values.std(dtype=np.float64)) or 1.0
-        self.inputs = Inputs.suited_to(seen, self.offsets, self.spread, model.side)
-        self.seen, self.held_out = self._part(seen), self._part(ratings[validation])
-        self._shuffle()
-
-        source = torch.Generator().manual_seed(int(self.rng.integers(2**63)))
-        self.encoder = Encoder.random(n_columns, model.hidden, model.activation, source)
-        self.encoder.to(device)
-        self.decoder = small_weights(n_columns, model.hidden[-1], source).to(device)
-        self.shared = torch.zeros(model.hidden[-1], device=device)
-        first, *inner = self.encoder.weights
-        rate, l2 = model.learning_rate, model.l2
-        self.trained = [
-            *(Trained(w.requires_grad_(), rate, l2) for w in (first, self.decoder, self.shared)),
-            *(Trained(w, rate * INNER_RATE, l2 * INNER_L2) for w in inner),
-            *(Trained(bias, rate) for bias in self.encoder.biases),
-        ]
+        weights_seed = int(self.rng.integers(2**63))
+        self.network = Network(n_columns, model.hidden, model.activation, weights_seed, device)
+        self.trained = self.network.trained(model.learning_rate, model.l2)
         self.adam = Adam(self.trained)
 
     def epoch(self, paces: Floats) -> float:
-        self._shuffle()
+        terms = self._terms()
+        row_sums, column_sums = map(torch.zeros_like, terms)
         total = 0.0
-        for rows, cells, pace in zip(self.batch_rows, self.batches, paces.tolist(), strict=True):
-            loss = self._loss(rows, cells)
+        for number, pace in zip(self.rng.permutation(self.steps), paces.tolist(), strict=True):
+            batch = self.batches[number]
+            loss, errors = self.loss(batch, terms)
             (loss * self.steps).backward()  # as if on all the ratings, like the penalty
             self.adam.step(pace)
             total += loss.item()
-        if math.isfinite(total):
-            self.offsets = self.offsets.sweep(self.seen.ratings, self.seen.residuals.cpu().numpy())
+            row_sums[batch.rows], of_columns = kernels_for(errors).margins(batch.cells, errors)
+            column_sums += of_columns
+
+        # By turns, or users and items would both correct the same errors.
+        of_users, of_items = self.model.orient(to_array(row_sums), to_array(column_sums))
+        if math.isfinite(total) and self.users_turn:
+            self.offsets = self.offsets.with_better_users(self.seen, of_users)
+        elif math.isfinite(total):
+            self.offsets = self.offsets.with_better_items(self.seen, of_items)
+        self.users_turn = not self.users_turn
         return total
+
+    def loss(self, batch: Batch, terms: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        """The batch's loss under a new draw of dropout, and the error at each of its cells."""
+        dropout = self.model.dropout
+        shown = survivors(self.rng, len(batch.cells), dropout)
+        visible, places = batch.cells.where(shown)
+        codes = self.network.encoder(visible, pick(batch.inputs, places) / (1 - dropout))
+        if hidden := self.model.hidden_dropout:
+            kept = survivors(self.rng, codes.numel(), hidden).reshape(codes.shape)
+            codes = codes * to_tensor(kept / (1 - hidden), self.device)
+        errors = batch.targets - self._predict(batch, codes, terms)
+
+        # A short row can copy a rating that it is shown, which teaches nothing: those count less.
+        lengths = batch.lengths.clip(min=1)
+        hidden_or_shown = np.column_stack([np.ones(len(lengths)), lengths / (lengths + SHORT_ROW)])
+        hidden_or_shown /= hidden_or_shown @ [[dropout], [1 - dropout]] * self.spread**2
+        weights = pick(
+            to_tensor(hidden_or_shown.ravel(), self.device), 2 * batch.cells.rows + shown
+        )
+        return (errors * weights) @ errors, errors.detach()
 
     @torch.no_grad()
     def validate(self) -> float | None:
-        held_out = self.held_out
-        if not len(held_out.ratings):
+        actual = to_array(torch.cat([batch.targets for batch in self.held_out]))
+        if not len(actual):
             return None
-        self._errors(held_out, np.arange(held_out.cells.shape[0]), held_out.cells, self._codes())
-        actual = held_out.ratings.values
-        return rmse(self.ratings.scale.clip(actual - held_out.residuals.cpu().numpy()), actual)
+        predicted = self._predict_all(self.held_out, self._codes())
+        return rmse(self.ratings.scale.clip(predicted), actual)
 
     @torch.no_grad()
     def rejoin(self) -> None:
         codes = self._codes()  # from before, so that the offsets meet the new ratings as unseen
-        self.seen = self._part(self.ratings)
-        self._shuffle()
-        for rows, cells in zip(self.batch_rows, self.batches, strict=True):
-            self._errors(self.seen, rows, cells, pick(codes, rows))
-        left = self.offsets.score(self.ratings.users, self.ratings.items)
-        left += self.seen.residuals.cpu().numpy()
+        ratings = self.seen = self.ratings
+        self.batches = self._batches(ratings)
+        unexplained = ratings.values + self.offsets.score(ratings.users, ratings.items)
+        entries = np.concatenate([batch.entries for batch in self.batches])
+        unexplained[entries] -= self._predict_all(self.batches, codes)
         bias = Bias(
             user_shrinkage=self.offsets.user_shrinkage, item_shrinkage=self.offsets.item_shrinkage
         )
-        self.offsets = bias.offsets(replace(self.ratings, values=left))
+        self.offsets = bias.offsets(replace(ratings, values=unexplained))
 
     def snapshot(self) -> tuple[Offsets, list[Tensor]]:
         return self.offsets, [trained.weights.detach().clone() for trained in self.trained]
@@ -129,9 +136,9 @@ class Learner:
     @torch.no_grad()
     def predictor(self) -> Codes:
         assert self.model.l2
-        codes = self._codes().cpu().numpy()
-        weights = (self.decoder + self.shared).cpu().numpy()
-        users, items = self.model.orient(codes * self.spread, weights)
+        network = self.network
+        codes = to_array(self.partition.in_row_order(self._codes()))
+        weights = to_array(network.decoder + network.shared)
         if self.model.side == "item":
             leeway = 2 / (self.model.l2 * self.spread**2)  # the penalty that training had
         else:
@@ -141,68 +148,31 @@ class Learner:
             self.ratings.scale,
             self.offsets,
             self.inputs,
-            self.encoder.arrays(),
-            users,
-            items,
-            self.shared.detach().cpu().numpy(),
+            network.encoder.arrays(),
+            *self.model.orient(codes * self.spread, weights),
+            to_array(network.shared),
             self.spread,
             leeway,
         )
 
-    def _loss(self, rows: Indices, cells: Cells) -> Tensor:
-        dropout = self.model.dropout
-        shown = self._kept(len(cells), dropout)
-        visible = cells.where(shown)
-        codes = self.encoder(visible, pick(self.seen.inputs, visible.entries) / (1 - dropout))
-        if hidden := self.model.hidden_dropout:
-            codes = codes * self._tensor(self._kept(codes.shape, hidden) / (1 - hidden))
-        errors = self._errors(self.seen, rows, cells, codes)
+    def _predict(self, batch: Batch, codes: Tensor, terms: tuple[Tensor, Tensor]) -> Tensor:
+        of_rows, of_columns = pick(terms[0], batch.rows), terms[1]
+        linear = self.network.output(batch.cells, codes * self.spread, of_rows, of_columns)
+        return activate_output(linear, self.model.output_activation, self.ratings.scale)
 
-        # A short row can copy a rating that it is shown, which teaches nothing: those count less.
-        lengths = self.seen.row_lengths[rows].clip(min=1)
-        weights = np.column_stack([np.ones(len(rows)), lengths / (lengths + SHORT_ROW)])
-        weights /= (dropout + (1 - dropout) * weights[:, 1:]) * self.spread**2
-        return errors.square() @ pick(self._tensor(weights.ravel()), 2 * cells.rows + shown)
+    def _predict_all(self, batches: list[Batch], codes: list[Tensor]) -> Floats:
+        terms = self._terms()
+        parts = [self._predict(*pair, terms) for pair in zip(batches, codes, strict=True)]
+        return to_array(torch.cat(parts))
 
-    def _errors(self, part: Part, rows: Indices, cells: Cells, codes: Tensor) -> Tensor:
-        """Rating minus prediction at each cell, which is also noted in the part's residuals."""
-        of_row, of_column = self.model.orient(self.offsets.users, self.offsets.items)
-        codes = codes * self.spread
-        linear = (
-            decode(cells, codes, self.decoder)
-            + pick(codes @ self.shared + self._tensor(of_row[rows]), cells.rows)
-            + pick(self._tensor(of_column + self.offsets.mean), cells.columns)
-        )
-        predicted = activate_output(linear, self.model.output_activation, self.ratings.scale)
-        entries = torch.as_tensor(cells.entries, dtype=torch.int64, device=self.device)
-        errors = part.targets.take(entries) - predicted
-        part.residuals.put_(entries, errors.detach())
-        return errors
+    def _codes(self) -> list[Tensor]:
+        return [self.network.encoder(batch.cells, batch.inputs) for batch in self.batches]
 
-    def _codes(self) -> Tensor:
-        """Every row's code, in row order."""
-        shuffled = self.encoder.codes(self.batches, self.seen.inputs)
-        return pick(shuffled, np.concatenate(self.batch_rows).argsort())
+    def _terms(self) -> tuple[Tensor, Tensor]:
+        """The offsets of the rows and of the columns. The users' hold the mean."""
+        users, items = self.offsets.mean + self.offsets.users, self.offsets.items
+        return self.model.orient(to_tensor(users, self.device), to_tensor(items, self.device))
 
-    def _shuffle(self) -> None:
-        order = self.rng.permutation(self.seen.cells.shape[0])
-        self.batch_rows = np.array_split(order, self.steps)
-        self.batches = list(self.seen.cells.batches(self.batch_rows))
-
-    def _part(self, ratings: Ratings) -> Part:
-        orient = self.model.orient
-        shape = orient(ratings.n_users, ratings.n_items)
-        return Part(
-            ratings,
-            Cells.at(*orient(ratings.users, ratings.items), shape),
-            row_lengths=orient(ratings.user_counts, ratings.item_counts)[0],
-            inputs=self._tensor(self.inputs.of(ratings)),
-            targets=self._tensor(ratings.values),
-            residuals=torch.zeros(len(ratings), device=self.device),
-        )
-
-    def _kept(self, shape: int | tuple[int, ...], dropout: float) -> Mask:
-        return self.rng.random(shape, dtype=np.float32) >= dropout
-
-    def _tensor(self, values: Floats) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self.device)
+    def _batches(self, ratings: Ratings) -> list[Batch]:
+        positions = self.model.orient(ratings.users, ratings.items)
+        return self.partition.batches(*positions, self.inputs.of(ratings), ratings.values)

@@ -1,15 +1,19 @@
 """AutoRec's layers, in PyTorch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import Parameter
+from torch.nn.init import orthogonal_
 
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings, Scale
-from starcast.kernels.autograd import encode
+from starcast.data.ratings import Arrays, Floats, Ratings, Scale
+from starcast.kernels.autograd import ColumnWeights, add_terms, decode, encode
 from starcast.kernels.cells import Cells
+from starcast.training.adam import Trained
+from starcast.training.hardware import to_array
 
 # Each activation, and its slope near 0.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
@@ -19,39 +23,17 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
     "relu": (torch.relu, 1.0),
     "selu": (torch.selu, 1.0),
 }
+INNER_RATE, INNER_L2 = 0.1, 0.001  # of the outer layers'; the full penalty would empty the code
 
 
-class Encoder(nn.Module):
+class Encoder:
     """From a row's sparse inputs to its code."""
 
     def __init__(self, weights: list[Tensor], biases: list[Tensor], activation: str) -> None:
-        super().__init__()
-        self.weights = nn.ParameterList(weights)
-        self.biases = nn.ParameterList(biases)
+        self.weights, self.biases = weights, biases
         self.activation, self.slope = ACTIVATIONS[activation]
 
-    @classmethod
-    def random(
-        cls, n_columns: int, widths: tuple[int, ...], activation: str, generator: torch.Generator
-    ) -> Self:
-        weights = [small_weights(n_columns, widths[0], generator)]
-        for shape in pairwise(widths):  # inner layers start by passing their input on, rotated
-            weights.append(nn.init.orthogonal_(torch.empty(shape), generator=generator))
-        return cls(weights, [torch.zeros(width) for width in widths], activation)
-
-    @classmethod
-    def restore(cls, arrays: Arrays, activation: str) -> Self:
-        layers = range(len(arrays) // 2)
-        weights, biases = (
-            [torch.from_numpy(arrays[f"{kind}.{layer}"]) for layer in layers]
-            for kind in ("weights", "biases")
-        )
-        return cls(weights, biases, activation)
-
-    def arrays(self) -> Arrays:
-        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
-
-    def forward(self, cells: Cells, inputs: Tensor) -> Tensor:
+    def __call__(self, cells: Cells, inputs: Tensor) -> Tensor:
         """The codes of a batch, given the input at each of its cells."""
         (first, bias), *inner = zip(self.weights, self.biases, strict=True)
         code = self._activate(encode(cells, inputs, first), bias)
@@ -62,16 +44,69 @@ class Encoder(nn.Module):
     def _activate(self, signal: Tensor, bias: Tensor) -> Tensor:
         return self.activation(signal + bias) - self.activation(bias)
 
-    @torch.no_grad()
-    def codes(self, batches: Iterable[Cells], inputs: Tensor) -> Tensor:
-        """The codes of the batches' rows, given the input of every entry."""
-        return torch.cat([self(cells, pick(inputs, cells.entries)) for cells in batches])
+    def arrays(self) -> Arrays:
+        return {
+            f"{kind}.{layer}": to_array(tensor)
+            for kind, tensors in (("weights", self.weights), ("biases", self.biases))
+            for layer, tensor in enumerate(tensors)
+        }
+
+    @classmethod
+    def restore(cls, arrays: Arrays, activation: str) -> Self:
+        weights, biases = (
+            [torch.from_numpy(arrays[f"{kind}.{layer}"]) for layer in range(len(arrays) // 2)]
+            for kind in ("weights", "biases")
+        )
+        return cls(weights, biases, activation)
+
+
+class Network:
+    """The encoder and the output layer, with starting weights."""
+
+    def __init__(
+        self,
+        n_columns: int,
+        widths: tuple[int, ...],
+        activation: str,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        source = torch.Generator().manual_seed(seed)
+
+        def column_weights(width: int) -> ColumnWeights:
+            weights = torch.empty(n_columns, width, dtype=torch.float32)
+            return ColumnWeights(weights.normal_(std=0.01, generator=source).to(device))
+
+        def rotation(shape: tuple[int, int]) -> Tensor:
+            weights = torch.empty(shape, dtype=torch.float32)
+            return Parameter(orthogonal_(weights, generator=source).to(device))
+
+        def zeros(width: int) -> Tensor:
+            return Parameter(torch.zeros(width, dtype=torch.float32, device=device))
+
+        layers = [column_weights(widths[0]), *map(rotation, pairwise(widths))]
+        self.encoder = Encoder(layers, list(map(zeros, widths)), activation)
+        self.decoder, self.shared = column_weights(widths[-1]), zeros(widths[-1])
+
+    def output(self, cells: Cells, codes: Tensor, of_rows: Tensor, of_columns: Tensor) -> Tensor:
+        """The output layer at each cell, offsets included, before its activation."""
+        offsets = add_terms(cells, of_rows + codes @ self.shared, of_columns)
+        return decode(cells, codes, self.decoder) + offsets
+
+    def trained(self, rate: float, l2: float) -> list[Trained]:
+        first, *inner = self.encoder.weights
+        return [
+            *(Trained(weights, rate, l2) for weights in (first, self.decoder, self.shared)),
+            *(Trained(weights, rate * INNER_RATE, l2 * INNER_L2) for weights in inner),
+            *(Trained(bias, rate) for bias in self.encoder.biases),
+        ]
 
 
 def encode_users(arrays: Arrays, activation: str, histories: Ratings, inputs: Floats) -> Floats:
     """The codes that a stored user-side encoder gives to histories."""
-    cells = Cells.at(histories.users, histories.items, (histories.n_users, histories.n_items))
-    return Encoder.restore(arrays, activation).codes([cells], torch.from_numpy(inputs)).numpy()
+    shape = histories.n_users, histories.n_items
+    cells, order = Cells.at(histories.users, histories.items, shape)
+    return Encoder.restore(arrays, activation)(cells, torch.from_numpy(inputs[order])).numpy()
 
 
 def activate_output(linear: Tensor, activation: str, scale: Scale) -> Tensor:
@@ -87,11 +122,3 @@ def activate_output(linear: Tensor, activation: str, scale: Scale) -> Tensor:
     middle, height = (scale.low + scale.high) / 2, scale.span / (2 if activation == "tanh" else 1)
     centre = function(linear.new_zeros(()))
     return middle + height * (function((linear - middle) / (height * slope)) - centre)
-
-
-def small_weights(n_columns: int, width: int, generator: torch.Generator) -> Tensor:
-    return torch.empty(n_columns, width).normal_(std=0.01, generator=generator)
-
-
-def pick(values: Tensor, indices: Indices) -> Tensor:
-    return values.index_select(0, torch.as_tensor(indices, device=values.device))

@@ -1,0 +1,83 @@
+"""A vector of float32 that Numba keeps in registers.
+
+Numba's own vectoriser sends a running sum through memory, and stops at 256 bits. These few
+operations let a kernel hold LANES floats in whichever registers the processor has.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+LANES = 64  # 4 registers of AVX-512, 8 of AVX2 or 16 of NEON
+
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
+
+
+_lanes = _Lanes()
+
+
+@intrinsic
+def load(_: Any, matrix: Any, row: Any, start: Any) -> Any:
+    """matrix[row, start : start + LANES], unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, args), align=4, typ=_VECTOR)
+
+    return _lanes(matrix, row, start), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, start: Any, value: Any) -> Any:
+    """matrix[row, start : start + LANES] = value, unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _pointer(context, builder, signature, args), align=4)
+
+    return types.void(matrix, row, start, _lanes), generate
+
+
+@intrinsic
+def splat(_: Any, number: Any) -> Any:
+    """The number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(_VECTOR(None), args[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+    return _lanes(types.float32), generate
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a × b + c, lane by lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        product = builder.fmul(args[0], args[1], flags=["contract"])
+        return builder.fadd(product, args[2], flags=["contract"])
+
+    return _lanes(_lanes, _lanes, _lanes), generate
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    matrix_type = signature.args[0]
+    matrix = context.make_array(matrix_type)(context, builder, args[0])
+    index = [context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2)]
+    address = cgutils.get_item_pointer(context, builder, matrix_type, matrix, index)
+    return builder.bitcast(address, _VECTOR.as_pointer())

@@ -1,0 +1,58 @@
+"""Ratings as batches of rows, and the dropout that thins them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from starcast.data.ratings import Floats, Indices, Mask
+from starcast.kernels.cells import Cells, split_rows
+from starcast.training.hardware import pick, to_tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some whole rows. `entries`, `inputs` and `targets` have a value for each cell."""
+
+    rows: Indices
+    lengths: Indices  # of the rows
+    cells: Cells
+    entries: Indices  # where the cell stands in the ratings
+    inputs: Tensor
+    targets: Tensor
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Rows dealt into batches, once: dealing anew each epoch costs much and gains little."""
+
+    members: list[Indices]
+    n_columns: int
+    device: torch.device
+
+    def batches(
+        self, rows: Indices, columns: Indices, inputs: Floats, targets: Floats
+    ) -> list[Batch]:
+        parts = split_rows(rows, columns, self.n_columns, self.members)
+        return [
+            Batch(
+                members,
+                np.bincount(cells.rows, minlength=len(members)),
+                cells,
+                entries,
+                to_tensor(inputs[entries], self.device),
+                to_tensor(targets[entries], self.device),
+            )
+            for members, (cells, entries) in zip(self.members, parts, strict=True)
+        ]
+
+    def in_row_order(self, parts: list[Tensor]) -> Tensor:
+        """Join tensors that each have a row for each row of a batch."""
+        return pick(torch.cat(parts), np.concatenate(self.members).argsort())
+
+
+def survivors(rng: np.random.Generator, size: int, dropout: float) -> Mask:
+    """A dropout mask, from 16 random bits each, which is far quicker than drawing floats."""
+    draws = rng.bit_generator.random_raw(size // 4 + 1).view(np.uint16)
+    return draws[:size] >= int(dropout * 2**16)
