@@ -1,0 +1,54 @@
+"""Measure Starcast beside its peers, and rewrite the tables of docs/benchmarks.md."""
+
+import argparse
+import os
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import accuracy
+import speed
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+TABLES = {
+    "errors": accuracy.errors,
+    "histories": accuracy.histories,
+    "command": speed.whole_command,
+    "epochs": speed.epochs,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "files", nargs="+", type=Path, help="ratings files, each in a folder named for its data set"
+    )
+    parser.add_argument("--only", action="append", choices=TABLES, help="measure just this table")
+    arguments = parser.parse_args()
+    for name in arguments.only or TABLES:
+        table = markdown(TABLES[name](arguments.files))
+        print(table, end="\n\n", flush=True)
+        rewrite(name, table)
+    rewrite("machine", machine())
+
+
+def markdown(rows: list[dict[str, str]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def rewrite(name: str, text: str) -> None:
+    between_marks = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    PAGE.write_text(between_marks.sub(lambda _: f"{text}\n", PAGE.read_text("utf-8")), "utf-8")
+
+
+def machine() -> str:
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["a CPU"]
+    libraries = ", ".join(
+        f"{name} {version(name)}" for name in ("torch", "numba", "scikit-surprise")
+    )
+    return f"{os.cpu_count()} cores of {processor[0]}, with {libraries}."
+
+
+if __name__ == "__main__":
+    main()

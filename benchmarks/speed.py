@@ -1,0 +1,71 @@
+"""Times, as ratios within one run. Rivals take turns, so that a busy machine slows both."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import generated
+import numpy as np
+import peers
+import torch
+from dense_autorec import DenseAutoRec
+
+import starcast
+from starcast.data.dataset import Dataset
+from starcast.models.autorec.learner import Learner
+
+ROUNDS = 5
+
+
+def epochs(files: list[Path]) -> list[dict[str, str]]:
+    sources = {
+        files[0].parent.name: starcast.split(files[0])[0],
+        "generated: 70,000 × 10,700, 10 million ratings": generated.ratings(70_000, 10_700, 10**7),
+    }
+    rows = []
+    for name, source in sources.items():
+        ratings = Dataset.read(source).ratings
+        for model in (starcast.AutoRec(), starcast.AutoRec(hidden=500)):
+            model = model.settled(ratings)
+            ours = Learner(model, ratings, np.zeros(len(ratings), bool), 0, torch.device("cpu"))
+            epoch = partial(ours.epoch, np.full(ours.steps, 0.5))
+            sparse, dense = _in_turns(epoch, DenseAutoRec(model, ratings).epoch)
+            row = {"": name, "hidden": str(model.hidden[0])}
+            rows.append(row | _compare(("Starcast", sparse), ("dense PyTorch", dense)))
+    return rows
+
+
+def whole_command(files: list[Path]) -> list[dict[str, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        starcast.split(files[0], folder)
+        command = [sys.executable, "-m", "starcast", "train", "train.csv", "-o", "model.starcast"]
+        timed = ["/usr/bin/time", "--format=%M", "--output=kilobytes", *command]
+        train = partial(subprocess.run, timed, cwd=folder, check=True, capture_output=True)
+        trainset = peers.trainset(Dataset.read(Path(folder, "train.csv")).ratings)
+        ours, theirs = _in_turns(train, partial(peers.svd().algorithm.fit, trainset))
+        peak = int(Path(folder, "kilobytes").read_text()) * 1024 / 1e6
+    compared = _compare(("`starcast train`", ours), ("Surprise SVD, fit alone", theirs))
+    return [{"": files[0].parent.name} | compared | {"Starcast's peak memory": f"{peak:.0f} MB"}]
+
+
+def _in_turns(*jobs: Callable[[], object]) -> list[list[float]]:
+    """The seconds that each job takes in each round, after one round of warming up."""
+    seconds: list[list[float]] = [[] for _ in jobs]
+    for _ in range(1 + ROUNDS):
+        for job, taken in zip(jobs, seconds, strict=True):
+            started = time.perf_counter()
+            job()
+            taken.append(time.perf_counter() - started)
+    return [taken[1:] for taken in seconds]
+
+
+def _compare(ours: tuple[str, list[float]], theirs: tuple[str, list[float]]) -> dict[str, str]:
+    ratios = [slow / fast for fast, slow in zip(ours[1], theirs[1], strict=True)]
+    medians = {name: f"{statistics.median(taken):.3g} s" for name, taken in (ours, theirs)}
+    spread = f"{min(ratios):.1f} to {max(ratios):.1f}"
+    return medians | {"times as fast": f"**{statistics.median(ratios):.1f}** ({spread})"}

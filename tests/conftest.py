@@ -1,0 +1,45 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import settings
+
+import starcast
+from starcast.data import sample
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def films():
+    return sample.films()
+
+
+@pytest.fixture(scope="session")
+def ratings():
+    """About 20,000 generated ratings, with planted tastes in genres."""
+    return sample.ratings().filter(pl.col("user") <= 500)
+
+
+@pytest.fixture(scope="session")
+def halves(ratings):
+    return starcast.split(ratings)
+
+
+@pytest.fixture(scope="session")
+def error():
+    def rmse(recommender, test, **options):
+        predicted = recommender.predict(test, **options)["prediction"]
+        return float(np.sqrt(((predicted - test["rating"]) ** 2).mean()))
+
+    return rmse
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="ratings.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write

@@ -1,0 +1,35 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import starcast
+from starcast import Bias
+from starcast.data.dataset import Dataset
+
+
+def test_offsets_solve_the_penalised_least_squares(ratings):
+    data = Dataset.read(ratings.filter(pl.col("user") <= 40)).ratings
+    design = np.column_stack(
+        [np.ones(len(data)), np.eye(data.n_users)[data.users], np.eye(data.n_items)[data.items]]
+    )
+    penalty = np.diag([0] + [7] * data.n_users + [3] * data.n_items)
+    exact = design @ np.linalg.solve(design.T @ design + penalty, design.T @ data.values)
+    offsets = Bias(user_shrinkage=7, item_shrinkage=3).offsets(data)
+    np.testing.assert_allclose(offsets.score(data.users, data.items), exact, atol=1e-3)
+
+
+def test_shrinkage_recovers_the_planted_variances():
+    rng = np.random.default_rng(0)
+    users, items = np.nonzero(rng.random((2000, 1500)) < 0.02)
+    values = rng.normal(0, 0.25, 2000)[users] + rng.normal(0, 1, 1500)[items]
+    table = pl.DataFrame({"user": users, "item": items, "rating": rng.normal(values, 1)})
+    offsets = Bias().offsets(Dataset.read(table).ratings)
+    assert (offsets.user_shrinkage, offsets.item_shrinkage) == pytest.approx((16, 1), rel=0.15)
+
+
+def test_one_rating_moves_a_new_user_by_its_shrunken_residual(ratings):
+    recommender = starcast.train(ratings, Bias(user_shrinkage=3))
+    both = [
+        recommender.predict([("new", 2)], history={1: stars})["prediction"][0] for stars in (1, 5)
+    ]
+    assert both[1] - both[0] == pytest.approx(4 / (1 + 3), abs=1e-4)

@@ -1,0 +1,210 @@
+import contextlib
+import io
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import starcast
+from starcast.cli import main
+
+COMMAND = [sys.executable, "-m", "starcast"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, ratings, films):
+    """Runs a command line in a folder that holds r.csv, films.csv and a `bias` model, m."""
+    monkeypatch.chdir(tmp_path)
+    ratings.write_csv("r.csv")
+    films.write_csv("films.csv")
+    starcast.train("r.csv", "bias", items="films.csv").save("m")
+
+    def run(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["starcast", *shlex.split(line)])
+        with pytest.raises(SystemExit) as left:
+            main()
+        printed = capsys.readouterr()
+        assert left.value.code == status, printed.err
+        return printed
+
+    return run
+
+
+def table(text):
+    schema = {"user": pl.String, "item": pl.String}
+    return pl.read_csv(io.StringIO(text), schema_overrides=schema)
+
+
+def in_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120", "NO_COLOR": "1"}
+    with subprocess.Popen([*COMMAND, *arguments], stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        with os.fdopen(ours, "rb", 0) as screen:
+            shown = b""
+            with contextlib.suppress(OSError):  # how Linux ends a terminal
+                while block := screen.read(4096):
+                    shown += block
+    return shown.decode()
+
+
+def test_the_commands_give_what_python_gives(run):
+    run("split r.csv -o s --seed 2")
+    printed = run(
+        "train s/train.csv -o a --items films.csv --set side=user --set epochs=5 --seed 4"
+    )
+    assert printed.out == ""
+    assert "validation RMSE" in printed.err
+    expected = starcast.train(
+        "s/train.csv", "autorec side=user epochs=5", items="films.csv", seed=4
+    )
+    for line, result in {
+        "predict a s/pairs.csv": expected.predict("s/pairs.csv"),
+        "predict a s/pairs.csv --history s/test.csv": expected.predict(
+            "s/pairs.csv", history="s/test.csv"
+        ),
+        "recommend a --user 3 1 --user 2 -n 4": expected.recommend(["3", "2", "1"], 4),
+        "recommend a --all": expected.recommend(all=True),
+        "recommend a --history s/test.csv": expected.recommend(history="s/test.csv"),
+    }.items():
+        assert_frame_equal(table(run(line).out), result)
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("o.csv", pl.read_csv), ("o.parquet", pl.read_parquet), ("o.jsonl", pl.read_ndjson)],
+)
+def test_output_goes_by_extension(run, name, read):
+    assert run(f"recommend m --user 1 -o {name}").out == ""
+    assert read(name)["title"].equals(starcast.load("m").recommend(1)["title"])
+
+
+def test_evaluate_and_inspect_as_json(run, ratings):
+    rows = json.loads(run('evaluate r.csv --model bias --model "autorec epochs=3" --json').out)
+    assert [row["model"] for row in rows] == ["bias", "autorec epochs=3"]
+    assert rows[0]["rmse"] == starcast.evaluate(ratings, "bias")["rmse"][0]
+    for file in ("r.csv", "m"):
+        assert json.loads(run(f"inspect {file} --json").out)["ratings"] == len(ratings)
+        assert "1 to 5" in run(f"inspect {file}").out
+
+
+def test_folds_go_into_folders(run, ratings):
+    run("split r.csv -o s --folds 2")
+    assert sum(len(pl.read_csv(f"s/fold-{n}/test.csv")) for n in (1, 2)) == len(ratings)
+    assert pl.read_csv("s/fold-1/pairs.csv").columns == ["user", "item"]
+
+
+def test_what_was_dropped_or_guessed_is_said(run):
+    Path("x.csv").write_text("1,1,4\n1,1,5\n1,2,\nzed,2,3\n")
+    notes = run("train x.csv -o x --model bias").err
+    for said in ("2 ratings from 3 to 5", "no header", "1 repeated rating", "1 row with an empty"):
+        assert said in notes
+    assert "1 of 4 rows" in run("predict m x.csv").err
+    assert "Every row is a fallback" in run("recommend m --user nobody").err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train absent.csv -o x", "Cannot read absent.csv"),
+        ("train r.csv -o r.csv", "also an input"),
+        ("train r.csv --items films.csv -o ./films.csv", "also an input"),
+        ("train r.csv -o absent/x", "folder does not exist"),
+        ("train r.csv -o .", "not a plain file"),
+        ("train r.csv -o x --set sides=user", "Did you mean 'side'"),
+        ("train r.csv -o x --threads 0", "1 or more"),
+        ("train r.csv -o x --scale 5", "such as 1,5"),
+        ("train r.csv -o x --set learning_rate=1e20 --set activation=identity", "diverged"),
+        ("predict r.csv r.csv", "not a Starcast model"),
+        ("predict m r.csv -o r.csv", "also an input"),
+        ("predict m r.csv -o x.xlsx", ".parquet"),
+        ("recommend m", "whose list"),
+        ("recommend m 1", "whose list"),
+        ("split r.csv -o m", "Cannot make the folder"),
+        ("demo -o .", "films.csv exists already"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_no_file(run, line, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    printed = run(line, status=1)
+    assert printed.out == ""
+    assert message in printed.err.splitlines()[-1]
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_split_never_replaces_its_input(run):
+    Path("r.csv").rename("test.csv")
+    assert "also an input" in run("split test.csv -o .", status=1).err
+    assert not Path("train.csv").exists()
+
+
+def test_text_stays_text_in_spreadsheets_and_terminals(run):
+    titles = ["=1+1", "@home", "[bold]x[/bold]", "\x1b[2Jgone", "plain"]
+    items = ["=cmd()", "'=x", "-7", "@ann", "+A(1)"]
+    rows = [("u", item, 5 - place) for place, item in enumerate(items)]
+    starcast.train(rows, "bias", items=list(zip(items, titles, strict=True))).save("t")
+    run("recommend t --user new -o o.csv")
+    written = pl.read_csv("o.csv")
+    assert written["title"].to_list() == ["'=1+1", "'@home", *titles[2:]]
+    assert written["item"].to_list() == ["'=cmd()", "''=x", "-7", "@ann", "'+A(1)"]
+    assert starcast.load("t").predict("o.csv")["item"].to_list() == items
+
+    shown = in_a_terminal("recommend", "t", "--user", "new")
+    assert "\x1b[2J" not in shown
+    for title in ("=1+1", "[bold]x[/bold]", r"\x1b[2Jgone", "───"):
+        assert title in shown
+
+
+def test_a_terminal_gets_a_progress_bar(run):
+    shown = in_a_terminal("train", "r.csv", "-o", "x")
+    assert "━" in shown
+    assert "validation RMSE" in shown
+
+
+def test_ctrl_c_stops_cleanly_and_keeps_the_old_model(run):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    arguments = shlex.split("train r.csv -o m --set epochs=100000")
+    with subprocess.Popen(
+        [*COMMAND, *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a runner may ignore it
+    ) as process:
+        next(line for line in process.stderr if "epoch" in line)
+        process.send_signal(signal.SIGINT)
+        rest = process.stderr.read()
+    assert process.returncode == 130
+    assert "Stopped" in rest
+    assert "Traceback" not in rest
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("line", "spared"),
+    [("--help", {"numpy", "polars", "pydantic"}), ("recommend a --history r.csv", set())],
+)
+def test_only_training_loads_the_heavy_libraries(run, line, spared):
+    run("train r.csv -o a --set epochs=1")
+    command = [sys.executable, "-X", "importtime", "-m", "starcast", *line.split()]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {row.rpartition("|")[2].strip() for row in log.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numba", *spared}
+
+
+def test_the_demo_shows_tastes_that_a_reader_can_recognise(run):
+    assert "Starcast recommends" in run("demo -o sample").out
+    assert starcast.inspect("sample/history.csv")["ratings"] == 12
+    result = starcast.demo()
+    autorec, bias = result.errors["rmse"]
+    assert autorec < bias - 0.2
+    for visitor, genre in (("a space fan", "Space"), ("a parent", "Cartoon")):
+        assert len(result.recommendations.filter(user=visitor, genre=genre)) >= 4

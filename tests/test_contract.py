@@ -1,0 +1,143 @@
+"""What every model must do. A new entry in MODELS is picked up by itself."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import starcast
+from starcast.data.dataset import Dataset
+from starcast.models import MODELS
+
+VARIANTS = [
+    "autorec side=user",
+    "autorec hidden=64,32,64",
+    "autorec side=user activation=tanh output_activation=sigmoid hidden_dropout=0.1",
+]
+
+
+@pytest.fixture(scope="module", params=[*MODELS, *VARIANTS])
+def model(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def trained(model, halves, films):
+    return starcast.train(halves[0], model, items=films)
+
+
+@pytest.fixture(scope="module")
+def newcomers(model, halves):
+    """A model without a fifth of the users, and those users' training and test ratings."""
+    new = pl.col("user") % 5 == 0
+    return starcast.train(halves[0].filter(~new), model), *(part.filter(new) for part in halves)
+
+
+def test_learns(model, trained, halves, error):
+    assert error(trained, halves[1]) < halves[1]["rating"].std() * (0.9 if model == "bias" else 0.7)
+
+
+def test_a_seed_repeats_a_run_whatever_the_row_order(model, trained, halves):
+    again = starcast.train(halves[0].sample(fraction=1, shuffle=True, seed=1), model)
+    assert_frame_equal(again.predict(halves[1]), trained.predict(halves[1]), check_exact=True)
+
+
+def test_a_saved_model_answers_alike(trained, halves, tmp_path):
+    trained.save(tmp_path / "m.starcast")
+    loaded = starcast.load(tmp_path / "m.starcast")
+    for ask in (
+        lambda r: r.predict(halves[1]),
+        lambda r: r.recommend(all=True),
+        lambda r: r.recommend(history={1: 5, 100: 1}),
+    ):
+        assert_frame_equal(ask(loaded), ask(trained), check_exact=True)
+
+
+def test_unknown_ids_get_the_baseline_and_say_so(trained, halves):
+    pairs = [(1, 1), (-1, 1), (1, -1), (-1, -1)]
+    answers = trained.predict(pairs)
+    assert answers["basis"].to_list() == ["model", "unknown-user", "unknown-item", "unknown-both"]
+    assert_frame_equal(answers[1:], starcast.train(halves[0], "bias").predict(pairs)[1:])
+    assert trained.recommend(-1)["basis"].to_list() == ["unknown-user"] * 10
+
+
+def test_lists_hold_every_unrated_item_and_no_other(trained, halves):
+    lists = trained.recommend(range(1, 30), n=1000)
+    for (user,), rows in lists.group_by("user"):
+        unrated = set(halves[0]["item"]) - set(halves[0].filter(user=user)["item"])
+        assert sorted(rows["item"]) == sorted(unrated)
+        assert rows["rank"].to_list() == list(range(1, len(rows) + 1))
+        assert rows["score"].is_sorted(descending=True)
+    assert lists["prediction"].equals(trained.predict(lists)["prediction"])
+    assert lists["prediction"].is_between(1, 5).all()
+
+
+def test_scoring_all_items_agrees_with_scoring_pairs(trained):
+    predictor = trained.trained.predictor
+    scores = predictor.score_all(np.array([3, 0]))
+    rows, items = np.indices(scores.shape).reshape(2, -1)
+    np.testing.assert_allclose(scores.ravel(), predictor.score(np.array([3, 0])[rows], items), 1e-4)
+
+
+def test_a_history_serves_about_as_well_as_training(trained, newcomers, error):
+    without, history, test = newcomers
+    assert set(without.predict(test, history=history)["basis"]) == {"model"}
+    # The margin covers training on a fifth fewer ratings, which tells on so small a sample.
+    assert error(without, test, history=history) < error(trained, test) + 0.03
+
+
+@pytest.mark.parametrize("length", [1, 3, 5])
+def test_a_short_history_is_no_worse_than_bias(newcomers, halves, error, length):
+    without, history, test = newcomers
+    short = history.sample(fraction=1, shuffle=True, seed=0).group_by("user").head(length)
+    bias = starcast.train(halves[0].filter(pl.col("user") % 5 != 0), "bias")
+    assert error(without, test, history=short) < error(bias, test, history=short) + 0.005
+
+
+def test_a_known_users_newer_ratings_count_and_are_not_kept(trained, halves):
+    before = trained.recommend(7, n=1000)
+    dislikes = dict.fromkeys(before["item"][:15], 1)
+    after = trained.recommend(7, n=1000, history=dislikes)
+    assert set(after["item"]) == set(before["item"][15:])
+    assert after["prediction"].mean() < before["prediction"][15:].mean() - 0.1
+    assert_frame_equal(trained.recommend(7, n=1000), before)
+
+
+@pytest.mark.parametrize(("factor", "shift"), [(1, -1), (25, -75), (0.001, 0)])
+def test_the_scale_makes_no_difference(model, trained, halves, factor, shift):
+    """Among others, 0 is a rating like any other."""
+    moved = starcast.train(halves[0].with_columns(pl.col("rating") * factor + shift), model)
+    for history in (None, halves[1]):
+        other = (
+            history if history is None else history.with_columns(pl.col("rating") * factor + shift)
+        )
+        back = (moved.predict(halves[1], history=other)["prediction"] - shift) / factor
+        expected = trained.predict(halves[1], history=history)["prediction"]
+        np.testing.assert_allclose(back, expected, atol=0.01)
+
+
+def test_noise_is_not_fitted(model, ratings):
+    noise = ratings.with_columns(pl.col("rating").shuffle(seed=0))
+    spread = starcast.split(noise)[1]["rating"].std(ddof=0)
+    assert starcast.evaluate(noise, model)["rmse"].item() == pytest.approx(spread, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(1, 1, 4)],
+        [(1, item, 1 + item % 5) for item in range(30)],
+        [(user, 1, 1 + user % 5) for user in range(30)],
+        [(k % 7, k % 11, 3) for k in range(50)],
+        [(k, k, k % 2) for k in range(10)],
+    ],
+    ids=["one rating", "one user", "one item", "one value", "nothing shared"],
+)
+def test_degenerate_data_trains_and_answers(model, rows):
+    recommender = starcast.train(rows, model)
+    scale = Dataset.read(rows).ratings.scale
+    answers = recommender.predict([(1, 1), (0, 1), (99, 1)], history=[(99, 1, scale.high)])
+    assert answers["prediction"].is_between(scale.low, scale.high).all()
+    assert not set(recommender.recommend(all=True).select("user", "item").rows()) & {
+        row[:2] for row in rows
+    }

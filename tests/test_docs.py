@@ -1,0 +1,62 @@
+"""The docs' examples run, and their tables say what the code does."""
+
+import inspect
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import starcast
+from starcast.cli import main
+from starcast.cli.commands import app
+from starcast.models import MODELS
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+def settings_table(model):
+    rows = [
+        f"| `{name}` | {'From the data' if f.default is None else f'`{f.default}`'} | {f.description} |"
+        for name, f in model.model_fields.items()
+    ]
+    return "\n".join(["| Setting | Default | Meaning |", "| --- | --- | --- |", *rows])
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/guide.md"])
+def test_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", page(name), re.DOTALL)
+    assert blocks
+    for language, code in blocks:
+        if language == "python":
+            exec(code, {})
+            continue
+        for line in code.splitlines():
+            monkeypatch.setattr(sys, "argv", shlex.split(line))
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_settings_are_documented(name):
+    table = settings_table(MODELS[name])
+    assert table in page("docs/models.md"), f"docs/models.md should hold:\n{table}"
+
+
+def test_the_reference_names_every_option_and_argument():
+    reference = page("docs/reference.md")
+    for command in typer.main.get_command(app).commands.values():
+        for option in command.params:
+            if option.param_type_name == "option":
+                assert f"`{option.opts[0]}" in reference
+    methods = starcast.Recommender.predict, starcast.Recommender.recommend
+    for function in (starcast.train, starcast.evaluate, starcast.split, starcast.demo, *methods):
+        names = [name for name in inspect.signature(function).parameters if name != "self"]
+        assert f"{function.__name__}({', '.join(names)})" in reference.replace("*, ", "")

@@ -1,0 +1,78 @@
+import math
+
+import numpy as np
+import pytest
+
+from starcast import StarcastError
+from starcast.training import loop
+from starcast.training.run import Run
+
+
+class Scripted:
+    """A learner whose validation error after each epoch is given, and whose state is the epoch."""
+
+    def __init__(self, errors, loss=1.0):
+        self.errors, self.loss = errors, loss
+        self.paces, self.restored, self.rejoined = [], None, None
+
+    def epoch(self, paces):
+        self.paces.append(paces)
+        return self.loss
+
+    def validate(self):
+        assert self.rejoined is None
+        return self.errors[len(self.paces)]
+
+    def rejoin(self):
+        self.rejoined = len(self.paces)
+
+    def snapshot(self):
+        return len(self.paces)
+
+    def restore(self, state):
+        self.restored = state
+
+
+def run(learner, epochs=20):
+    reports = []
+    loop.train(learner, Run(progress=reports.append), epochs=epochs, steps=4, patience=3)
+    assert reports[-1].epoch == reports[-1].epochs == len(learner.paces)
+    return reports
+
+
+def test_a_full_run_warms_up_falls_to_zero_and_ends_on_all_ratings():
+    learner = Scripted([1 / epoch for epoch in range(1, 30)])
+    reports = run(learner)
+    assert (len(learner.paces), learner.restored, learner.rejoined) == (20, 16, 16)
+    assert [report.epoch for report in reports] == list(range(21))
+    paces = np.concatenate(learner.paces)
+    assert (np.diff(paces[:8]) > 0).all()
+    np.testing.assert_allclose(np.diff(paces[8:]), -1 / 72)
+    assert 0 < paces[-1] < 0.01
+
+
+def test_stops_early_and_finishes_from_the_best_state():
+    learner = Scripted([9, 8, 7, 6, 5, 4, 4.1, 4.2, 4.3, 0])
+    reports = run(learner)
+    assert (learner.restored, learner.rejoined, len(learner.paces)) == (5, 8, 10)
+    assert reports[-1].validation_rmse == 4
+
+
+def test_a_network_that_never_helps_is_left_untrained():
+    learner = Scripted([1] + [2] * 20)
+    run(learner)
+    assert learner.restored == 0
+    assert learner.rejoined == len(learner.paces) == 5
+
+
+@pytest.mark.parametrize("epochs", [1, 2, 4, 5, 7])
+def test_runs_the_epochs_asked_for_with_nothing_to_validate_on(epochs):
+    learner = Scripted([None] * 9)
+    run(learner, epochs)
+    assert len(learner.paces) == epochs
+
+
+@pytest.mark.parametrize("learner", [Scripted([1, 1], math.nan), Scripted([1, math.nan])])
+def test_nan_stops_the_run(learner):
+    with pytest.raises(StarcastError, match="diverged"):
+        run(learner)

@@ -1,0 +1,79 @@
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import safetensors.numpy
+
+import starcast
+from starcast import StarcastError, storage
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "m.starcast"
+    starcast.train([(1, 1, 4), (1, 2, 5), (2, 1, 3)], "bias").save(path)
+    return path
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.starcast")), ids=lambda path: path.stem)
+def test_files_of_every_released_format_answer_as_they_did(path):
+    expected = pl.read_csv(path.with_suffix(".csv"))
+    lists = starcast.load(path).recommend([1, 999], n=3, history=[(999, 1, 5), (999, 50, 1)])
+    assert lists.select("user", "item", "title").equals(expected.select("user", "item", "title"))
+    np.testing.assert_allclose(lists["prediction"], expected["prediction"], atol=1e-3)
+
+
+def test_the_present_format_has_a_stored_file():
+    assert list(STORED.glob(f"format-{storage.FORMAT_VERSION}-*.starcast"))
+
+
+def test_no_damage_goes_unnoticed(saved):
+    whole = saved.read_bytes()
+    for place in range(len(whole)):
+        flipped = whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :]
+        for content in (flipped, whole[:place]):
+            saved.write_bytes(content)
+            with pytest.raises(StarcastError, match=r"damaged|not a Starcast model|newer"):
+                starcast.load(saved)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"user,item,rating\n", pickle.dumps({}), safetensors.numpy.save({"a": np.ones(3)})],
+    ids=["empty", "csv", "pickle", "other safetensors"],
+)
+def test_a_foreign_file_is_named(write, content):
+    with pytest.raises(StarcastError, match="not a Starcast model"):
+        starcast.load(write(content))
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
+        storage.save(saved, {}, {})
+    with pytest.raises(StarcastError, match="Upgrade Starcast"):
+        starcast.load(saved)
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, failure):
+    def fail(_):
+        raise failure
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises((StarcastError, KeyboardInterrupt)):
+        starcast.train([(5, 5, 5)], "bias").save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_saving_over_a_private_file_keeps_it_private(saved):
+    saved.chmod(0o600)
+    starcast.load(saved).save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o600

@@ -1,0 +1,103 @@
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import starcast
+from starcast import StarcastError
+
+
+@pytest.fixture(scope="module")
+def recommender(ratings, films):
+    return starcast.train(ratings, items=films)
+
+
+def test_columns(recommender):
+    assert recommender.predict([(1, 2)]).columns == ["user", "item", "prediction", "basis"]
+    columns = ["user", "rank", "item", "score", "prediction", "basis", "title"]
+    assert recommender.recommend(1).columns == columns
+
+
+def test_pandas_in_pandas_out_with_its_index(recommender):
+    pairs = pd.DataFrame({"movieId": [5, 6, 5], "userId": [2, 1, 2]}, index=["c", "a", "c"])
+    answers = recommender.predict(pairs)
+    assert answers.index.equals(pairs.index)
+    assert answers.to_dict("list") == recommender.predict([(2, 5), (1, 6), (2, 5)]).to_dict(
+        as_series=False
+    )
+
+
+def test_ids_match_as_text_and_come_back_as_they_went_in(recommender, write):
+    assert recommender.predict([("1", "2")]).row(0)[2:] == recommender.predict([(1, 2)]).row(0)[2:]
+    assert recommender.recommend(1).schema["item"] == pl.Int64
+
+    long = "12345678901234567890123"
+    from_file = starcast.train(write(f"007,{long},1\n7,Zoë,5\n42,Zoë,4\n"), "bias")
+    assert from_file.recommend(["007", "7"]).select("user", "item").rows() == [
+        ("007", "Zoë"),
+        ("7", long),
+    ]
+    assert from_file.recommend(42).select("user", "item", "basis").rows() == [(42, long, "model")]
+
+
+def test_lists_come_in_the_order_asked(recommender, monkeypatch):
+    history = [(900, 1, 5), (3, 2, 1)]
+    together = recommender.recommend([9, 900, -1, 3, 9], n=3, history=history)
+    monkeypatch.setattr("starcast.recommender.SCORES_AT_ONCE", 1)
+    apart = [recommender.recommend(user, n=3, history=history) for user in (9, 900, -1, 3)]
+    assert_frame_equal(together, pl.concat(apart), abs_tol=1e-4)
+
+
+def test_all_means_the_models_users_and_the_historys(recommender, ratings):
+    lists = recommender.recommend(all=True, n=1, history=[("new", 1, 5), ("3", 2, 1)])
+    assert sorted(lists["user"]) == sorted([*ratings["user"].unique().cast(str), "new"])
+
+
+def test_a_history_overrides_an_earlier_rating(ratings):
+    user, item, _ = ratings.row(0)
+    recommender = starcast.train(ratings, starcast.Bias(user_shrinkage=2))
+    low, high = (recommender.predict([(user, 99)], history={item: r}).item(0, 2) for r in (1, 5))
+    assert high - low == pytest.approx(4 / (len(ratings.filter(user=user)) + 2), abs=1e-4)
+
+
+def test_unknown_items_in_a_history_are_passed_over(recommender):
+    lists = recommender.recommend(history=[("a", 1, 5), ("a", -1, 1), ("b", -1, 1)])
+    assert_frame_equal(lists.filter(user="a"), recommender.recommend("a", history={1: 5}))
+    assert set(lists.filter(user="b")["basis"]) == {"unknown-user"}
+
+
+@pytest.mark.parametrize("model", ["bias", "autorec"])
+def test_an_item_with_two_perfect_ratings_tops_no_list(ratings, model):
+    fans = pl.DataFrame({"user": [1, 2], "item": 999, "rating": 5}, ratings.schema)
+    lists = starcast.train(pl.concat([ratings, fans]), model).recommend(all=True)
+    assert 999 not in lists["item"]
+
+
+def test_no_pairs_give_no_rows(recommender, write):
+    assert recommender.predict(write("user,item\n")).shape == (0, 4)
+
+
+def test_a_stated_scale_bounds_predictions_and_histories():
+    rows = [(1, 1, 4), (1, 2, 5)]
+    assert len(starcast.train(rows, "bias", scale=(1, 5)).recommend(history={1: 1})) == 1
+    with pytest.raises(StarcastError, match="row 1: the rating '5' is outside the scale, 0 to 4"):
+        starcast.train(rows, "bias", scale=(0, 4))
+    with pytest.raises(StarcastError, match="lowest rating and then the highest"):
+        starcast.train(rows, "bias", scale=(5, 1))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "whose list"),
+        ({"user": 1, "all": True}, "whose list"),
+        ({"user": []}, "one or more ids"),
+        ({"user": 1, "n": 0}, "1 or more"),
+        ({"history": {1: 9}}, "outside the scale, 1 to 5"),
+        ({"history": {"Up": 5}}, "none of the history's items"),
+        ({"history": {1: 5}, "user": [1, 2]}, "one user's history"),
+    ],
+)
+def test_bad_requests_are_named(recommender, options, message):
+    with pytest.raises(StarcastError, match=message):
+        recommender.recommend(**options)
