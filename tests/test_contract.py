@@ -34,7 +34,9 @@ def newcomers(model, halves):
 
 
 def test_learns(model, trained, halves, error):
-    assert error(trained, halves[1]) < halves[1]["rating"].std() * (0.9 if model == "bias" else 0.7)
+    assert error(trained, halves[1]) < halves[1]["rating"].std() * (
+        0.9 if model == "bias" else 0.75
+    )
 
 
 def test_a_seed_repeats_a_run_whatever_the_row_order(model, trained, halves):

@@ -22,10 +22,10 @@ def page(name):
 
 
 def settings_table(model):
-    rows = [
-        f"| `{name}` | {'From the data' if f.default is None else f'`{f.default}`'} | {f.description} |"
-        for name, f in model.model_fields.items()
-    ]
+    rows = []
+    for name, field in model.model_fields.items():
+        default = "From the data" if field.default is None else f"`{field.default}`"
+        rows.append(f"| `{name}` | {default} | {field.description} |")
     return "\n".join(["| Setting | Default | Meaning |", "| --- | --- | --- |", *rows])
 
 

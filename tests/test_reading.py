@@ -42,6 +42,7 @@ FORMS = {
     "other names": "User-ID,movieId,Stars,timestamp:float\n" + BODY,
     "one unusual name": "user,place,rating,timestamp\n" + BODY,
     "other order": ",timestamp,rating,book_id,note,userId\n0,1e9,0,b,,007\n1,1000000060,3.5,a,x,7",
+    "ids saved as floats": CLEAN.replace("\n7,", "\n7.0,"),
     "milliseconds": "007,b,0,1000000000000\n7,a,3.5,1000000060000",
     "dates": "007,b,0,2001-09-09T03:46:40+02:00\n7,a,3.5,2001/09/09 01:47:40",
 }

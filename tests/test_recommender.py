@@ -29,6 +29,7 @@ def test_pandas_in_pandas_out_with_its_index(recommender):
 
 def test_ids_match_as_text_and_come_back_as_they_went_in(recommender, write):
     assert recommender.predict([("1", "2")]).row(0)[2:] == recommender.predict([(1, 2)]).row(0)[2:]
+    assert recommender.predict([("1.0", 2.0)]).row(0)[::3] == ("1.0", "model")
     assert recommender.recommend(1).schema["item"] == pl.Int64
 
     long = "12345678901234567890123"

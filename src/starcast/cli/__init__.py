@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 from starcast.cli.commands import app
@@ -15,6 +16,8 @@ def main() -> None:
     # Importing PyTorch makes so many objects that collecting them takes a tenth of a short run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a title may be beyond the terminal's encoding
     try:
         app(prog_name="starcast")
     except StarcastError as error:

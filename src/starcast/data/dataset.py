@@ -102,9 +102,10 @@ class Dataset:
 def read_titles(source: Source, items: Ids) -> pl.Series:
     """Each item's title, or null. Of an item listed twice, the later row counts."""
     table = Table.read(source, TITLES)
-    listed = pl.DataFrame([table.ids("item").cast(pl.String), table.cells["title"].cast(pl.String)])
-    listed = listed.drop_nulls().unique("item", keep="last")
-    titles = items.text.replace_strict(listed["item"], listed["title"], default=None)
+    listed = pl.DataFrame({"item": items.numbers(table.ids("item")), "title": table.cells["title"]})
+    listed = listed.drop_nulls().unique("item", keep="last").cast({"title": pl.String})
+    numbers = pl.DataFrame({"item": np.arange(len(items), dtype=np.int32)})
+    titles = numbers.join(listed, "item", "left", maintain_order="left")["title"]
     if titles.count() == 0:
         raise StarcastError(
             f"{table.name} has a title for none of the rated items. "
