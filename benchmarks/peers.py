@@ -26,7 +26,7 @@ def trainset(ratings: starcast.Ratings) -> surprise.Trainset:
 
 
 def svd() -> Surprise:
-    """Tuned: these settings give a clearly lower error than Surprise's defaults."""
+    """The settings were tuned on MovieLens 1M, and serve every data set."""
     algorithm = surprise.SVD(n_epochs=60, lr_all=0.007, reg_all=0.06, random_state=0)
     return Surprise("Surprise SVD", algorithm)
 

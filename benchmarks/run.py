@@ -29,7 +29,8 @@ def main() -> None:
         table = markdown(TABLES[name](arguments.files))
         print(table, end="\n\n", flush=True)
         rewrite(name, table)
-    rewrite("machine", machine())
+    if not arguments.only:
+        rewrite("machine", machine())
 
 
 def markdown(rows: list[dict[str, str]]) -> str:

@@ -17,7 +17,7 @@ from dense_autorec import DenseAutoRec
 
 import starcast
 from starcast.data.dataset import Dataset
-from starcast.models.autorec.learner import Learner
+from starcast.models.autorec.learner import AutoRecLearner
 
 ROUNDS = 5
 
@@ -32,7 +32,9 @@ def epochs(files: list[Path]) -> list[dict[str, str]]:
         ratings = Dataset.read(source).ratings
         for model in (starcast.AutoRec(), starcast.AutoRec(hidden=500)):
             model = model.settled(ratings)
-            ours = Learner(model, ratings, np.zeros(len(ratings), bool), 0, torch.device("cpu"))
+            ours = AutoRecLearner(
+                model, ratings, np.zeros(len(ratings), bool), 0, torch.device("cpu")
+            )
             epoch = partial(ours.epoch, np.full(ours.steps, 0.5))
             sparse, dense = _in_turns(epoch, DenseAutoRec(model, ratings).epoch)
             row = {"": name, "hidden": str(model.hidden[0])}

@@ -1,4 +1,5 @@
-import tracemalloc
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ from starcast import AutoRec, StarcastError
 from starcast.data.dataset import Dataset
 from starcast.data.splits import validation_cut
 from starcast.kernels import autograd, dense, portable
-from starcast.models.autorec.learner import Learner
+from starcast.models.autorec.learner import AutoRecLearner
 from starcast.models.autorec.network import ACTIVATIONS, activate_output
 
 CPU = torch.device("cpu")
@@ -61,7 +62,8 @@ def test_recommends_the_planted_taste(ratings, films, side):
 @pytest.mark.parametrize("kernels", [portable, dense], ids=["the path of CUDA", "dense twins"])
 def test_other_kernels_train_the_same_model(kernels, halves, default, monkeypatch):
     monkeypatch.setattr(autograd, "cpu", kernels)
-    predictions = starcast.train(halves[0]).predict(halves[1])["prediction"]
+    with torch.sparse.check_sparse_tensor_invariants():
+        predictions = starcast.train(halves[0]).predict(halves[1])["prediction"]
     assert not predictions.equals(default)
     np.testing.assert_allclose(predictions, default, atol=0.01)
 
@@ -84,7 +86,9 @@ def test_validation_ratings_shape_nothing_until_they_rejoin(ratings):
     values = np.where(held_out, 6 - data.values, data.values)
     items = np.where(held_out, 0, data.items)  # not even who rated what may get through
     forged = starcast.Ratings(data.users, items, values, data.n_users, data.n_items, data.scale)
-    learners = [Learner(AutoRec().settled(data), d, held_out, 0, CPU) for d in (data, forged)]
+    learners = [
+        AutoRecLearner(AutoRec().settled(data), d, held_out, 0, CPU) for d in (data, forged)
+    ]
     for learner in learners:
         for _ in range(3):
             learner.epoch(np.ones(learner.steps))
@@ -95,24 +99,42 @@ def test_validation_ratings_shape_nothing_until_they_rejoin(ratings):
     assert not np.allclose(*(each.predictor().score_all(np.arange(9)) for each in learners))
 
 
-def test_work_follows_the_ratings_not_users_times_items():
-    """A dense matrix of this shape would take 40 GB."""
-    ids = np.arange(200_000)
-    table = pl.DataFrame({"user": ids // 2, "item": ids % 100_000, "rating": 1 + ids % 5})
-    starcast.train(table[:100], AutoRec(epochs=1))  # compiling is not what is measured
-    tracemalloc.start()
-    lists = starcast.train(table, AutoRec(epochs=1)).recommend(range(300))
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert len(lists) == 3000
-    assert peak < 100e6
+def in_a_new_process(script):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory as Linux reports it")
+def test_memory_follows_the_ratings_not_users_times_items():
+    """A dense matrix of this shape would take 40 GB, and one batch of it 5."""
+    script = """
+import resource, numpy as np, polars as pl, starcast
+ids = np.arange(200_000)
+table = pl.DataFrame({"user": ids // 2, "item": ids % 100_000, "rating": 1 + ids % 5})
+assert len(starcast.train(table, "autorec epochs=1").recommend(range(300))) == 3000
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    assert int(in_a_new_process(script)) < 2e6  # kB
+
+
+def test_the_thread_limit_holds_from_the_first_run():
+    script = """
+import starcast, torch
+seen = set()
+rows = [(k % 7, k % 11, k % 5) for k in range(70)]
+starcast.train(rows, threads=1, progress=lambda _: seen.add(torch.get_num_threads()))
+print(seen)
+"""
+    assert in_a_new_process(script) == "{1}"
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_output_activations_fit_the_scale(activation):
     scale = Dataset.read([(1, 1, -10), (1, 2, 30)]).ratings.scale
     low, *middle, high = activate_output(torch.tensor([-999, 10, 10.5, 999]), activation, scale)
-    assert [float(value) for value in middle] == pytest.approx([10, 10.5], abs=1.1)
+    assert float(middle[0]) == pytest.approx(10, abs=1.1)
+    assert float(middle[1] - middle[0]) == pytest.approx(0.5, abs=0.03)
     if activation in ("sigmoid", "tanh"):
         assert (low, high) == (-10, 30)
 

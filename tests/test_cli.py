@@ -71,7 +71,7 @@ def test_the_commands_give_what_python_gives(run):
         "predict a s/pairs.csv --history s/test.csv": expected.predict(
             "s/pairs.csv", history="s/test.csv"
         ),
-        "recommend a --user 3 1 --user 2 -n 4": expected.recommend(["3", "2", "1"], 4),
+        "recommend a --user 3 1 --user 2 -n 4": expected.recommend(["3", "1", "2"], 4),
         "recommend a --all": expected.recommend(all=True),
         "recommend a --history s/test.csv": expected.recommend(history="s/test.csv"),
     }.items():
@@ -104,9 +104,11 @@ def test_folds_go_into_folders(run, ratings):
 
 def test_what_was_dropped_or_guessed_is_said(run):
     Path("x.csv").write_text("1,1,4\n1,1,5\n1,2,\nzed,2,3\n")
+    Path("h.csv").write_text("me,1,4\nme,9,4\n")
     notes = run("train x.csv -o x --model bias").err
     for said in ("2 ratings from 3 to 5", "no header", "1 repeated rating", "1 row with an empty"):
         assert said in notes
+    assert "Passed over 1 of the history's 2" in run("recommend x --history h.csv").err
     assert "1 of 4 rows" in run("predict m x.csv").err
     assert "Every row is a fallback" in run("recommend m --user nobody").err
 
@@ -121,13 +123,12 @@ def test_what_was_dropped_or_guessed_is_said(run):
         ("train r.csv -o .", "not a plain file"),
         ("train r.csv -o x --set sides=user", "Did you mean 'side'"),
         ("train r.csv -o x --threads 0", "1 or more"),
-        ("train r.csv -o x --scale 5", "such as 1,5"),
+        ("train r.csv -o x --scale 5", "--scale 1,5"),
         ("train r.csv -o x --set learning_rate=1e20 --set activation=identity", "diverged"),
         ("predict r.csv r.csv", "not a Starcast model"),
         ("predict m r.csv -o r.csv", "also an input"),
         ("predict m r.csv -o x.xlsx", ".parquet"),
-        ("recommend m", "whose list"),
-        ("recommend m 1", "whose list"),
+        ("train r.csv -o films.csv", "is a data file"),
         ("split r.csv -o m", "Cannot make the folder"),
         ("demo -o .", "films.csv exists already"),
     ],
@@ -140,10 +141,21 @@ def test_a_mistake_gets_one_line_and_changes_no_file(run, line, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_split_never_replaces_its_input(run):
+def test_split_replaces_neither_its_input_nor_a_strangers_file(run):
     Path("r.csv").rename("test.csv")
     assert "also an input" in run("split test.csv -o .", status=1).err
+    Path("r.csv").write_bytes(Path("test.csv").read_bytes())
+    assert "not from an earlier split" in run("split r.csv -o .", status=1).err
     assert not Path("train.csv").exists()
+
+
+def test_a_list_needs_someone_to_be_for(run):
+    assert "whose list" in run("recommend m", status=2).err
+    assert "extra argument" in run("recommend m --user 1 -n 1 5", status=2).err
+
+
+def test_a_network_that_learnt_nothing_says_so(run):
+    assert "answers as `bias` does" in run("train r.csv -o x --set learning_rate=100").err
 
 
 def test_text_stays_text_in_spreadsheets_and_terminals(run):

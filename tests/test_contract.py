@@ -96,6 +96,13 @@ def test_a_short_history_is_no_worse_than_bias(newcomers, halves, error, length)
     assert error(without, test, history=short) < error(bias, test, history=short) + 0.005
 
 
+def test_a_history_with_nothing_new_changes_nothing(trained, halves):
+    resent = halves[0].unique("user", keep="first")
+    assert_frame_equal(
+        trained.predict(halves[1], history=resent), trained.predict(halves[1]), abs_tol=1e-4
+    )
+
+
 def test_a_known_users_newer_ratings_count_and_are_not_kept(trained, halves):
     before = trained.recommend(7, n=1000)
     dislikes = dict.fromkeys(before["item"][:15], 1)

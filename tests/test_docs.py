@@ -55,7 +55,7 @@ def test_the_reference_names_every_option_and_argument():
     for command in typer.main.get_command(app).commands.values():
         for option in command.params:
             if option.param_type_name == "option":
-                assert f"`{option.opts[0]}" in reference
+                assert re.search(f"`{option.opts[0]}[ `]", reference)
     methods = starcast.Recommender.predict, starcast.Recommender.recommend
     for function in (starcast.train, starcast.evaluate, starcast.split, starcast.demo, *methods):
         names = [name for name in inspect.signature(function).parameters if name != "self"]

@@ -72,11 +72,11 @@ def test_given_test_ratings_are_taken_out_of_training(ratings, halves):
 
 def test_errors_by_hand_for_a_researchers_model():
     training = [(1, 1, 1), (2, 2, 5), (3, 3, 3)]
-    test = [(1, 2, 1), (2, 1, 5), (9, 9, 3)]  # the last is unknown, and falls back on 3
+    test = [(1, 2, 1), (2, 1, 4), (9, 9, 3)]  # the last is unknown, and falls back on 3
     table = starcast.evaluate(training, [Constant(2), Constant(99), "bias"], test=test)
     assert table["model"].to_list() == ["Constant", "Constant", "bias"]
-    assert table["mae"].to_list() == pytest.approx([4 / 3, 4 / 3, 4 / 3], abs=0.01)
-    assert table["rmse"][:2].to_list() == pytest.approx([(10 / 3) ** 0.5, (16 / 3) ** 0.5])
+    assert table["mae"].to_list() == pytest.approx([3 / 3, 5 / 3, 3 / 3], abs=0.01)
+    assert table["rmse"][:2].to_list() == pytest.approx([(5 / 3) ** 0.5, (17 / 3) ** 0.5])
     assert table["unknown"].to_list() == [1, 1, 1]
 
 

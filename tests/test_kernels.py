@@ -1,8 +1,8 @@
 """Each fast kernel against its dense twin: values, gradients and optimiser steps."""
 
+import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +15,7 @@ from starcast.kernels import autograd, cpu, dense, portable
 from starcast.kernels.cells import Cells, split_rows
 from starcast.kernels.lanes import LANES
 from starcast.kernels.moments import EPSILON, MEAN_DECAY, SQUARE_DECAY, Moments, Step
-from starcast.training.adam import Adam, Trained
+from starcast.training.adam import Adam, Trainable
 
 fast = pytest.mark.parametrize("kernels", [cpu, portable], ids=["numba", "torch"])
 
@@ -55,7 +55,7 @@ def close(actual, expected):
         ("scatter", "values weights"),
         ("gather", "values hidden"),
         ("dots", "hidden weights"),
-        ("spread", "of_rows of_columns"),
+        ("outer_sum", "of_rows of_columns"),
         ("margins", "values"),
     ],
 )
@@ -72,7 +72,7 @@ def test_values_agree(kernels, name, arguments, problem):
     [
         (autograd.encode, dense.scatter, "values weights"),
         (autograd.decode, dense.dots, "hidden weights"),
-        (autograd.add_terms, dense.spread, "of_rows of_columns"),
+        (autograd.add_terms, dense.outer_sum, "of_rows of_columns"),
     ],
 )
 @given(problems())
@@ -95,7 +95,7 @@ def test_steps_on_an_unstored_gradient_agree(kernels, problem):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(autograd, "cpu", kernels)
         for weights, layer in ((fused, autograd.decode), (plain, dense.dots)):
-            adam = Adam([Trained(weights, rate=0.01, l2=0.5)])
+            adam = Adam([Trainable(weights, rate=0.01, l2=0.5)])
             for _ in range(3):
                 (layer(problem.cells, problem.hidden, weights) @ problem.values).backward()
                 adam.step(pace=0.7)
@@ -114,7 +114,7 @@ def test_descend_leaves_the_same_moments(kernels, problem):
 
 def test_on_a_vector_the_optimiser_is_adam():
     ours, theirs = (torch.linspace(-1, 2, 5).requires_grad_() for _ in range(2))
-    adam = Adam([Trained(ours, rate=0.05, l2=0.3)])
+    adam = Adam([Trainable(ours, rate=0.05, l2=0.3)])
     reference = torch.optim.Adam([theirs], 0.05, (MEAN_DECAY, SQUARE_DECAY), EPSILON, 0.3)
     for _ in range(10):
         reference.zero_grad()
@@ -142,14 +142,27 @@ def test_batches_hold_each_entry_once_in_its_place(seed, n_batches):
     assert sorted(seen) == list(range(len(rows)))
 
 
-def test_callers_on_several_threads_get_their_own_answers():
-    cells, _ = Cells.at(*np.indices((40, 50), np.int32).reshape(2, -1), (40, 50))
+def test_callers_on_several_threads_survive_numbas_fallback_threading_layer():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, torch
+from starcast.kernels import cpu
+from starcast.kernels.cells import Cells
+cells, _ = Cells.at(*np.indices((400, 500), np.int32).reshape(2, -1), (400, 500))
+def total(value):
+    return cpu.scatter(cells, torch.full([len(cells)], value), torch.ones(500, 64))[0, 0]
+with ThreadPoolExecutor(4) as pool:
+    assert list(pool.map(total, map(float, range(40)))) == [500 * v for v in range(40)]
+"""
+    environment = os.environ | {"NUMBA_THREADING_LAYER": "workqueue"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
 
-    def total(value):
-        return cpu.scatter(cells, torch.full([len(cells)], value), torch.ones(50, LANES)).mean()
 
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(total, map(float, range(40)))) == [50 * v for v in range(40)]
+@pytest.mark.parametrize("weights", [torch.ones(2, LANES), torch.ones(3, LANES).double()])
+def test_weights_that_do_not_fit_never_reach_the_unchecked_loops(weights):
+    cells, _ = Cells.at(np.int32([0]), np.int32([2]), (1, 3))
+    with pytest.raises(ValueError, match="3 rows of float32"):
+        cpu.scatter(cells, torch.ones(1), weights)
 
 
 def test_kernels_run_where_no_cache_can_be_written():

@@ -52,6 +52,14 @@ def test_a_foreign_file_is_named(write, content):
         starcast.load(write(content))
 
 
+def test_a_file_that_lacks_an_array_is_damaged(saved):
+    header, arrays = storage.load(saved)
+    del arrays["model.items"]
+    storage.save(saved, header, arrays)
+    with pytest.raises(StarcastError, match="damaged"):
+        starcast.load(saved)
+
+
 def test_a_newer_file_asks_for_an_upgrade(saved, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)

@@ -1,6 +1,8 @@
 import csv
 import gzip
 import io
+import os
+import uuid
 from datetime import UTC, date, datetime
 
 import numpy as np
@@ -40,9 +42,11 @@ FORMS = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
     "title": "My ratings,,,\n# exported, by hand\n\n" + CLEAN,
     "other names": "User-ID,movieId,Stars,timestamp:float\n" + BODY,
-    "one unusual name": "user,place,rating,timestamp\n" + BODY,
+    "one unusual name": "user,placeID,rating,timestamp\n" + BODY,
     "other order": ",timestamp,rating,book_id,note,userId\n0,1e9,0,b,,007\n1,1000000060,3.5,a,x,7",
-    "ids saved as floats": CLEAN.replace("\n7,", "\n7.0,"),
+    "title with a comma": "Exported 2024-01-01, for you\n" + CLEAN,
+    "title and no header": "My ratings\n" + BODY,
+    "named zone": "007,b,0,2001-09-09 01:46:40 UTC\n7,a,3.5,1000000060",
     "milliseconds": "007,b,0,1000000000000\n7,a,3.5,1000000060000",
     "dates": "007,b,0,2001-09-09T03:46:40+02:00\n7,a,3.5,2001/09/09 01:47:40",
 }
@@ -86,6 +90,26 @@ def test_of_a_repeated_pair_the_latest_counts(write):
     assert (facts["repeats_dropped"], facts["scale"]) == (1, [1, 2])
 
 
+def test_eight_digits_are_a_date(write):
+    assert starcast.inspect(write("1,1,4,20240131\n1,2,3,20240301"))["timestamps"] == [
+        "2024-01-31",
+        "2024-03-01",
+    ]
+
+
+def test_a_pipe_is_read_whole():
+    output, feed = os.pipe()
+    os.write(feed, CLEAN.encode())
+    os.close(feed)
+    assert starcast.inspect(f"/dev/fd/{output}")["ratings"] == 2
+    os.close(output)
+
+
+def test_other_formats_are_named(write):
+    with pytest.raises(StarcastError, match=r"does not read \.jsonl"):
+        read(write('{"user": 1}', "ratings.jsonl"))
+
+
 def test_an_empty_rating_is_skipped_and_counted(write):
     facts = starcast.inspect(write("user,item,rating\na,x,\nb,y,2\nc,y, \n"))
     assert (facts["ratings"], facts["users"], facts["empty_ratings_skipped"]) == (1, 1, 2)
@@ -110,6 +134,13 @@ def test_an_empty_rating_is_skipped_and_counted(write):
         ("1,1\n1,2\n", "no rating column"),
         ("who,what,stars\n1,1,4\n", "no user column among 'who'"),
         ("user,book_id,movie_id,rating\n1,1,1,4\n", "could be 'book_id' or 'movie_id'"),
+        ("movieId,title,rating\n1,Up,5\n", "no user column"),
+        ("id,user_id,rating\n1,1,5\n", "no item column"),
+        ("1\n1,2,3\n", "line 2: 3 fields where the first row has 1"),
+        ("74,1.5,99,2,99\n12,99,3,4,1\n", "5 columns and no header"),
+        ("0,1,2\n1,1,4\n", "a rating or column numbers"),
+        ("1,1,964982703\n", "looks like an id or a time"),
+        ("1,1,4,5\n1,2,3,\n", "line 2: the timestamp is empty"),
         ("user,item,rating\n", "holds no ratings"),
         ("", "is empty"),
         (gzip.compress(CLEAN.encode())[:-12], "cut-off or damaged gzip"),
@@ -148,6 +179,7 @@ def test_tables_are_read_like_files(library):
         (pd.Series([1, 2], dtype="Int64"), [1, 2]),
         (pd.Series([1, 2], dtype="category"), [1, 2]),
         (pd.Series(["a", "b"], dtype="category"), ["a", "b"]),
+        (pd.Series([uuid.UUID(int=0), "b"]), [str(uuid.UUID(int=0)), "b"]),
         (pd.Series([1, "b"]), ["1", "b"]),
         (pd.Series([1, 2**64 - 1], dtype="uint64"), ["1", str(2**64 - 1)]),
     ],

@@ -62,7 +62,8 @@ def test_a_history_overrides_an_earlier_rating(ratings):
 
 
 def test_unknown_items_in_a_history_are_passed_over(recommender):
-    lists = recommender.recommend(history=[("a", 1, 5), ("a", -1, 1), ("b", -1, 1)])
+    with pytest.warns(starcast.StarcastWarning, match="2 of the history's 3 ratings"):
+        lists = recommender.recommend(history=[("a", 1, 5), ("a", -1, 1), ("b", -1, 1)])
     assert_frame_equal(lists.filter(user="a"), recommender.recommend("a", history={1: 5}))
     assert set(lists.filter(user="b")["basis"]) == {"unknown-user"}
 
@@ -76,6 +77,17 @@ def test_an_item_with_two_perfect_ratings_tops_no_list(ratings, model):
 
 def test_no_pairs_give_no_rows(recommender, write):
     assert recommender.predict(write("user,item\n")).shape == (0, 4)
+    assert recommender.predict([]).shape == (0, 4)
+
+
+def test_an_empty_history_is_an_unknown_user(recommender):
+    assert_frame_equal(recommender.recommend(history={}), recommender.recommend("you"))
+
+
+def test_ids_saved_as_floats_match_whole_ones_and_stay_as_written():
+    recommender = starcast.train([("1.0", "2", 1), ("1.0", "2.0", 5), ("3", "4.0", 3)], "bias")
+    assert recommender.recommend(3)["item"].to_list() == ["2.0", "2"]
+    assert set(recommender.predict([("1", "4"), ("3.0", "2")])["basis"]) == {"model"}
 
 
 def test_a_stated_scale_bounds_predictions_and_histories():
@@ -93,6 +105,9 @@ def test_a_stated_scale_bounds_predictions_and_histories():
         ({}, "whose list"),
         ({"user": 1, "all": True}, "whose list"),
         ({"user": []}, "one or more ids"),
+        ({"user": {1: 5}}, "Ratings go in `history`"),
+        ({"user": pd.DataFrame({"user": [1]})}, "one or more ids"),
+        ({"history": [1, 2, 5]}, "must hold rows"),
         ({"user": 1, "n": 0}, "1 or more"),
         ({"history": {1: 9}}, "outside the scale, 1 to 5"),
         ({"history": {"Up": 5}}, "none of the history's items"),

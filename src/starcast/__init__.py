@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from starcast.api import load, train
     from starcast.data.ratings import Ratings
-    from starcast.errors import StarcastError
+    from starcast.errors import StarcastError, StarcastWarning
     from starcast.evaluation.compare import evaluate
     from starcast.evaluation.export import split
     from starcast.inspection import inspect
@@ -23,6 +23,7 @@ __all__ = [
     "Ratings",
     "Recommender",
     "StarcastError",
+    "StarcastWarning",
     "demo",
     "evaluate",
     "inspect",
@@ -39,6 +40,7 @@ _HOMES = {
     "Ratings": "data.ratings",
     "Recommender": "recommender",
     "StarcastError": "errors",
+    "StarcastWarning": "errors",
     "demo": "showcase",
     "evaluate": "evaluation.compare",
     "inspect": "inspection",

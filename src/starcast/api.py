@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+
+import numpy as np
 
 from starcast import model_file
 from starcast.data.dataset import Dataset, read_titles
-from starcast.data.files import FilePath
+from starcast.data.files import FilePath, as_path
 from starcast.data.ratings import Scale
 from starcast.data.splits import validation_cut
 from starcast.data.table import Source
+from starcast.model_file import Trained
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Model
 from starcast.models.bias import Bias
 from starcast.recommender import Recommender
+from starcast.training.loop import diverged
 from starcast.training.run import Device, Progress, Run
 
 
@@ -40,26 +43,28 @@ def train(
         threads: By default, one for each core.
         progress: Called after every epoch.
     """
-    model, run = as_model(model), Run(seed, device, threads)
+    model, run = as_model(model), Run(seed, device, threads, progress)
     dataset = Dataset.read(ratings, None if scale is None else Scale.stated(scale))
     titles = None if items is None else read_titles(items, dataset.items)
-    reports: list[Progress] = []
+    return Recommender(replace(fit(model, dataset, run), titles=titles))
+
+
+def fit(model: Model, dataset: Dataset, run: Run) -> Trained:
+    ratings, reports = dataset.ratings, []
 
     def report(state: Progress) -> None:
         reports.append(state)
-        if progress:
-            progress(state)
+        if run.progress:
+            run.progress(state)
 
-    model = model.settled(dataset.ratings)
-    validation = validation_cut(dataset.ratings, seed)
-    predictor = model.fit(dataset.ratings, validation, replace(run, progress=report))
-    fallback = Bias().offsets(dataset.ratings)
+    model = model.settled(ratings)
+    predictor = model.fit(ratings, validation_cut(ratings, run.seed), replace(run, progress=report))
+    if not all(np.isfinite(array).all() for array in predictor.arrays().values()):
+        raise diverged()
     outcome = reports[-1] if reports else None
-    return Recommender(
-        model_file.Trained(model, predictor, fallback, dataset, titles, int(seed), outcome)
-    )
+    return Trained(model, predictor, Bias().offsets(ratings), dataset, None, int(run.seed), outcome)
 
 
 def load(path: FilePath) -> Recommender:
     """Open a model file. It holds only arrays and text, so opening it runs no code."""
-    return Recommender(model_file.read(Path(path)))
+    return Recommender(model_file.read(as_path(path)))

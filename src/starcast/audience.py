@@ -1,8 +1,10 @@
 """The users that a model can answer for, and what happens for those it cannot."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
+
+import numpy as np
 
 from starcast.data.dataset import Dataset
 from starcast.data.ids import UNKNOWN, Ids
@@ -30,40 +32,75 @@ def score_or_fall_back(
 
 
 @dataclass(frozen=True)
+class Voice:
+    """One predictor's part in the answers: for each user, their number in it and its weight."""
+
+    predictor: Predictor
+    numbers: Indices
+    weights: Floats
+
+
+@dataclass(frozen=True)
 class Audience:
     """Either the users of the training ratings, or those of a history."""
 
     users: Ids
     ratings: Ratings
-    predictor: Predictor
     fallback: Offsets
-    trust: Floats  # per user, the model's share of a prediction; the fallback has the rest
+    voices: list[Voice]  # a prediction is their weighted sum
+
+    @classmethod
+    def known(cls, dataset: Dataset, predictor: Predictor, fallback: Offsets) -> Self:
+        n = len(dataset.users)
+        voice = Voice(predictor, np.arange(n), np.ones(n, np.float32))
+        return cls(dataset.users, dataset.ratings, fallback, [voice])
 
     def with_history(self, history: Dataset, items: Ids) -> Self:
-        """The users of `history`, each with any ratings that they have here beneath it."""
-        earlier = self.ratings.of_users(self.users.numbers(history.users.text))
-        ratings = earlier.overlaid(history.numbered(history.users, items))
+        """The users of `history`, each with any ratings that they have here beneath it.
+
+        A known user's answers move from the trained ones by the difference that the new ratings
+        make, so that a history with nothing new in it changes nothing.
+        """
+        (trained,) = self.voices
+        known = self.users.numbers(history.users.text)
+        ratings = self.ratings.of_users(known).overlaid(history.numbered(history.users, items))
         answerable = ratings.user_counts.nonzero()[0]  # the others rated only unknown items
-        ratings = ratings.of_users(answerable)
-        return replace(
-            self,
-            users=history.users[answerable],
-            ratings=ratings,
-            predictor=self.predictor.for_histories(ratings),
-            fallback=self.fallback.for_histories(ratings),
-            trust=self.predictor.trust(ratings.user_counts),
+        ratings, known = ratings.of_users(answerable), known[answerable]
+
+        def voices(histories: Ratings, sign: Floats) -> list[Voice]:
+            """`histories` has a user for each sign that is not 0."""
+            numbers = (sign != 0).cumsum() - 1
+            trust = trained.predictor.trust(histories.user_counts)[numbers]
+            return [
+                Voice(trained.predictor.for_histories(histories), numbers, sign * trust),
+                Voice(self.fallback.for_histories(histories), numbers, sign * (1 - trust)),
+            ]
+
+        is_known = (known != UNKNOWN).astype(np.float32)
+        heard = voices(ratings, np.ones_like(is_known))
+        if is_known.any():
+            heard += voices(self.ratings.of_users(known[known != UNKNOWN]), -is_known)
+            heard.append(Voice(trained.predictor, known, is_known))
+        return type(self)(
+            history.users[answerable], ratings, self.fallback.for_histories(ratings), heard
         )
 
     def score(self, users: Indices, items: Indices) -> Floats:
-        def trusted(users: Indices, items: Indices) -> Floats:
-            fallback = self.fallback.score(users, items)
-            return fallback + self.trust[users] * (self.predictor.score(users, items) - fallback)
+        def summed(users: Indices, items: Indices) -> Floats:
+            scores = np.zeros(len(users), np.float32)
+            for voice in self.voices:
+                rows = voice.weights[users] != 0
+                part = voice.predictor.score(voice.numbers[users[rows]], items[rows])
+                scores[rows] += voice.weights[users[rows]] * part
+            return scores
 
-        return score_or_fall_back(trusted, self.fallback, users, items)
+        return score_or_fall_back(summed, self.fallback, users, items)
 
     def score_all(self, users: Indices) -> Floats:
-        scores = self.fallback.with_unknown().score_all(users)[:, :-1]
-        known = users != UNKNOWN
-        trust = self.trust[users[known], None]
-        scores[known] += trust * (self.predictor.score_all(users[known]) - scores[known])
+        scores = np.zeros((len(users), self.ratings.n_items), np.float32)
+        scores[users == UNKNOWN] = self.fallback.mean + self.fallback.items
+        for voice in self.voices:
+            rows = (users != UNKNOWN) & (voice.weights[users] != 0)
+            part = voice.predictor.score_all(voice.numbers[users[rows]])
+            scores[rows] += voice.weights[users[rows], None] * part
         return scores

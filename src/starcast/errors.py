@@ -1,11 +1,17 @@
-"""The one exception that users are meant to see."""
+"""The one exception that users are meant to see, and the one warning."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class StarcastError(ValueError):
     """A fault in the input or the settings. The message names the cause and the remedy."""
+
+
+class StarcastWarning(UserWarning):
+    """Part of the input could not be used."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
@@ -14,6 +20,12 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
     nearest = get_close_matches(name, choices, n=1)
     remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
     return StarcastError(f"There is no {kind} {name!r}. {remedy}")
+
+
+def check_whole(name: str, value: object, least: float = -math.inf) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        bound = f", {least} or more" if math.isfinite(least) else ""
+        raise StarcastError(f"{name} must be a whole number{bound}, not {value!r}.")
 
 
 def quote(value: object) -> str:

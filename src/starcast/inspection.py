@@ -1,7 +1,6 @@
 """What was understood of some ratings, or what a model holds."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from starcast import storage
 from starcast.api import load
 from starcast.data.dataset import Dataset
+from starcast.data.files import as_path
 from starcast.data.table import Source
 from starcast.recommender import Recommender
 
@@ -17,7 +17,7 @@ MOST_LEVELS = 21  # a scale with more values gets no histogram
 
 def inspect(source: Source | Recommender) -> dict[str, Any]:
     """Facts about a ratings file or table, a model file or a recommender, ready for JSON."""
-    if isinstance(source, str | os.PathLike) and storage.is_ours(Path(source)):
+    if isinstance(source, str | os.PathLike) and storage.is_ours(as_path(source)):
         source = load(source)
     if not isinstance(source, Recommender):
         return describe(Dataset.read(source))
@@ -29,6 +29,7 @@ def inspect(source: Source | Recommender) -> dict[str, Any]:
     }
     if trained.outcome:
         facts["epochs_run"] = trained.outcome.epoch
+        facts["best_epoch"] = trained.outcome.best_epoch
         facts["validation_rmse"] = trained.outcome.validation_rmse
     facts["titles"] = 0 if trained.titles is None else trained.titles.count()
     return facts | describe(trained.dataset)
@@ -43,8 +44,11 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "density": len(ratings) / (ratings.n_users * ratings.n_items),
         "scale": [ratings.scale.low, ratings.scale.high],
         "mean": float(ratings.values.mean(dtype=np.float64)),
-        "timestamps": ratings.times is not None,
+        "timestamps": None,
     }
+    if ratings.times is not None:
+        ends = np.array([ratings.times.min(), ratings.times.max()]).astype("datetime64[s]")
+        facts["timestamps"] = np.datetime_as_string(ends, "D").tolist()
     levels, counts = np.unique(ratings.values, return_counts=True)
     if len(levels) <= MOST_LEVELS:
         facts["histogram"] = {f"{level:g}": int(n) for level, n in zip(levels, counts, strict=True)}

@@ -1,8 +1,10 @@
 """All that training produces, and how it is laid out in a model file."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,12 +13,14 @@ from numpy.typing import NDArray
 from starcast import storage
 from starcast.data.dataset import Dataset
 from starcast.data.ids import Ids
-from starcast.data.ratings import Ratings, Scale
+from starcast.data.ratings import Arrays, Ratings, Scale
 from starcast.errors import StarcastError
 from starcast.models import MODELS
 from starcast.models.base import Model, Predictor
 from starcast.models.bias import Offsets
 from starcast.training.run import Progress
+
+DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".gz", ".parquet", ".jsonl", ".xlsx"}
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,29 @@ class Trained:
     outcome: Progress | None  # the last report, from a model that trains by epochs
 
 
+def check_target(path: Path) -> None:
+    """A slip of the keyboard must not replace somebody's data with a model."""
+    if path.suffix.lower() in DATA_SUFFIXES and path.is_file() and not storage.is_ours(path):
+        raise StarcastError(f"{path} is a data file. Give the model a name such as model.starcast.")
+
+
 def write(trained: Trained, path: Path) -> None:
+    check_target(path)
     dataset, ratings = trained.dataset, trained.dataset.ratings
-    header = {
+    header: dict[str, Any] = {
+        "written_by": version("starcast"),
         "model": trained.model.name,
         "settings": trained.model.model_dump(mode="json"),
-        "scale": asdict(ratings.scale),
+        "scale": [ratings.scale.low, ratings.scale.high],
         "integer_ids": {"users": dataset.users.integer, "items": dataset.items.integer},
         "seed": trained.seed,
-        "outcome": trained.outcome and asdict(trained.outcome),
     }
+    if outcome := trained.outcome:
+        header["training"] = {
+            "epochs": outcome.epoch,
+            "best_epoch": outcome.best_epoch,
+            "validation_rmse": outcome.validation_rmse,
+        }
     entries = {name: getattr(ratings, name) for name in ("users", "items", "values", "times")}
     texts = {"users": dataset.users.text, "items": dataset.items.text, "titles": trained.titles}
     arrays = storage.nest(
@@ -53,17 +70,30 @@ def write(trained: Trained, path: Path) -> None:
 
 def read(path: Path) -> Trained:
     header, arrays = storage.load(path)
-    if header["model"] not in MODELS:
-        raise StarcastError(f"{path} holds a model from a newer Starcast. Upgrade Starcast.")
+    try:
+        if header["model"] in MODELS:
+            return _assemble(header, arrays)
+    except (KeyError, TypeError, ValueError):
+        raise storage.damaged(path) from None
+    raise StarcastError(f"{path} holds a model from a newer Starcast. Upgrade Starcast.")
+
+
+def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
     model = MODELS[header["model"]](**header["settings"])
     texts = {name: _from_bytes(array) for name, array in storage.unnest(arrays, "text").items()}
     users, items = (Ids(texts[name], header["integer_ids"][name]) for name in ("users", "items"))
     ratings = Ratings(
-        n_users=len(users),
-        n_items=len(items),
-        scale=Scale(**header["scale"]),
-        **storage.unnest(arrays, "ratings"),
+        arrays["ratings.users"],
+        arrays["ratings.items"],
+        arrays["ratings.values"],
+        len(users),
+        len(items),
+        Scale(*header["scale"]),
+        arrays.get("ratings.times"),
     )
+    outcome = None
+    if run := header.get("training"):
+        outcome = Progress(run["epochs"], run["epochs"], run["best_epoch"], run["validation_rmse"])
     return Trained(
         model,
         model.restore(storage.unnest(arrays, "model")),
@@ -71,7 +101,7 @@ def read(path: Path) -> Trained:
         Dataset(users, items, ratings),
         texts.get("titles"),
         header["seed"],
-        header["outcome"] and Progress(**header["outcome"]),
+        outcome,
     )
 
 

@@ -1,8 +1,7 @@
 """What users hold: a trained model that speaks in their own ids."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,11 @@ from starcast.audience import BASES, Audience, basis
 from starcast.data import frames
 from starcast.data.columns import PAIRS
 from starcast.data.dataset import Dataset
-from starcast.data.files import FilePath
+from starcast.data.files import FilePath, as_path
 from starcast.data.ids import UNKNOWN
 from starcast.data.ratings import Indices, Mask
 from starcast.data.table import Source, Table, as_ids
-from starcast.errors import StarcastError, quote
+from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
 from starcast.model_file import Trained
 from starcast.ranking import top
 
@@ -33,10 +32,7 @@ class Recommender:
         dataset = trained.dataset
         self._items, self._scale = dataset.items, dataset.ratings.scale
         self._evidence = top.evidence(dataset.ratings)
-        trust = np.ones(len(dataset.users), np.float32)
-        self._known = Audience(
-            dataset.users, dataset.ratings, trained.predictor, trained.fallback, trust
-        )
+        self._known = Audience.known(dataset, trained.predictor, trained.fallback)
 
     def __repr__(self) -> str:
         users, items = len(self._known.users), len(self._items)
@@ -44,7 +40,7 @@ class Recommender:
 
     def save(self, path: FilePath) -> None:
         """Write one file that holds all that `starcast.load` needs."""
-        model_file.write(self.trained, Path(path))
+        model_file.write(self.trained, as_path(path))
 
     def predict(self, pairs: Source, *, history: Source = None) -> Any:
         """Predict the rating of each (user, item) pair.
@@ -90,8 +86,7 @@ class Recommender:
             table or the kind that `history` is. `score` orders a list: it is the prediction,
             pulled to the user's average for an item with few ratings.
         """
-        if not isinstance(n, Integral) or n < 1:
-            raise StarcastError(f"n must be a whole number, 1 or more, not {n!r}.")
+        check_whole("n", n, least=1)
         if (user is not None and all) or (user is None and history is None and not all):
             raise StarcastError("Say whose list you want: give one of user and all, or a history.")
         user_ids = None if user is None else _listed(user)
@@ -99,6 +94,7 @@ class Recommender:
         if user_ids is None:
             groups = [self._known.users] * all + ([newer.users] if newer else [])
             labels = [group.labels().to_frame("user") for group in groups]
+            labels = labels or [pl.DataFrame({"user": [NEWCOMER]})]  # who has rated nothing yet
             user_ids = pl.concat(labels, how="vertical_relaxed")["user"].unique(maintain_order=True)
 
         lists = [
@@ -139,7 +135,7 @@ class Recommender:
             )
 
     def _history(self, history: Source, user_ids: pl.Series | None) -> Dataset | None:
-        if history is None:
+        if history is None or (isinstance(history, Mapping | list) and not history):
             return None
         if isinstance(history, Mapping):
             if user_ids is not None and user_ids.n_unique() != 1:
@@ -147,11 +143,19 @@ class Recommender:
             owner = NEWCOMER if user_ids is None else user_ids[0]
             history = [(owner, item, rating) for item, rating in history.items()]
         dataset = Dataset.read(history, self._scale)
-        if (self._items.numbers(dataset.items.text) == UNKNOWN).all():
+        unknown = self._items.numbers(dataset.items.text) == UNKNOWN
+        if unknown.all():
             raise StarcastError(
                 "The model knows none of the history's items. Write their ids as in the training "
                 f"ratings, such as {quote(self._items.text[0])}."
             )
+        if unknown.any():
+            message = (
+                f"Passed over {dataset.ratings.item_counts[unknown].sum():,} of the history's "
+                f"{len(dataset.ratings):,} ratings, of items that the model does not know, such "
+                f"as {quote(dataset.items.text[int(unknown.argmax())])}."
+            )
+            warnings.warn(message, StarcastWarning, stacklevel=3)
         return dataset
 
     def _audiences(
@@ -169,8 +173,9 @@ class Recommender:
 
 def _listed(user: Any) -> pl.Series:
     """One id or several, each once."""
+    user = user.tolist() if isinstance(user, np.ndarray) else user
     several = isinstance(user, Iterable) and not isinstance(user, str)
-    ids = pl.Series(list(user) if several else [user], strict=False)
-    if ids.is_empty() or ids.has_nulls():
-        raise StarcastError("user must be an id, or a list of one or more ids.")
+    ids = frames.from_values(user if several else [user])
+    if ids.is_empty() or ids.has_nulls() or isinstance(user, Mapping) or frames.is_table(user):
+        raise StarcastError("user must be an id, or one or more ids. Ratings go in `history`.")
     return as_ids(ids).unique(maintain_order=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from starcast.api import train
 from starcast.data import sample
-from starcast.data.files import FilePath, make_folder
+from starcast.data.files import FilePath, as_path, make_folder
 from starcast.data.output import write_table
 from starcast.errors import StarcastError
 from starcast.evaluation.compare import evaluate
@@ -51,7 +51,9 @@ def demo(
     history = tastes.join(watched, "genre", maintain_order="left_right")
     history = history.select("user", "item", "rating", "title", "genre")
     if output is not None:
-        _leave(Path(output), {"ratings.csv": ratings, "films.csv": films, "history.csv": history})
+        _leave(
+            as_path(output), {"ratings.csv": ratings, "films.csv": films, "history.csv": history}
+        )
 
     errors = evaluate(ratings, seed=seed, progress=progress)
     on_everything = partial(progress, "on all the ratings") if progress else None

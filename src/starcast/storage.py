@@ -27,30 +27,36 @@ def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
 def load(path: Path) -> tuple[dict[str, Any], Arrays]:
     if not is_ours(path):
         raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
-    damaged = StarcastError(f"{path} is damaged or cut off. Copy it again, or train it again.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             envelope = json.loads(file.metadata()[MARK])
             version, header = int(envelope["version"]), envelope.get("header")
-            arrays = file.get_tensors() if version <= FORMAT_VERSION else {}
+            names = file.keys() if version <= FORMAT_VERSION else []
+            arrays = {name: file.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
-        raise damaged from None
+        raise damaged(path) from None
     if version > FORMAT_VERSION:
         raise StarcastError(
             f"{path} has format {version}, from a newer Starcast; this one reads up to "
             f"{FORMAT_VERSION}. Upgrade Starcast."
         )
     if envelope.get("crc32") != _checksum(header, arrays):
-        raise damaged
+        raise damaged(path)
     return header, arrays
 
 
+def damaged(path: Path) -> StarcastError:
+    return StarcastError(f"{path} is damaged or cut off. Copy it again, or train it again.")
+
+
 def is_ours(path: Path) -> bool:
-    """Whether the file starts as `save` starts one, damaged later on or not."""
-    opening = f'{{"__metadata__":{{"{MARK}"'.encode()
+    """Whether the file has our mark in a safetensors header, damaged further on or not."""
     try:
+        if path.exists() and not path.is_file():  # reading from a pipe would use up its start
+            return False
         with path.open("rb") as file:
-            return file.read(8 + len(opening))[8:] == opening
+            header = file.read(2**16)[8:]
+        return header.startswith(b"{") and f'"{MARK}":'.encode() in header
     except OSError as error:
         raise StarcastError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -4,10 +4,11 @@ import atexit
 import gc
 import io
 import sys
+import warnings
 
 from starcast.cli.commands import app
 from starcast.cli.messages import note
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, StarcastWarning
 
 INTERRUPTED = 130
 
@@ -19,7 +20,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a title may be beyond the terminal's encoding
     try:
-        app(prog_name="starcast")
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", StarcastWarning)
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            app(prog_name="starcast")
     except StarcastError as error:
         note(f"Error: {error}")
         sys.exit(1)

@@ -5,12 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, BadParameter, Exit, Option, Typer
 
 import starcast
 from starcast.cli import options
 from starcast.cli.messages import count, note
-from starcast.errors import StarcastError
 
 app = Typer(
     no_args_is_help=True,
@@ -79,11 +78,13 @@ def train(
     from starcast.data.dataset import Dataset
     from starcast.data.files import check_output
     from starcast.data.ratings import Scale
+    from starcast.model_file import check_target
     from starcast.models import DEFAULT_MODEL, as_model
 
     started = time.perf_counter()
     chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
     check_output(output, [ratings, items])
+    check_target(output)
     dataset = Dataset.read(ratings, Scale.stated(scale.split(",")) if scale else None)
     display.note_reading(dataset)
     with progress.bars() as report:
@@ -97,6 +98,7 @@ def train(
             progress=partial(report, chosen.name),
         )
     recommender.save(output)
+    display.note_training(recommender.trained)
     note(f"Trained {chosen.name} in {time.perf_counter() - started:.1f} s. Saved {output}.")
 
 
@@ -116,10 +118,9 @@ def predict(
     display.note_fallbacks(table)
 
 
-@app.command()
+@app.command(cls=options.SeveralUsers)
 def recommend(
     model: options.ModelFile,
-    more_users: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     user: Annotated[list[str] | None, Option(metavar="ID...", help="One user or several.")] = None,
     all_users: Annotated[bool, Option("--all", help="Every user.")] = False,
     history: options.History = None,
@@ -129,11 +130,10 @@ def recommend(
     """List the best items that users have not rated."""
     from starcast.cli import display
 
-    if (user and all_users) or (not user and (more_users or not (all_users or history))):
-        raise StarcastError("Say whose list you want: --user ID, --all or --history RATINGS.")
-    users = [*user, *(more_users or [])] if user else None
+    if (user and all_users) or not (user or all_users or history):
+        raise BadParameter("say whose list you want: --user ID, --all or --history RATINGS.")
     deliver = display.destination(output, [model, history])
-    table = starcast.load(model).recommend(users, n, history=history, all=all_users)
+    table = starcast.load(model).recommend(user or None, n, history=history, all=all_users)
     deliver(table)
     display.note_fallbacks(table)
 
@@ -200,8 +200,9 @@ def split(
     parts = starcast.split(
         ratings, output, split=split, folds=folds, test_size=test_size, after=after, seed=seed
     )
-    for training, testing in parts if folds else [parts]:
-        note(f"Wrote {count(len(training), 'training rating')} and {len(testing):,} to test.")
+    for fold, (training, testing) in enumerate(parts if folds else [parts], start=1):
+        folder = output / f"fold-{fold}" if folds else output
+        note(f"{folder}: {count(len(training), 'training rating')} and {len(testing):,} to test.")
 
 
 @app.command()

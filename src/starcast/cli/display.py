@@ -13,6 +13,8 @@ from starcast.cli.messages import count, inert, note
 from starcast.data.dataset import Dataset
 from starcast.data.files import check_output
 from starcast.data.output import to_csv, write_table, writer_for
+from starcast.errors import quote
+from starcast.model_file import Trained
 from starcast.models.base import show_setting
 
 if TYPE_CHECKING:
@@ -48,7 +50,8 @@ def as_json(value: Any) -> None:
 
 def facts(facts: dict[str, Any]) -> None:
     for name, value in facts.items():
-        print(f"{name.replace('_', ' '):<23}{inert(_fact(name, value))}")
+        for number, line in enumerate(_lines(name, value)):
+            print(f"{'' if number else name.replace('_', ' '):<23}{inert(line)}")
 
 
 def demo(result: "Demo") -> None:
@@ -73,10 +76,23 @@ def note_reading(dataset: Dataset) -> None:
     )
     if not reading.has_header:
         note(f"With no header, the columns are taken as {', '.join(reading.columns)}.")
+    if ratings.values.min() == ratings.values.max():
+        note("Every rating is the same, so there are no tastes to learn.")
     if reading.repeats:
         note(f"Dropped {count(reading.repeats, 'repeated rating')}: a pair's latest counts.")
     if reading.empty:
         note(f"Skipped {count(reading.empty, 'row')} with an empty rating.")
+
+
+def note_training(trained: Trained) -> None:
+    if trained.titles is not None:
+        titles, items = trained.titles.drop_nulls(), count(len(trained.titles), "item")
+        note(f"Titles for {len(titles):,} of {items}, such as {quote(titles[0])}.")
+    if trained.outcome and trained.outcome.best_epoch == 0:
+        note(
+            "The network did no better on validation ratings than its user and item offsets, so "
+            "it answers as `bias` does. The ratings may be too few, or learning_rate too high."
+        )
 
 
 def note_fallbacks(result: pl.DataFrame) -> None:
@@ -95,12 +111,18 @@ def _draw(result: pl.DataFrame) -> None:
 
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for name, dtype in result.schema.items():
+        longest = max((len(_cell(name, value)) for value in result[name]), default=0)
         wraps = name in ("title", "model")
-        justify = "right" if dtype.is_numeric() else "left"
-        drawn.add_column(name, justify=justify, no_wrap=not wraps, overflow="fold")  # type: ignore[arg-type]
+        drawn.add_column(
+            name.replace("_", "\n"),
+            justify="right" if dtype.is_numeric() else "left",
+            no_wrap=not wraps,
+            overflow="fold",
+            min_width=min(longest, 20),
+        )
     for row in result.iter_rows(named=True):
         drawn.add_row(*(Text(inert(_cell(name, value))) for name, value in row.items()))
-    Console().print(drawn)
+    Console().print(drawn, crop=False)
 
 
 def _cell(name: str, value: Any) -> str:
@@ -109,18 +131,21 @@ def _cell(name: str, value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _fact(name: str, value: Any) -> str:
+def _lines(name: str, value: Any) -> list[str]:
     match value:
-        case bool():
-            return "yes" if value else "no"
-        case int():
-            return f"{value:,}"
-        case float():
-            return f"{value:.3%}" if name == "density" else f"{value:.4f}"
-        case dict() if name == "settings":
-            return " ".join(f"{key}={show_setting(part)}" for key, part in value.items())
+        case dict() if name == "histogram":
+            most = max(value.values())
+            return [f"{k:>5} {n:>11,} {'#' * round(30 * n / most)}" for k, n in value.items()]
         case dict():
-            return ", ".join(f"{key}: {_fact('', part)}" for key, part in value.items())
-        case [low, high] if name == "scale":
-            return f"{low:g} to {high:g}"
-    return str(value)
+            return [f"{key}={show_setting(part)}" for key, part in value.items()] or [
+                "the defaults"
+            ]
+        case [low, high]:
+            return [f"{low:g} to {high:g}" if name == "scale" else f"{low} to {high}"]
+        case bool() | None:
+            return ["yes" if value else "none"]
+        case int():
+            return [f"{value:,}"]
+        case float():
+            return [f"{value:.3%}" if name == "density" else f"{value:.4f}"]
+    return [str(value)]

@@ -1,9 +1,23 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.core import TyperCommand
+
+
+class SeveralUsers(TyperCommand):
+    """Reads `--user 1 2` as `--user 1 --user 2`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelt: list[str] = []
+        for arg in args:
+            if spelt[-2:-1] == ["--user"] and not arg.startswith("-"):
+                spelt.append("--user")
+            spelt.append(arg)
+        return super().parse_args(ctx, spelt)
+
 
 RatingsFile = Annotated[
     Path,

@@ -13,11 +13,11 @@ _ITEMS = "item movie film book product joke song track game anime business recip
 NAMES: dict[str, list[set[str]]] = {
     "user": [
         {f"{name}id" for name in _USERS.split()} | {"uid"},
-        {*_USERS.split(), "username"},
+        {*_USERS.split(), "username", "u"},
     ],
     "item": [
         {f"{name}id" for name in _ITEMS.split()} | {"iid"},
-        {*_ITEMS.split(), "asin", "isbn"},
+        {*_ITEMS.split(), "asin", "isbn", "i"},
     ],
     "rating": [{"rating"}, {"ratings", "bookrating", "stars", "starrating", "score", "overall"}],
     "timestamp": [
@@ -45,23 +45,32 @@ class Layout:
             return [{"id"} | NAMES[role][0], NAMES[role][1]]
         return NAMES[role]
 
+    def names_roles(self, row: Sequence[str]) -> int:
+        """How many of the roles have a usual name in the row."""
+        keys = set(map(_key, row))
+        return sum(any(keys & tier for tier in self.names(role)) for role in self.roles)
+
     def is_header(self, row: Sequence[str]) -> bool:
         """Whether a file's first row holds usual names, or only words where a rating should be."""
-        keys = set(map(_key, row))
-        named = [role for role in self.roles if any(keys & tier for tier in self.names(role))]
-        if len(named) > 1 or (named and not any(cell[:1].isdigit() for cell in row)):
+        named = self.names_roles(row)
+        if named > 1 or (named and not any(cell[:1].isdigit() for cell in row)):
             return True
         return "rating" in self.roles and len(row) > 2 and not re.search(r"\d", "".join(row))
 
-    def by_position(self, width: int, source: str) -> dict[str, int]:
+    def by_position(self, width: int, source: str, remedy: str) -> dict[str, int]:
         if width < len(self.required):
             raise StarcastError(
                 f"{source} has no {self.required[width]} column. It needs "
-                f"{', '.join(self.required)}, divided by commas, tabs, semicolons or '::'."
+                f"{', '.join(self.required)}{remedy}."
+            )
+        if "user" in self.roles and width > len(RATINGS.roles):
+            raise StarcastError(
+                f"{source} has {width} columns and no header. Name its {', '.join(self.required)} "
+                "columns; if it is a users × items matrix, reshape it to one row for each rating."
             )
         return dict(zip(self.roles, range(width), strict=False))
 
-    def by_name(self, header: Sequence[str], source: str) -> dict[str, int]:
+    def by_name(self, header: Sequence[str], source: str, remedy: str = "") -> dict[str, int]:
         places = {}
         for role in self.roles:
             tiers = (
@@ -78,14 +87,16 @@ class Layout:
                 places[role] = found[0]
         missing = [role for role in self.required if role not in places]
         spare = [
-            place for place, name in enumerate(header) if name and place not in places.values()
-        ]
+            place
+            for place, name in enumerate(header)
+            if re.search(r"(?i:\w[\W_]id)$|[a-z]I[dD]$", name) and place not in places.values()
+        ]  # such as placeID or hotel_id
         if missing in (["user"], ["item"]) and len(spare) == 1:
             places[missing.pop()] = spare[0]
         if missing:
             raise StarcastError(
                 f"{source} has no {missing[0]} column among {', '.join(map(quote, header[:12]))}. "
-                f"Name it {missing[0]!r}."
+                f"Name it {missing[0]!r}{remedy}."
             )
         return places
 

@@ -12,6 +12,8 @@ from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale
 from starcast.data.table import Source, Table
 from starcast.errors import StarcastError
 
+LIKELY_HIGHEST = 1000
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -43,6 +45,10 @@ class Dataset:
             outside = values != values.clip(scale.low, scale.high)
             remedy = "Correct it, or train with a wider --scale"
             table.refuse(outside, "rating", f"is outside the scale, {scale}. {remedy}")
+        elif table.file and not table.header:
+            remedy = "If it is one, add the header user,item,rating"
+            complaint = f"looks like an id or a time, in the third column. {remedy}"
+            table.refuse(values.abs() > LIKELY_HIGHEST, "rating", complaint)
 
         user_column, item_column = table.ids("user"), table.ids("item")
         users, items = Ids.of(user_column), Ids.of(item_column)

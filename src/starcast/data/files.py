@@ -7,9 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, quote
 
 FilePath: TypeAlias = str | os.PathLike[str]
+
+
+def as_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise StarcastError(f"Expected a path, not {quote(path)}.")
+    return Path(path).expanduser()
 
 
 @contextmanager
@@ -28,8 +34,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def check_output(path: Path, inputs: Iterable[object] = ()) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
     for source in inputs:
-        is_file = isinstance(source, str | os.PathLike) and Path(source).exists()
-        if is_file and path.exists() and path.samefile(source):  # type: ignore[arg-type]
+        other = as_path(source) if isinstance(source, str | os.PathLike) else None
+        if other and other.exists() and path.exists() and path.samefile(other):
             raise StarcastError(f"{path} is also an input. Choose another name for the output.")
     with _draft(path):
         pass

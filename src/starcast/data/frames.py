@@ -1,17 +1,25 @@
 """Other libraries' tables into Polars, and back."""
 
+from collections.abc import Iterable
+from datetime import date
+from numbers import Real
+from types import NoneType
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import polars as pl
 
 from starcast.errors import StarcastError
 
 
-def view(table: Any) -> nw.DataFrame[Any]:
+def view(table: Any, least_width: int) -> nw.DataFrame[Any]:
     """A pandas, Polars or Arrow table, or a list of rows, behind one interface."""
     if isinstance(table, list | tuple):
-        table = pl.DataFrame(table, orient="row", strict=False, infer_schema_length=None)
+        if not all(isinstance(row, list | tuple) and len(row) == len(table[0]) for row in table):
+            raise StarcastError("A list must hold rows: tuples that are all of one length.")
+        columns = zip(*table, strict=True) if table else [()] * least_width
+        table = pl.DataFrame({str(k): from_values(values) for k, values in enumerate(columns)})
     elif isinstance(table, pl.LazyFrame):
         table = table.collect()
     try:
@@ -27,16 +35,32 @@ def view(table: Any) -> nw.DataFrame[Any]:
 def to_polars(column: nw.Series[Any]) -> pl.Series:
     """Goes through NumPy or Python values, as pandas's own conversion needs PyArrow."""
     if column.implementation.is_polars():
-        return column.to_polars()
+        values = column.to_polars()
+        return (
+            from_values(values) if values.dtype == pl.Object or values.dtype.is_nested() else values
+        )
     missing = pl.Series(column.is_null().to_numpy())
     present = column.drop_nulls()
     if column.dtype.is_numeric() or column.dtype == nw.Datetime:
         values = pl.Series(present.to_numpy())
     else:
-        values = pl.Series(present.to_list(), strict=False)
+        values = from_values(present.to_list())
     if missing.any():
         return values.gather(((~missing).cum_sum().cast(pl.Int64) - 1).set(missing, None))
     return values
+
+
+def from_values(values: Iterable[Any]) -> pl.Series:
+    """Python values as a column. Those of no plain type, such as UUIDs, become text."""
+    plain = (str, Real, date, np.generic, NoneType)
+    values = [value if isinstance(value, plain) else str(value) for value in values]
+    if len(set(map(type, values))) > 1:  # NumPy's scalars mix badly with others
+        values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    return pl.Series(values, strict=False)
+
+
+def is_table(value: Any) -> bool:
+    return isinstance(nw.from_native(value, pass_through=True), nw.DataFrame | nw.LazyFrame)
 
 
 def like(table: Any, result: pl.DataFrame, *, same_rows: bool = False) -> Any:

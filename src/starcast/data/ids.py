@@ -22,7 +22,7 @@ class Ids:
     @classmethod
     def of(cls, column: pl.Series) -> Self:
         """A column's distinct ids. They are sorted, so the order of the rows does not matter."""
-        return cls(_as_text(column.unique()).unique().sort(), column.dtype == pl.Int64)
+        return cls(column.unique().cast(pl.String).sort(), column.dtype == pl.Int64)
 
     def __len__(self) -> int:
         return len(self.text)
@@ -32,19 +32,20 @@ class Ids:
 
     def numbers(self, column: pl.Series) -> Indices:
         """The number of each id in the column, or UNKNOWN."""
-        found = _as_text(column).cast(self._lookup, strict=False).to_physical()
+        text = column.cast(pl.String)
+        found = self._find(text)
+        if found.has_nulls():  # pandas saves 42 as 42.0, from a column that once had a gap
+            found = found.fill_null(self._find(text.str.replace(r"^(\d+)\.0$", "$1")))
+            found = found.fill_null(self._find(text.str.replace(r"^(\d+)$", "${1}.0")))
         return found.cast(pl.Int32).fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     def labels(self) -> pl.Series:
         """The ids as the caller gave them."""
         return self.text.cast(pl.Int64) if self.integer else self.text
 
+    def _find(self, text: pl.Series) -> pl.Series:
+        return text.cast(self._lookup, strict=False).to_physical()
+
     @cached_property
     def _lookup(self) -> pl.Enum:
         return pl.Enum(self.text)
-
-
-def _as_text(column: pl.Series) -> pl.Series:
-    """42.0 is 42: that is how pandas saves whole numbers from a column that once had a gap."""
-    text = column.cast(pl.String)
-    return text.str.replace(r"^(-?\d+)\.0$", "$1") if text.str.ends_with(".0").any() else text

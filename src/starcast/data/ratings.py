@@ -38,7 +38,9 @@ class Scale:
             low, high = map(float, ends)
             if -math.inf < low < high < math.inf:
                 return cls(low, high)
-        raise StarcastError("A scale is the lowest rating and then the highest, such as 1,5.")
+        raise StarcastError(
+            "A scale is the lowest rating and then the highest: --scale 1,5 or (1, 5)."
+        )
 
     def __str__(self) -> str:
         return f"{self.low:g} to {self.high:g}"
@@ -113,16 +115,17 @@ class Ratings:
         return replace(self[entries], users=owners, n_users=len(users))
 
     def overlaid(self, newer: Self) -> Self:
-        """These ratings and `newer`, which win where both hold a pair. Times are dropped."""
+        """These ratings and `newer`, which win where both hold a pair; timed if both are."""
         pairs = np.concatenate([newer.pair_codes(), self.pair_codes()])
         pairs, first = np.unique(pairs, return_index=True)
+        times = [part.times for part in (newer, self) if part.times is not None]
         users, items = np.divmod(pairs, self.n_items)
         return replace(
             self,
             users=users.astype(np.int32),
             items=items.astype(np.int32),
             values=np.concatenate([newer.values, self.values])[first],
-            times=None,
+            times=np.concatenate(times)[first] if len(times) == 2 else None,
         )
 
     def pair_codes(self) -> Indices:

@@ -11,8 +11,8 @@ import polars as pl
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Floats, Indices, Mask, Ratings
 from starcast.data.seeds import generator
-from starcast.data.table import as_times
-from starcast.errors import StarcastError, quote, unknown_name
+from starcast.data.times import as_times
+from starcast.errors import StarcastError, check_whole, quote, unknown_name
 
 Kind = Literal["random", "latest", "after"]
 Moment = str | float | date
@@ -41,12 +41,14 @@ class Split:
     def __post_init__(self) -> None:
         if self.kind not in (None, *get_args(Kind)):
             raise unknown_name("split", str(self.kind), get_args(Kind))
-        if self.test_size is not None and not 0 < self.test_size < 1:
-            raise StarcastError(f"The test size is a share between 0 and 1, not {self.test_size}.")
+        if (size := self.test_size) is not None and not (isinstance(size, float) and 0 < size < 1):
+            raise StarcastError(f"The test size is a share between 0 and 1, not {size!r}.")
         if sum(option is not None for option in (self.folds, self.test_size, self.after)) > 1:
             raise StarcastError("Folds, a test size and a date each set the test part. Give one.")
-        if self.folds is not None and (self.folds < 2 or self.kind not in (None, "random")):
-            raise StarcastError("Folds must be 2 or more, and go only with the random split.")
+        if self.folds is not None:
+            check_whole("folds", self.folds, least=2)
+            if self.kind not in (None, "random"):
+                raise StarcastError("Folds go only with the random split.")
         if self.after is not None and self.kind not in (None, "after"):
             raise StarcastError(f"A date goes with the split 'after', not {self.kind!r}.")
 

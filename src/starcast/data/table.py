@@ -2,22 +2,19 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import polars as pl
 
 from starcast.data import frames
 from starcast.data.columns import Layout
+from starcast.data.files import as_path
 from starcast.data.output import unguard
 from starcast.data.text import TextFile
+from starcast.data.times import as_times
 from starcast.errors import StarcastError, quote
 
 Source: TypeAlias = Any  # a path, a pandas, Polars or Arrow table, or a list of rows
-
-# Year first only: 01/02/2024 is two different days.
-DATE_FORMATS = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
-LATEST_SECOND = 1e11  # the year 5138: a larger time is in thousandths, or finer still
 
 
 @dataclass(frozen=True)
@@ -33,11 +30,15 @@ class Table:
     @classmethod
     def read(cls, source: Source, layout: Layout) -> Self:
         if isinstance(source, str | os.PathLike):
-            return cls._from_file(TextFile.open(Path(source)), layout)
-        frame, name = frames.view(source), "The table"
+            file = TextFile.open(as_path(source), lambda row: layout.names_roles(row) > 1)
+            return cls._from_file(file, layout)
+        frame, name = frames.view(source, len(layout.required)), "The table"
         header = list(map(str, frame.columns))
-        named = not all(heading.removeprefix("column_").isdigit() for heading in header)
-        places = layout.by_name(header, name) if named else layout.by_position(len(header), name)
+        named = [heading.removeprefix("column_") for heading in header] != _counting(len(header))
+        if named:
+            places = layout.by_name(header, name, "; if it is a pandas index, call reset_index()")
+        else:
+            places = layout.by_position(len(header), name, " in each row")
         cells = pl.DataFrame({role: frames.to_polars(frame[:, at]) for role, at in places.items()})
         return cls(name, _tidy(cells).with_row_index("row"), header if named else None, places)
 
@@ -45,8 +46,18 @@ class Table:
     def _from_file(cls, file: TextFile, layout: Layout) -> Self:
         grid, name = file.cells(), str(file.path)
         header = [(cell or "").strip() for cell in grid.row(0)]
-        named = layout.is_header(header)
-        places = layout.by_name(header, name) if named else layout.by_position(len(header), name)
+        if named := layout.is_header(header):
+            places = layout.by_name(header, name)
+        else:
+            width = max((at + 1 for at, cells in enumerate(grid) if cells.count()), default=0)
+            places = layout.by_position(
+                width, name, ", divided by commas, tabs, semicolons or '::'"
+            )
+            if "rating" in places and header == _counting(width):
+                raise StarcastError(
+                    f"{file.locate(0)}: {','.join(header)} could be a rating or column numbers. "
+                    f"Start the file with the header {','.join(places)}."
+                )
         cells = grid.select(pl.nth(at).alias(role) for role, at in places.items())
         if not file.is_bare():
             ids = (unguard(pl.col(role)) for role in ("user", "item") if role in places)
@@ -85,9 +96,11 @@ class Table:
     def times(self, role: str) -> pl.Series:
         """A column of times, as seconds since 1970."""
         times = as_times(self.cells[role])
-        remedy = "Write seconds since 1970, or a date as 2024-01-31 or 2024-01-31 18:30:00"
-        if self.header is None:
-            remedy += "; if this column holds something else, add a header"
+        remedy = (
+            "Write seconds since 1970, or a date as 2024-01-31 18:30:00; "
+            f"or {'rename' if self.header else 'remove'} the column, to do without times"
+        )
+        self.refuse(self.cells[role].is_null(), role, f"is empty. {remedy}")
         self.refuse(times.is_null(), role, f"is not a time. {remedy}")
         return times
 
@@ -109,23 +122,6 @@ def as_ids(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def as_times(column: pl.Series) -> pl.Series:
-    """Seconds since 1970, from numbers or dates; null where neither. Dates default to UTC."""
-    if column.dtype in (pl.Date, pl.Datetime):
-        return column.cast(pl.Datetime("ms")).dt.epoch("ms") / 1000
-    times = _numbers(column).set(~_numbers(column).is_finite(), None)
-    for _ in range(3):
-        times = times.zip_with(times.abs() < LATEST_SECOND, times / 1000)
-    if times.has_nulls():
-        text = column.cast(pl.String).str.replace_many({"/": "-", "T": " "})
-        text = text.set(~text.str.contains(r"^\d{4}-").fill_null(False), None)
-        for pattern in DATE_FORMATS:
-            times = times.fill_null(
-                text.str.to_datetime(pattern, strict=False).dt.epoch("ms") / 1000
-            )
-    return times
-
-
 def _numbers(column: pl.Series) -> pl.Series:
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         column = column.cast(pl.String)
@@ -136,3 +132,8 @@ def _tidy(cells: pl.DataFrame) -> pl.DataFrame:
     """Trim text, and make empty text null."""
     text = pl.col(pl.String).str.strip_chars()
     return cells.with_columns(pl.when(text != "").then(text).name.keep())
+
+
+def _counting(width: int) -> list[str]:
+    """The names that unnamed columns get."""
+    return list(map(str, range(width)))

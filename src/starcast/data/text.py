@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from starcast.errors import StarcastError, quote
 MAX_BYTES = 8 * 2**30  # unpacked; the Netflix Prize's 100 million ratings take under 3 GiB
 SAMPLE_BYTES = 2**14
 SAMPLE_LINES = 50
+OTHER_FORMATS = {".zip", ".bz2", ".xz", ".parquet", ".json", ".jsonl", ".xls", ".xlsx", ".starcast"}
 DOUBLE_COLON = "\x1f"  # stands in for MovieLens's "::", as parsers take one character
 
 
@@ -32,14 +33,18 @@ class TextFile:
     lines_above: int
 
     @classmethod
-    def open(cls, path: Path) -> "TextFile":
+    def open(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "TextFile":
+        if path.suffix.lower() in OTHER_FORMATS:
+            raise StarcastError(
+                f"Starcast does not read {path.suffix} files. Unpack {path} or save it as CSV."
+            )
         data = _decode(path, _unpack(path))
         head = data[:SAMPLE_BYTES].decode(errors="ignore").split("\n")[:SAMPLE_LINES]
         separator = _separator(head)
         if separator == DOUBLE_COLON:
             data = data.replace(b"::", DOUBLE_COLON.encode())
             head = [line.replace("::", DOUBLE_COLON) for line in head]
-        above = _lines_above(head, separator)
+        above = _lines_above(head, separator, is_header)
         return cls(path, data.split(b"\n", above)[-1], separator, above)
 
     def cells(self) -> pl.DataFrame:
@@ -144,10 +149,18 @@ def _separator(head: list[str]) -> str:
     return (dialect and dialect.delimiter) or ","
 
 
-def _lines_above(head: list[str], separator: str) -> int:
-    """How many blank lines, comments and titles stand above the table."""
-    for number, line in enumerate(head):
-        filled = sum(bool(cell.strip()) for cell in line.split(separator))
-        if filled > 1 and not line.startswith("# "):
+def _lines_above(head: list[str], separator: str, is_header: Callable[[list[str]], bool]) -> int:
+    """How many lines stand above the table: blanks, comments, and titles that cannot be data."""
+    rows = [[cell for cell in line.split(separator) if cell.strip()] for line in head]
+    for number, row in enumerate(rows):
+        if (
+            not head[number].startswith("# ")
+            and is_header(row)
+            and all(len(above) < len(row) for above in rows[:number])
+        ):
+            return number
+    for number, row in enumerate(rows):
+        text = "".join(row)
+        if not text.startswith("# ") and (len(row) > 1 or re.search(r"\d", text)):
             return number
     return 0

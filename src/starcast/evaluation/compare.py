@@ -10,17 +10,18 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import polars as pl
 
+from starcast.api import fit
 from starcast.audience import basis, score_or_fall_back
 from starcast.data import frames
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Floats, Indices, Ratings
-from starcast.data.splits import Kind, Moment, Split, validation_cut
+from starcast.data.splits import Kind, Moment, Split
 from starcast.data.table import Source
 from starcast.errors import StarcastError
 from starcast.metrics import mae, rmse
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Model
-from starcast.models.bias import Bias
+from starcast.models.bias import Bias, Offsets
 from starcast.training.run import Device, Progress, Run
 
 
@@ -79,17 +80,17 @@ def evaluate(
     dataset = Dataset.read(ratings)
     parts = plan.parts(dataset, seed) if test is None else _given(dataset, Dataset.read(test))
 
+    _warm_up(rivals, run)
     rows = []
     for fold, (training, testing) in enumerate(parts, start=1):
         users = training.users.numbers(testing.users.text)[testing.ratings.users]
         items = training.items.numbers(testing.items.text)[testing.ratings.items]
-        fallback = Bias().offsets(training.ratings)
         for place, model in enumerate(rivals):
             name = _name(model)
             label = f"{name}, fold {fold}" if folds else name
             fold_run = replace(run, progress=partial(progress, label) if progress else None)
             started = time.perf_counter()
-            score = _fit(model, training.ratings, fold_run)
+            score, fallback = _fit(model, training, fold_run)
             fitted = time.perf_counter()
             scores = score_or_fall_back(score, fallback, users, items)
             predictions = training.ratings.scale.clip(scores)
@@ -126,13 +127,22 @@ def _given(dataset: Dataset, test: Dataset) -> Iterator[tuple[Dataset, Dataset]]
     yield dataset[keep], test
 
 
+def _warm_up(rivals: list[Model | OwnModel], run: Run) -> None:
+    """Load libraries and compile kernels, or the first model's time would include that."""
+    tiny = Dataset.read([(k % 5, k % 4, k % 3) for k in range(20)])
+    for kind in {type(model) for model in rivals if isinstance(model, Model)}:
+        fit(kind(), tiny, run)
+
+
 def _fit(
-    model: Model | OwnModel, ratings: Ratings, run: Run
-) -> Callable[[Indices, Indices], Floats]:
+    model: Model | OwnModel, dataset: Dataset, run: Run
+) -> tuple[Callable[[Indices, Indices], Floats], Offsets]:
+    """How the fitted model scores pairs, and its fallback."""
     if isinstance(model, Model):
-        return model.settled(ratings).fit(ratings, validation_cut(ratings, run.seed), run).score
+        trained = fit(model, dataset, run)
+        return trained.predictor.score, trained.fallback
     own = copy.deepcopy(model)
-    own.fit(copy.deepcopy(ratings))
+    own.fit(copy.deepcopy(dataset.ratings))
 
     def checked(users: Indices, items: Indices) -> Floats:
         scores = np.asarray(own.score(users, items), np.float64)
@@ -140,7 +150,7 @@ def _fit(
             raise StarcastError(f"{_name(own)}.score must give one finite number for each pair.")
         return scores
 
-    return checked
+    return checked, Bias().offsets(dataset.ratings)
 
 
 def _as_rival(model: Model | OwnModel | str) -> Model | OwnModel:

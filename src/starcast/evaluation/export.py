@@ -5,10 +5,11 @@ from typing import Any
 
 from starcast.data import frames
 from starcast.data.dataset import Dataset
-from starcast.data.files import FilePath, check_output, make_folder
+from starcast.data.files import FilePath, as_path, check_output, make_folder
 from starcast.data.output import write_table
 from starcast.data.splits import Kind, Moment, Split
 from starcast.data.table import Source
+from starcast.errors import StarcastError
 
 FILES = ("train.csv", "test.csv", "pairs.csv")
 
@@ -36,13 +37,24 @@ def split(
     parts = Split(split, folds, test_size, after).parts(Dataset.read(ratings), seed)
     tables = [(training.table(), testing.table()) for training, testing in parts]
     if output is not None:
-        folders = [Path(output, f"fold-{n + 1}") for n in range(folds)] if folds else [Path(output)]
-        for folder in folders:
-            make_folder(folder)
-            for name in FILES:
-                check_output(folder / name, [ratings])
+        folders = _prepare(as_path(output), folds, ratings)
         for folder, (training, testing) in zip(folders, tables, strict=True):
             for name, table in zip(FILES, (training, testing, testing.drop("rating")), strict=True):
                 write_table(table, folder / name)
     pairs = [tuple(frames.like(ratings, table) for table in pair) for pair in tables]
     return pairs if folds else pairs[0]
+
+
+def _prepare(output: Path, folds: int | None, source: Source) -> list[Path]:
+    """Each fold's folder. An earlier split may be replaced, but nobody's own train.csv."""
+    folders = [output / f"fold-{n + 1}" for n in range(folds)] if folds else [output]
+    if folds and (output / f"fold-{folds + 1}").exists():
+        raise StarcastError(f"{output} holds a split with more folds. Choose another folder.")
+    for folder in folders:
+        make_folder(folder)
+        paths = [folder / name for name in FILES]
+        for path in paths:
+            check_output(path, [source])
+        if 0 < len(taken := [path for path in paths if path.exists()]) < len(paths):
+            raise StarcastError(f"{taken[0]} is not from an earlier split. Choose another folder.")
+    return folders

@@ -5,7 +5,7 @@ With S the sparse rows × columns matrix that holds `values` at a batch's `Cells
     scatter(cells, values, weights)      S @ weights: a vector for each row
     gather(cells, values, hidden)        S.T @ hidden: a vector for each column
     dots(cells, hidden, weights)         hidden @ weights.T, at the cells only
-    spread(cells, of_rows, of_columns)   the row's term plus the column's, at each cell
+    outer_sum(cells, of_rows, of_cols)   the row's term plus the column's, at each cell
     margins(cells, values)               the sums of S's rows, and of its columns
     descend(cells, values, hidden, ...)  an Adam step along `gather`, which is never stored
 

@@ -88,7 +88,7 @@ class _AddTerms(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Any:
         ctx.cells = cells
-        return kernels_for(of_rows).spread(cells, of_rows, of_columns)
+        return kernels_for(of_rows).outer_sum(cells, of_rows, of_columns)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

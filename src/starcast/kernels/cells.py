@@ -15,7 +15,8 @@ class Cells:
     """Cells in column order, so a product streams the weights once while the batch stays cached.
 
     Column `columns[j]` holds the cells from `starts[j]` up to `starts[j + 1]`, and cell `k` lies
-    in row `rows[k]`. Empty columns need not be listed, so memory follows the number of cells.
+    in row `rows[k]`. Rows ascend within a column, as PyTorch's sparse layouts require. Empty
+    columns need not be listed, so memory follows the number of cells.
     """
 
     shape: tuple[int, int]

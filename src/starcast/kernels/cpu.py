@@ -15,43 +15,47 @@ COLUMN_COST = 4  # streaming a column's weights takes about as long as this many
 
 
 def scatter(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:
-    wide, shares = _at_least_lanes(weights), _shares(cells.starts, thread_count())
+    wide, shares = _widened(_array(weights, cells.shape[1])), _shares(cells.starts, thread_count())
     sums = _empty(len(shares) - 1, cells.shape[0], wide.shape[1])
-    _scatter(shares, cells.columns, cells.starts, cells.rows, _array(values), wide, sums.numpy())
+    arrays = _array(values, len(cells)), wide, sums.numpy()
+    _scatter(shares, cells.columns, cells.starts, cells.rows, *arrays)
     return sums.sum(0)[:, : weights.shape[1]]
 
 
 def gather(cells: Cells, values: Tensor, hidden: Tensor) -> Tensor:
-    wide, starts = _at_least_lanes(hidden), cells.all_starts()
-    out = _empty(cells.shape[1], wide.shape[1])
-    _gather(_shares(starts, thread_count()), starts, cells.rows, _array(values), wide, out.numpy())
+    wide, starts = _widened(_array(hidden, cells.shape[0])), cells.all_starts()
+    out, shares = _empty(cells.shape[1], wide.shape[1]), _shares(starts, thread_count())
+    _gather(shares, starts, cells.rows, _array(values, len(cells)), wide, out.numpy())
     return out[:, : hidden.shape[1]]
 
 
 def descend(cells: Cells, values: Tensor, hidden: Tensor, moments: Moments, step: Step) -> None:
-    wide, starts = _at_least_lanes(hidden), cells.all_starts()
+    assert moments.weights.shape == (cells.shape[1], hidden.shape[1])
+    wide, starts = _widened(_array(hidden, cells.shape[0])), cells.all_starts()
     shares = _shares(starts, thread_count())
     state = moments.weights.numpy(), moments.mean.numpy(), moments.square.numpy()
-    _descend(shares, starts, cells.rows, _array(values), wide, *state, step.size, step.l2)
+    _descend(shares, starts, cells.rows, _array(values, len(cells)), wide, *state, *step)
 
 
 def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
+    assert hidden.shape[1] == weights.shape[1]
     out, shares = _empty(len(cells)), _shares(cells.starts, thread_count())
-    arrays = _array(hidden), _array(weights), out.numpy()
+    arrays = _array(hidden, cells.shape[0]), _array(weights, cells.shape[1]), out.numpy()
     _dots(shares, cells.columns, cells.starts, cells.rows, *arrays)
     return out
 
 
-def spread(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
+def outer_sum(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
     out = _empty(len(cells))
-    arrays = _array(of_rows), _array(of_columns), out.numpy()
-    _spread(cells.columns, cells.starts, cells.rows, *arrays)
+    arrays = _array(of_rows, cells.shape[0]), _array(of_columns, cells.shape[1]), out.numpy()
+    _outer_sum(cells.columns, cells.starts, cells.rows, *arrays)
     return out
 
 
 def margins(cells: Cells, values: Tensor) -> tuple[Tensor, Tensor]:
     of_rows, of_columns = (np.zeros(size, np.float32) for size in cells.shape)
-    _margins(cells.columns, cells.starts, cells.rows, _array(values), of_rows, of_columns)
+    arrays = _array(values, len(cells)), of_rows, of_columns
+    _margins(cells.columns, cells.starts, cells.rows, *arrays)
     return torch.from_numpy(of_rows), torch.from_numpy(of_columns)
 
 
@@ -60,13 +64,17 @@ def _empty(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float32)
 
 
-def _array(tensor: Tensor) -> Floats:
+def _array(tensor: Tensor, length: int) -> Floats:
+    """The loops check no bounds, so their inputs are checked here."""
+    if len(tensor) != length or tensor.dtype != torch.float32:
+        raise ValueError(f"Expected {length} rows of float32, not {tensor.shape} {tensor.dtype}")
     return tensor.detach().contiguous().numpy()
 
 
-def _at_least_lanes(matrix: Tensor) -> Floats:
+def _widened(matrix: Floats) -> Floats:
+    """At least one block of lanes wide."""
     missing = LANES - matrix.shape[1]
-    return np.pad(_array(matrix), [(0, 0), (0, missing)]) if missing > 0 else _array(matrix)
+    return np.pad(matrix, [(0, 0), (0, missing)]) if missing > 0 else matrix
 
 
 @compiled
@@ -199,7 +207,7 @@ def _dots(
 
 
 @compiled
-def _spread(
+def _outer_sum(
     columns: Indices,
     starts: Indices,
     rows: Indices,

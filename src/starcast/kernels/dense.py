@@ -23,7 +23,7 @@ def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
     return (hidden @ weights.T)[_positions(cells)]
 
 
-def spread(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
+def outer_sum(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
     return (of_rows[:, None] + of_columns)[_positions(cells)]
 
 

@@ -40,5 +40,14 @@ def threaded(function: Callable[P, R]) -> Callable[P, R]:
     return launch
 
 
+@functools.cache
+def _start_threads() -> None:
+    """Numba's pool resets OpenMP's thread count as it starts, and PyTorch's with it. Undo that."""
+    before = torch.get_num_threads()
+    numba.get_num_threads()
+    torch.set_num_threads(before)
+
+
 def thread_count() -> int:
+    _start_threads()
     return min(torch.get_num_threads(), int(numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]

@@ -27,7 +27,7 @@ def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
     return torch.sparse.sampled_addmm(pattern, weights, hidden.T).values()
 
 
-def spread(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
+def outer_sum(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
     return (
         of_rows[_beside(of_rows, cells.rows)] + of_columns[_beside(of_rows, cells.cell_columns())]
     )
@@ -44,10 +44,11 @@ def margins(cells: Cells, values: Tensor) -> tuple[Tensor, Tensor]:
 def _by_column(cells: Cells, values: Tensor) -> Tensor:
     """The batch's transpose, for which column order is the compressed-row layout."""
     indices = _beside(values, cells.all_starts()), _beside(values, cells.rows)
+    checked = torch.sparse.check_sparse_tensor_invariants.is_enabled()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         return torch.sparse_csr_tensor(
-            *indices, values.contiguous(), cells.shape[::-1], check_invariants=False
+            *indices, values.contiguous(), cells.shape[::-1], check_invariants=checked
         )
 
 

@@ -7,8 +7,8 @@ of the noise's variance to the offsets' variance, and is estimated from the rati
 Bayes (MacKay's updates), so it needs no tuning.
 """
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -111,12 +111,17 @@ class Offsets(Predictor):
         return ratings.values - of_users - self.items.take(ratings.items)
 
     def arrays(self) -> Arrays:
-        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+        return {
+            "mean": np.array(self.mean),
+            "users": self.users,
+            "items": self.items,
+            "shrinkages": np.array([self.user_shrinkage, self.item_shrinkage]),
+        }
 
     @classmethod
     def restore(cls, arrays: Arrays) -> Self:
-        values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
-        return cls(**values)
+        shrinkages = arrays["shrinkages"].tolist()
+        return cls(arrays["mean"].item(), arrays["users"], arrays["items"], *shrinkages)
 
 
 def _solve(

@@ -10,7 +10,7 @@ from starcast.kernels.moments import Moments, Step
 
 
 @dataclass(frozen=True)
-class Trained:
+class Trainable:
     """A tensor to train. Its penalty adds `l2 / 2 × |weights|²` to the loss."""
 
     weights: Tensor
@@ -19,7 +19,7 @@ class Trained:
 
 
 class Adam:
-    def __init__(self, trained: Iterable[Trained]) -> None:
+    def __init__(self, trained: Iterable[Trainable]) -> None:
         self._slots = [(each, Moments.of(each.weights)) for each in trained]
         self._count = 0
 

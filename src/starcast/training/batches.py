@@ -1,6 +1,7 @@
 """Ratings as batches of rows, and the dropout that thins them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -30,6 +31,13 @@ class Partition:
     members: list[Indices]
     n_columns: int
     device: torch.device
+
+    @classmethod
+    def deal(
+        cls, shape: tuple[int, int], n_batches: int, rng: np.random.Generator, device: torch.device
+    ) -> Self:
+        shares = np.array_split(rng.permutation(shape[0]), n_batches)
+        return cls([np.sort(rows) for rows in shares], shape[1], device)
 
     def batches(
         self, rows: Indices, columns: Indices, inputs: Floats, targets: Floats

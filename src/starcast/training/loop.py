@@ -39,11 +39,11 @@ class Learner(Protocol[State]):
 def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patience: int) -> None:
     def run_epoch(paces: Floats) -> None:
         if not math.isfinite(learner.epoch(paces)):
-            raise _diverged()
+            raise diverged()
 
     def report(epoch: int, total: int) -> None:
         if run.progress:
-            run.progress(Progress(epoch, total, best_error))
+            run.progress(Progress(epoch, total, best_epoch, best_error))
 
     watched = epochs - int(epochs * FINISH)
     best_error, best_state, best_epoch = learner.validate(), learner.snapshot(), 0
@@ -54,7 +54,7 @@ def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patienc
         if error is None or best_error is None or error < best_error:
             best_error, best_state, best_epoch = error, learner.snapshot(), epoch
         elif not math.isfinite(error):
-            raise _diverged()
+            raise diverged()
         report(epoch, epochs)
         if epoch - max(best_epoch, WARM_UP * epochs) >= patience:
             break
@@ -76,7 +76,7 @@ def _paces(start: float, end: float, epochs: int, steps: int) -> Floats:
     return np.interp(shares, [0, WARM_UP, 1], [0, 1, 0]).reshape(epochs, steps)
 
 
-def _diverged() -> StarcastError:
+def diverged() -> StarcastError:
     return StarcastError(
         "Training diverged: the loss became NaN or infinite. "
         "Lower learning_rate, or use a bounded activation such as sigmoid."

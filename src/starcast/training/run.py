@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from starcast.errors import StarcastError, unknown_name
+from starcast.errors import check_whole, unknown_name
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -15,6 +15,7 @@ class Progress:
 
     epoch: int
     epochs: int  # falls when training stops early
+    best_epoch: int  # 0 while training has done no better than where it started
     validation_rmse: float | None  # the best so far; None with too few ratings to hold any out
 
 
@@ -28,5 +29,6 @@ class Run:
     def __post_init__(self) -> None:
         if self.device not in get_args(Device):
             raise unknown_name("device", self.device, get_args(Device))
-        if self.threads is not None and self.threads < 1:
-            raise StarcastError(f"threads must be 1 or more, not {self.threads}.")
+        check_whole("seed", self.seed)
+        if self.threads is not None:
+            check_whole("threads", self.threads, least=1)

@@ -14,7 +14,7 @@ from starcast.kernels.autograd import kernels_for
 from starcast.metrics import rmse
 from starcast.models.autorec.inputs import Inputs
 from starcast.models.autorec.network import Network, activate_output
-from starcast.models.autorec.predictor import Codes
+from starcast.models.autorec.predictor import AutoRecPredictor
 from starcast.models.bias import Bias, Offsets
 from starcast.training import loop
 from starcast.training.adam import Adam
@@ -26,17 +26,18 @@ if TYPE_CHECKING:
     from starcast.models.autorec.settings import AutoRec
 
 SHORT_ROW = 60  # ratings, at which one that the encoder is shown counts half in the loss
+SHORT_HISTORY = 8  # ratings, at which the network has 63% of the say and `bias` the rest
 CODE_LEEWAY = 3.0  # how far a new user's code may stray from the encoder's, in code variances
 
 
-def fit(model: "AutoRec", ratings: Ratings, validation: Mask, run: Run) -> Codes:
+def fit(model: "AutoRec", ratings: Ratings, validation: Mask, run: Run) -> AutoRecPredictor:
     with hardware(run) as device:
-        learner = Learner(model, ratings, validation, run.seed, device)
+        learner = AutoRecLearner(model, ratings, validation, run.seed, device)
         loop.train(learner, run, epochs=model.epochs, steps=learner.steps, patience=model.patience)
         return learner.predictor()
 
 
-class Learner:
+class AutoRecLearner:
     """Adam trains the network. Between epochs, the offsets are solved for what it leaves."""
 
     def __init__(
@@ -52,8 +53,7 @@ class Learner:
 
         n_rows, n_columns = model.orient(ratings.n_users, ratings.n_items)
         self.steps = math.ceil(n_rows / model.batch_size)
-        members = np.array_split(self.rng.permutation(n_rows), self.steps)
-        self.partition = Partition(members, n_columns, device)
+        self.partition = Partition.deal((n_rows, n_columns), self.steps, self.rng, device)
         self.batches, self.held_out = self._batches(self.seen), self._batches(ratings[validation])
 
         weights_seed = int(self.rng.integers(2**63))
@@ -89,9 +89,9 @@ class Learner:
         shown = survivors(self.rng, len(batch.cells), dropout)
         visible, places = batch.cells.where(shown)
         codes = self.network.encoder(visible, pick(batch.inputs, places) / (1 - dropout))
-        if hidden := self.model.hidden_dropout:
-            kept = survivors(self.rng, codes.numel(), hidden).reshape(codes.shape)
-            codes = codes * to_tensor(kept / (1 - hidden), self.device)
+        if share := self.model.hidden_dropout:
+            kept = survivors(self.rng, codes.numel(), share).reshape(codes.shape)
+            codes = codes * to_tensor(kept / (1 - share), self.device)
         errors = batch.targets - self._predict(batch, codes, terms)
 
         # A short row can copy a rating that it is shown, which teaches nothing: those count less.
@@ -134,7 +134,7 @@ class Learner:
             trained.weights.copy_(weights)
 
     @torch.no_grad()
-    def predictor(self) -> Codes:
+    def predictor(self) -> AutoRecPredictor:
         assert self.model.l2
         network = self.network
         codes = to_array(self.partition.in_row_order(self._codes()))
@@ -143,7 +143,7 @@ class Learner:
             leeway = 2 / (self.model.l2 * self.spread**2)  # the penalty that training had
         else:
             leeway = CODE_LEEWAY * float(codes.var(axis=0).mean())
-        return Codes(
+        return AutoRecPredictor(
             self.model,
             self.ratings.scale,
             self.offsets,
@@ -153,6 +153,7 @@ class Learner:
             to_array(network.shared),
             self.spread,
             leeway,
+            SHORT_HISTORY,
         )
 
     def _predict(self, batch: Batch, codes: Tensor, terms: tuple[Tensor, Tensor]) -> Tensor:

@@ -1,6 +1,7 @@
 """AutoRec's layers, in PyTorch."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -12,7 +13,7 @@ from torch.nn.init import orthogonal_
 from starcast.data.ratings import Arrays, Floats, Ratings, Scale
 from starcast.kernels.autograd import ColumnWeights, add_terms, decode, encode
 from starcast.kernels.cells import Cells
-from starcast.training.adam import Trained
+from starcast.training.adam import Trainable
 from starcast.training.hardware import to_array
 
 # Each activation, and its slope near 0.
@@ -73,32 +74,30 @@ class Network:
     ) -> None:
         source = torch.Generator().manual_seed(seed)
 
-        def column_weights(width: int) -> ColumnWeights:
-            weights = torch.empty(n_columns, width, dtype=torch.float32)
-            return ColumnWeights(weights.normal_(std=0.01, generator=source).to(device))
-
         def rotation(shape: tuple[int, int]) -> Tensor:
             weights = torch.empty(shape, dtype=torch.float32)
             return Parameter(orthogonal_(weights, generator=source).to(device))
 
-        def zeros(width: int) -> Tensor:
-            return Parameter(torch.zeros(width, dtype=torch.float32, device=device))
-
-        layers = [column_weights(widths[0]), *map(rotation, pairwise(widths))]
-        self.encoder = Encoder(layers, list(map(zeros, widths)), activation)
-        self.decoder, self.shared = column_weights(widths[-1]), zeros(widths[-1])
+        zeros = partial(torch.zeros, dtype=torch.float32, device=device)
+        first = torch.empty(n_columns, widths[0], dtype=torch.float32)
+        first = ColumnWeights(first.normal_(std=0.01, generator=source).to(device))
+        biases: list[Tensor] = [Parameter(zeros(width)) for width in widths]
+        self.encoder = Encoder([first, *map(rotation, pairwise(widths))], biases, activation)
+        # At 0, so that a network which learns nothing adds no noise to the offsets.
+        self.decoder = ColumnWeights(zeros(n_columns, widths[-1]))
+        self.shared = Parameter(zeros(widths[-1]))
 
     def output(self, cells: Cells, codes: Tensor, of_rows: Tensor, of_columns: Tensor) -> Tensor:
         """The output layer at each cell, offsets included, before its activation."""
         offsets = add_terms(cells, of_rows + codes @ self.shared, of_columns)
         return decode(cells, codes, self.decoder) + offsets
 
-    def trained(self, rate: float, l2: float) -> list[Trained]:
+    def trained(self, rate: float, l2: float) -> list[Trainable]:
         first, *inner = self.encoder.weights
         return [
-            *(Trained(weights, rate, l2) for weights in (first, self.decoder, self.shared)),
-            *(Trained(weights, rate * INNER_RATE, l2 * INNER_L2) for weights in inner),
-            *(Trained(bias, rate) for bias in self.encoder.biases),
+            *(Trainable(weights, rate, l2) for weights in (first, self.decoder, self.shared)),
+            *(Trainable(weights, rate * INNER_RATE, l2 * INNER_L2) for weights in inner),
+            *(Trainable(bias, rate) for bias in self.encoder.biases),
         ]
 
 
@@ -110,7 +109,7 @@ def encode_users(arrays: Arrays, activation: str, histories: Ratings, inputs: Fl
 
 
 def activate_output(linear: Tensor, activation: str, scale: Scale) -> Tensor:
-    """Apply the output activation, fitted to the scale so that it has a slope of 1 within it.
+    """Apply the output activation, fitted to the scale with a slope of about 1 in its middle.
 
     A bounded one runs from the lowest rating to the highest; the others bend at the lowest.
     """

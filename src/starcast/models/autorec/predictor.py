@@ -16,11 +16,10 @@ if TYPE_CHECKING:
     from starcast.models.autorec.settings import AutoRec
 
 PAIRS_AT_ONCE = 512  # so that their vectors stay in cache
-SHORT_HISTORY = 8  # ratings, at which the network has 63% of the say and `bias` the rest
 
 
 @dataclass(frozen=True)
-class Codes(Predictor):
+class AutoRecPredictor(Predictor):
     """prediction = g(offsets + users[user] · items[item])
 
     The rows' vectors are their codes times the spread; the columns' are their output weights.
@@ -36,6 +35,7 @@ class Codes(Predictor):
     shared: Floats  # the part of the output weights that all columns have in common
     spread: float
     leeway: float  # the prior variance of a new user's vector, over the variance of the noise
+    short_history: float
 
     def score(self, users: Indices, items: Indices) -> Floats:
         scores = self.offsets.score(users, items)
@@ -72,7 +72,7 @@ class Codes(Predictor):
         return replace(self, users=vectors, offsets=replace(self.offsets, users=offsets))
 
     def trust(self, lengths: Indices) -> Floats:
-        return (1 - np.exp(-lengths / SHORT_HISTORY)).astype(np.float32)
+        return (1 - np.exp(-lengths / self.short_history)).astype(np.float32)
 
     def _encode(self, histories: Ratings) -> Floats:
         from starcast.models.autorec.network import encode_users
@@ -91,32 +91,35 @@ class Codes(Predictor):
         return activate_output(torch.from_numpy(linear), activation, self.scale).numpy()
 
     def arrays(self) -> Arrays:
-        numbers = self.scale.low, self.scale.high, self.spread, self.leeway
-        return {
+        own = {
             "users": self.users,
             "items": self.items,
             "shared": self.shared,
-            "numbers": np.array([*numbers, self.inputs.slope, self.inputs.presence]),
-        } | nest(
-            offsets=self.offsets.arrays(),
-            baseline=self.inputs.baseline.arrays(),
-            encoder=self.encoder,
-        )
+            "scale": np.array([self.scale.low, self.scale.high]),
+            "spread": np.array(self.spread),
+            "leeway": np.array(self.leeway),
+            "short_history": np.array(self.short_history),
+            "input_slope": np.array(self.inputs.slope),
+            "input_presence": np.array(self.inputs.presence),
+        }
+        offsets, baseline = self.offsets.arrays(), self.inputs.baseline.arrays()
+        return own | nest(offsets=offsets, input_baseline=baseline, encoder=self.encoder)
 
     @classmethod
     def restore(cls, model: "AutoRec", arrays: Arrays) -> Self:
-        low, high, spread, leeway, slope, presence = arrays["numbers"].tolist()
+        baseline = Offsets.restore(unnest(arrays, "input_baseline"))
         return cls(
             model,
-            Scale(low, high),
+            Scale(*arrays["scale"].tolist()),
             Offsets.restore(unnest(arrays, "offsets")),
-            Inputs(Offsets.restore(unnest(arrays, "baseline")), slope, presence),
+            Inputs(baseline, arrays["input_slope"].item(), arrays["input_presence"].item()),
             unnest(arrays, "encoder"),
             arrays["users"],
             arrays["items"],
             arrays["shared"],
-            spread,
-            leeway,
+            arrays["spread"].item(),
+            arrays["leeway"].item(),
+            arrays["short_history"].item(),
         )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from starcast.data.ratings import Arrays, Mask, Ratings
-from starcast.models.autorec.predictor import Codes
+from starcast.models.autorec.predictor import AutoRecPredictor
 from starcast.models.base import Model
 from starcast.training.run import Run
 
@@ -58,19 +58,20 @@ class AutoRec(Model):
         # The ratings in a typical row or column: how much evidence each weight has.
         support = len(ratings) / math.sqrt(rows * columns)
         hidden = self.hidden or (32 * min(max(round(support / 24), 2), 8),)
+        depth = 1.3 if len(hidden) > 1 else 1
         defaults = {
             "hidden": hidden,
-            "l2": float(round(max(0.7 * support, 30) * (1.25 if len(hidden) > 1 else 1))),
-            "learning_rate": round(0.034 / math.sqrt(hidden[0]), 5),
+            "l2": float(round(max(0.7 * support, 30) * depth)),
+            "learning_rate": round(0.034 * depth / math.sqrt(hidden[0]), 5),
             "batch_size": math.ceil(rows / 8),  # every step touches every weight, so take few
         }
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         return self.model_copy(update=unset)
 
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> Codes:
+    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> AutoRecPredictor:
         from starcast.models.autorec.learner import fit
 
         return fit(self, ratings, validation, run)
 
-    def restore(self, arrays: Arrays) -> Codes:
-        return Codes.restore(self, arrays)
+    def restore(self, arrays: Arrays) -> AutoRecPredictor:
+        return AutoRecPredictor.restore(self, arrays)
