@@ -44,8 +44,8 @@ def problems(draw):
     )
 
 
-def close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+def close(actual, expected, atol=1e-4):
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=atol)
 
 
 @fast
@@ -88,6 +88,33 @@ def test_gradients_agree(kernels, layer, twin, arguments, problem):
 
 
 @fast
+@given(problems(), st.sampled_from([1.0, 0.3]))
+def test_the_squared_error_agrees(kernels, problem, factor):
+    cells, hidden, weights, of_rows = (
+        problem.cells,
+        problem.hidden,
+        problem.weights,
+        problem.of_rows,
+    )
+    tensors = [tensor.requires_grad_() for tensor in (hidden, weights, of_rows)]
+    importance = torch.stack([of_rows.detach().abs(), torch.full_like(of_rows, 0.5)], dim=1)
+    kinds = (problem.values > 0).numpy()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(autograd, "cpu", kernels)
+        loss, *margins = autograd.squared_error(
+            cells, *tensors, problem.of_columns, problem.values, importance, kinds
+        )
+        gradients = torch.autograd.grad(factor * loss, tensors)
+
+    errors = problem.values - dense.dots(cells, hidden, weights)
+    errors = errors - dense.outer_sum(cells, of_rows, problem.of_columns)
+    expected = (importance[cells.rows, kinds.astype(int)] * errors**2).sum()
+    close(loss, expected)
+    close(margins, dense.margins(cells, errors), atol=1e-3)
+    close(gradients, torch.autograd.grad(factor * expected, tensors), atol=1e-3)
+
+
+@fast
 @given(problems())
 def test_steps_on_an_unstored_gradient_agree(kernels, problem):
     fused = autograd.ColumnWeights(problem.weights.clone())
@@ -105,10 +132,11 @@ def test_steps_on_an_unstored_gradient_agree(kernels, problem):
 
 @fast
 @given(problems())
-def test_descend_leaves_the_same_moments(kernels, problem):
+def test_steps_leave_the_same_moments(kernels, problem):
     actual, expected = (Moments.of(problem.weights.clone()) for _ in range(2))
     for k, moments in ((kernels, actual), (dense, expected)):
         k.descend(problem.cells, problem.values, problem.hidden, moments, Step(0.1, 2.0))
+        k.follow(problem.weights.cos(), moments, Step(0.05, 1.0))
     close(vars(actual), vars(expected))
 
 

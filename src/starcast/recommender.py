@@ -84,7 +84,7 @@ class Recommender:
         Returns:
             `user, rank, item, score, prediction, basis`, and `title` where known, as a Polars
             table or the kind that `history` is. `score` orders a list: it is the prediction,
-            pulled to the user's average for an item with few ratings.
+            marked down for an item with few ratings.
         """
         check_whole("n", n, least=1)
         if (user is not None and all) or (user is None and history is None and not all):

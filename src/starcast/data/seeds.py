@@ -5,4 +5,4 @@ import numpy as np
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
     """A stream of its own for each purpose, so that one seed can serve them all."""
-    return np.random.default_rng(list(f"{seed} {purpose}".encode()))
+    return np.random.Generator(np.random.SFC64(list(f"{seed} {purpose}".encode())))

@@ -7,8 +7,10 @@ With S the sparse rows × columns matrix that holds `values` at a batch's `Cells
     dots(cells, hidden, weights)         hidden @ weights.T, at the cells only
     outer_sum(cells, of_rows, of_cols)   the row's term plus the column's, at each cell
     margins(cells, values)               the sums of S's rows, and of its columns
+    follow(gradient, moments, step)      an Adam step
     descend(cells, values, hidden, ...)  an Adam step along `gather`, which is never stored
 
 `cpu` has them in Numba, `portable` in PyTorch's sparse operations, and `dense` as readable twins.
 They are each other's gradients: `autograd` joins them into the layers that networks use.
+`cpu` also has the output layer and its squared error in one pass.
 """

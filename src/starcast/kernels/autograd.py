@@ -1,11 +1,13 @@
 """The sparse layers of a network, differentiable, on the kernels that suit the tensors' device."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from starcast.data.ratings import Mask
 from starcast.kernels import cpu, portable
 from starcast.kernels.cells import Cells
 
@@ -42,6 +44,32 @@ def decode(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
 def add_terms(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
     """For each cell, its row's term plus its column's."""
     return _AddTerms.apply(cells, of_rows, of_columns)  # type: ignore[no-untyped-call]
+
+
+def squared_error(
+    cells: Cells,
+    hidden: Tensor,
+    weights: Tensor,
+    of_rows: Tensor,
+    of_columns: Tensor,
+    targets: Tensor,
+    importance: Tensor,
+    kinds: Mask,
+    activation: Callable[[Tensor], Tensor] | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted squared error of `decode` plus `add_terms`, and the plain errors' `margins`.
+
+    A cell has the weight `importance[its row, its kind]`. `of_columns` gets no gradient.
+    """
+    arguments = hidden, weights, of_rows, of_columns.detach(), targets, importance, kinds
+    if activation is None and hasattr(kernels_for(weights), "squared_error"):
+        return _SquaredError.apply(cells, *arguments)  # type: ignore[no-untyped-call]
+    linear = decode(cells, hidden, weights) + add_terms(cells, of_rows, of_columns.detach())
+    errors = targets - (activation(linear) if activation else linear)
+    places = torch.as_tensor(2 * cells.rows + kinds, device=errors.device)
+    loss = (errors * importance.ravel().index_select(0, places)) @ errors
+    by_row, by_column = kernels_for(errors).margins(cells, errors.detach())
+    return loss, by_row, by_column
 
 
 def kernels_for(tensor: Tensor) -> ModuleType:
@@ -93,3 +121,23 @@ class _AddTerms(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return None, *kernels_for(grad).margins(ctx.cells, grad)
+
+
+class _SquaredError(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, cells: Cells, hidden: Tensor, weights: Tensor, *rest: Any) -> Any:
+        loss, of_rows, of_columns, *slopes = kernels_for(weights).squared_error(
+            cells, hidden, weights, *rest
+        )
+        ctx.cells = cells
+        ctx.save_for_backward(hidden, weights, *slopes)
+        ctx.mark_non_differentiable(of_rows, of_columns)
+        return loss, of_rows, of_columns
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        hidden, weights, to_cells, to_hidden, to_rows = ctx.saved_tensors
+        if grad != 1:
+            to_cells, to_hidden, to_rows = grad * to_cells, grad * to_hidden, grad * to_rows
+        to_weights = _to_weights(weights, ctx.cells, to_cells, hidden)
+        return None, to_hidden, to_weights, to_rows, None, None, None, None

@@ -42,9 +42,7 @@ class Cells:
 
     def all_starts(self) -> Indices:
         """`starts`, as it would be were every column listed."""
-        counts = np.zeros(self.shape[1] + 1, np.int64)
-        counts[self.columns + 1] = np.diff(self.starts)
-        return counts.cumsum()
+        return _all_starts(self.columns, self.starts, self.shape[1])
 
     def cell_columns(self) -> Indices:
         return self.columns.repeat(np.diff(self.starts))
@@ -87,3 +85,11 @@ def _select(starts: Indices, rows: Indices, keep: Mask) -> tuple[Indices, Indice
             kept += np.uint64(keep[cell])  # no branch: a random mask would often mispredict
         new_starts[j + 1] = kept
     return new_starts, new_rows[:kept], places[:kept]
+
+
+@compiled
+def _all_starts(columns: Indices, starts: Indices, n_columns: int) -> Indices:
+    counts = np.zeros(n_columns + 1, np.int64)
+    for j, column in enumerate(columns):
+        counts[column + 1] = starts[j + 1] - starts[j]
+    return counts.cumsum()

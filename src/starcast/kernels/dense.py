@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from starcast.kernels.cells import Cells
-from starcast.kernels.moments import Moments, Step
+from starcast.kernels.moments import Moments, Step, follow
 
 
 def scatter(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def gather(cells: Cells, values: Tensor, hidden: Tensor) -> Tensor:
 
 
 def descend(cells: Cells, values: Tensor, hidden: Tensor, moments: Moments, step: Step) -> None:
-    moments.follow(gather(cells, values, hidden), step)
+    follow(gather(cells, values, hidden), moments, step)
 
 
 def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:

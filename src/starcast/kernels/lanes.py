@@ -54,6 +54,22 @@ def store(_: Any, matrix: Any, row: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, start: Any) -> Any:
+    """Start fetching what `load` would read. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        integer, line = ir.IntType(32), ir.VectorType(ir.FloatType(), 16).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [line, integer, integer, integer])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        first = builder.bitcast(_pointer(context, builder, signature, args), line)
+        for number in range(LANES // 16):
+            address = builder.gep(first, [integer(number)])
+            builder.call(fetch, [address, integer(0), integer(2), integer(1)])  # read, L2, data
+
+    return types.void(matrix, row, start), generate
+
+
+@intrinsic
 def splat(_: Any, number: Any) -> Any:
     """The number in every lane."""
 

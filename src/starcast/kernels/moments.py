@@ -36,8 +36,10 @@ class Moments:
         matrix = weights.detach().view(len(weights), -1)
         return cls(matrix, torch.zeros_like(matrix), matrix.new_zeros(len(matrix)))
 
-    def follow(self, gradient: Tensor, step: Step) -> None:
-        gradient = gradient.reshape(self.weights.shape).add(self.weights, alpha=step.l2)
-        self.mean.lerp_(gradient, 1 - MEAN_DECAY)
-        self.square.lerp_(gradient.square().mean(1), 1 - SQUARE_DECAY)
-        self.weights.addcdiv_(self.mean, self.square.sqrt()[:, None] + EPSILON, value=-step.size)
+
+def follow(gradient: Tensor, moments: Moments, step: Step) -> None:
+    weights, mean, square = moments.weights, moments.mean, moments.square
+    gradient = gradient.reshape(weights.shape).add(weights, alpha=step.l2)
+    mean.lerp_(gradient, 1 - MEAN_DECAY)
+    square.lerp_(gradient.square().mean(1), 1 - SQUARE_DECAY)
+    weights.addcdiv_(mean, square.sqrt()[:, None] + EPSILON, value=-step.size)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from starcast.data.ratings import Indices
 from starcast.kernels.cells import Cells
-from starcast.kernels.moments import Moments, Step
+from starcast.kernels.moments import Moments, Step, follow
 
 
 def scatter(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:
@@ -19,7 +19,7 @@ def gather(cells: Cells, values: Tensor, hidden: Tensor) -> Tensor:
 
 
 def descend(cells: Cells, values: Tensor, hidden: Tensor, moments: Moments, step: Step) -> None:
-    moments.follow(gather(cells, values, hidden), step)
+    follow(gather(cells, values, hidden), moments, step)
 
 
 def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:

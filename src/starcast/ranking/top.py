@@ -14,9 +14,9 @@ def evidence(ratings: Ratings) -> Floats:
 
 
 def shrunk(predictions: Floats, evidence: Floats) -> Floats:
-    """Predictions, a row per user, pulled to the user's average where the evidence is thin."""
-    average = predictions.mean(axis=1, keepdims=True)
-    return average + (predictions - average) * evidence
+    """Predictions, a row per user, pulled to a poor one for that user where evidence is thin."""
+    poor = predictions.mean(axis=1, keepdims=True) - predictions.std(axis=1, keepdims=True)
+    return poor + (predictions - poor) * evidence
 
 
 def best(scores: Floats, rated: Ratings, n: int) -> tuple[Indices, Indices, Indices]:

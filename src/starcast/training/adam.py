@@ -35,5 +35,5 @@ class Adam:
                 kernels_for(weights).descend(*weights.take_gradient(), moments, step)
             else:
                 assert weights.grad is not None
-                moments.follow(weights.grad, step)
+                kernels_for(weights).follow(weights.grad, moments, step)
                 weights.grad = None

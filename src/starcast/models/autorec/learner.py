@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Mask, Ratings
+from starcast.data.ratings import Floats, Mask, Ratings, Scale
 from starcast.data.seeds import generator
-from starcast.kernels.autograd import kernels_for
+from starcast.kernels.autograd import add_terms, decode, squared_error
 from starcast.metrics import rmse
 from starcast.models.autorec.inputs import Inputs
 from starcast.models.autorec.network import Network, activate_output
@@ -38,7 +38,10 @@ def fit(model: "AutoRec", ratings: Ratings, validation: Mask, run: Run) -> AutoR
 
 
 class AutoRecLearner:
-    """Adam trains the network. Between epochs, the offsets are solved for what it leaves."""
+    """Adam trains the network. Between epochs, the offsets are solved for what it leaves.
+
+    Tensors hold ratings in units of the spread; `_stars` brings them back.
+    """
 
     def __init__(
         self, model: "AutoRec", ratings: Ratings, validation: Mask, seed: int, device: torch.device
@@ -67,15 +70,14 @@ class AutoRecLearner:
         total = 0.0
         for number, pace in zip(self.rng.permutation(self.steps), paces.tolist(), strict=True):
             batch = self.batches[number]
-            loss, errors = self.loss(batch, terms)
-            (loss * self.steps).backward()  # as if on all the ratings, like the penalty
+            loss, row_sums[batch.rows], of_columns = self._loss(batch, terms)
+            loss.backward()
             self.adam.step(pace)
             total += loss.item()
-            row_sums[batch.rows], of_columns = kernels_for(errors).margins(batch.cells, errors)
             column_sums += of_columns
 
         # By turns, or users and items would both correct the same errors.
-        of_users, of_items = self.model.orient(to_array(row_sums), to_array(column_sums))
+        of_users, of_items = self.model.orient(self._stars(row_sums), self._stars(column_sums))
         if math.isfinite(total) and self.users_turn:
             self.offsets = self.offsets.with_better_users(self.seen, of_users)
         elif math.isfinite(total):
@@ -83,29 +85,29 @@ class AutoRecLearner:
         self.users_turn = not self.users_turn
         return total
 
-    def loss(self, batch: Batch, terms: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        """The batch's loss under a new draw of dropout, and the error at each of its cells."""
+    def _loss(self, batch: Batch, terms: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The batch's loss under a new draw of dropout, and its rows' and columns' errors."""
         dropout = self.model.dropout
         shown = survivors(self.rng, len(batch.cells), dropout)
         visible, places = batch.cells.where(shown)
-        codes = self.network.encoder(visible, pick(batch.inputs, places) / (1 - dropout))
+        codes = self.network.encoder(visible, pick(batch.inputs, places).div_(1 - dropout))
         if share := self.model.hidden_dropout:
             kept = survivors(self.rng, codes.numel(), share).reshape(codes.shape)
             codes = codes * to_tensor(kept / (1 - share), self.device)
-        errors = batch.targets - self._predict(batch, codes, terms)
 
         # A short row can copy a rating that it is shown, which teaches nothing: those count less.
         lengths = batch.lengths.clip(min=1)
         hidden_or_shown = np.column_stack([np.ones(len(lengths)), lengths / (lengths + SHORT_ROW)])
-        hidden_or_shown /= hidden_or_shown @ [[dropout], [1 - dropout]] * self.spread**2
-        weights = pick(
-            to_tensor(hidden_or_shown.ravel(), self.device), 2 * batch.cells.rows + shown
-        )
-        return (errors * weights) @ errors, errors.detach()
+        hidden_or_shown /= hidden_or_shown @ [[dropout], [1 - dropout]]
+        # Times the steps: a batch stands for all the ratings, as the penalty does.
+        importance = to_tensor(hidden_or_shown * self.steps, self.device)
+        layer = self._output_layer(batch, codes, terms)
+        curve = None if self.model.output_activation == "identity" else self._activate
+        return squared_error(batch.cells, *layer, batch.targets, importance, shown, curve)
 
     @torch.no_grad()
     def validate(self) -> float | None:
-        actual = to_array(torch.cat([batch.targets for batch in self.held_out]))
+        actual = self._stars(torch.cat([batch.targets for batch in self.held_out]))
         if not len(actual):
             return None
         predicted = self._predict_all(self.held_out, self._codes())
@@ -156,15 +158,29 @@ class AutoRecLearner:
             SHORT_HISTORY,
         )
 
-    def _predict(self, batch: Batch, codes: Tensor, terms: tuple[Tensor, Tensor]) -> Tensor:
-        of_rows, of_columns = pick(terms[0], batch.rows), terms[1]
-        linear = self.network.output(batch.cells, codes * self.spread, of_rows, of_columns)
-        return activate_output(linear, self.model.output_activation, self.ratings.scale)
+    def _output_layer(
+        self, batch: Batch, codes: Tensor, terms: tuple[Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The vectors of the rows and of the columns, and then their terms."""
+        of_rows = pick(terms[0], batch.rows) + codes @ self.network.shared
+        return codes, self.network.decoder, of_rows, terms[1]
 
-    def _predict_all(self, batches: list[Batch], codes: list[Tensor]) -> Floats:
-        terms = self._terms()
-        parts = [self._predict(*pair, terms) for pair in zip(batches, codes, strict=True)]
-        return to_array(torch.cat(parts))
+    def _activate(self, linear: Tensor) -> Tensor:
+        scale = Scale(self.ratings.scale.low / self.spread, self.ratings.scale.high / self.spread)
+        return activate_output(linear, self.model.output_activation, scale)
+
+    def _stars(self, values: Tensor) -> Floats:
+        return to_array(values) * self.spread
+
+    def _predict_all(self, batches: list[Batch], all_codes: list[Tensor]) -> Floats:
+        terms, parts = self._terms(), []
+        for batch, codes in zip(batches, all_codes, strict=True):
+            hidden, weights, of_rows, of_columns = self._output_layer(batch, codes, terms)
+            linear = decode(batch.cells, hidden, weights) + add_terms(
+                batch.cells, of_rows, of_columns
+            )
+            parts.append(self._activate(linear))
+        return self._stars(torch.cat(parts))
 
     def _codes(self) -> list[Tensor]:
         return [self.network.encoder(batch.cells, batch.inputs) for batch in self.batches]
@@ -172,8 +188,10 @@ class AutoRecLearner:
     def _terms(self) -> tuple[Tensor, Tensor]:
         """The offsets of the rows and of the columns. The users' hold the mean."""
         users, items = self.offsets.mean + self.offsets.users, self.offsets.items
-        return self.model.orient(to_tensor(users, self.device), to_tensor(items, self.device))
+        return self.model.orient(*(to_tensor(t / self.spread, self.device) for t in (users, items)))
 
     def _batches(self, ratings: Ratings) -> list[Batch]:
         positions = self.model.orient(ratings.users, ratings.items)
-        return self.partition.batches(*positions, self.inputs.of(ratings), ratings.values)
+        return self.partition.batches(
+            *positions, self.inputs.of(ratings), ratings.values / self.spread
+        )

@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from torch.nn.init import orthogonal_
 
 from starcast.data.ratings import Arrays, Floats, Ratings, Scale
-from starcast.kernels.autograd import ColumnWeights, add_terms, decode, encode
+from starcast.kernels.autograd import ColumnWeights, encode
 from starcast.kernels.cells import Cells
 from starcast.training.adam import Trainable
 from starcast.training.hardware import to_array
@@ -43,7 +43,8 @@ class Encoder:
         return code
 
     def _activate(self, signal: Tensor, bias: Tensor) -> Tensor:
-        return self.activation(signal + bias) - self.activation(bias)
+        # Adding the negative spares the backward pass a copy of the batch.
+        return self.activation(signal + bias) + -self.activation(bias)
 
     def arrays(self) -> Arrays:
         return {
@@ -62,7 +63,7 @@ class Encoder:
 
 
 class Network:
-    """The encoder and the output layer, with starting weights."""
+    """The encoder and the output weights, as they start."""
 
     def __init__(
         self,
@@ -86,11 +87,6 @@ class Network:
         # At 0, so that a network which learns nothing adds no noise to the offsets.
         self.decoder = ColumnWeights(zeros(n_columns, widths[-1]))
         self.shared = Parameter(zeros(widths[-1]))
-
-    def output(self, cells: Cells, codes: Tensor, of_rows: Tensor, of_columns: Tensor) -> Tensor:
-        """The output layer at each cell, offsets included, before its activation."""
-        offsets = add_terms(cells, of_rows + codes @ self.shared, of_columns)
-        return decode(cells, codes, self.decoder) + offsets
 
     def trained(self, rate: float, l2: float) -> list[Trainable]:
         first, *inner = self.encoder.weights

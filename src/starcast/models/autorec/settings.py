@@ -37,7 +37,7 @@ class AutoRec(Model):
     output_activation: Activation = Field("identity", description="Of the output layer.")
     l2: float | None = Field(None, gt=0, description="The penalty on the weights, the paper's λ.")
     dropout: float = Field(
-        0.4, ge=0, lt=1, description="The share of a row's ratings that each step hides."
+        0.5, ge=0, lt=1, description="The share of a row's ratings that each step hides."
     )
     hidden_dropout: float = Field(
         0.0, ge=0, lt=1, description="The share of the last hidden layer that each step hides."
