@@ -85,11 +85,11 @@ def squared_error(
     layout = loops.shares(cells.starts, threads), cells.columns, cells.starts, cells.rows
     vectors = _widened(_array(hidden, n_rows)), _widened(_array(weights, n_columns))
     terms = _array(of_rows, n_rows), _array(of_columns, n_columns)
-    aims = _array(targets, len(cells)), _array(importance, n_rows), kinds.view(np.uint8)
+    aims = _array(targets, len(cells)), _array(importance, n_rows)
     to_cells, to_hidden = _empty(len(cells)), _empty(threads, *vectors[0].shape)
     by_row, by_column = np.zeros((threads, n_rows, 2), np.float32), np.zeros(n_columns, np.float32)
     outputs = to_cells.numpy(), to_hidden.numpy(), by_row, by_column
-    loss = loops.squared_error(*layout, *vectors, *terms, *aims, *outputs)
+    loss = loops.squared_error(*layout, *vectors, *terms, *aims, kinds.view(np.uint8), *outputs)
     row_errors, to_rows = torch.from_numpy(by_row.sum(0)).T
     returned = torch.tensor(loss, dtype=torch.float32), row_errors, torch.from_numpy(by_column)
     return *returned, to_cells, _joined(to_hidden, hidden.shape[1]), to_rows
