@@ -39,8 +39,9 @@ def markdown(rows: list[dict[str, str]]) -> str:
 
 
 def rewrite(name: str, text: str) -> None:
-    between_marks = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(between_marks.sub(lambda _: f"{text}\n", PAGE.read_text("utf-8")), "utf-8")
+    before, opening, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
+    after = rest[rest.index("<!-- end -->") :]
+    PAGE.write_text(f"{before}{opening}{text}\n{after}", "utf-8")
 
 
 def machine() -> str:
