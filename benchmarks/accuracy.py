@@ -12,7 +12,7 @@ SIDES = ["autorec", "autorec side=user"]
 
 
 def errors(files: list[Path]) -> list[dict[str, str]]:
-    models = [*SIDES, "autorec hidden=500,250,500", "bias", peers.svd(), peers.knn()]
+    models = [*SIDES, "autorec hidden=500,250,500", "bias", peers.tuned_svd(), peers.knn()]
     rows: dict[str, dict[str, str]] = {}
     for file in files:
         for model, error in starcast.evaluate(file, models).select("model", "rmse").rows():

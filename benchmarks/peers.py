@@ -19,16 +19,38 @@ class Surprise:
         return np.array([self.algorithm.predict(user, item).est for user, item in pairs])
 
 
+def table(ratings: starcast.Ratings) -> pd.DataFrame:
+    return pd.DataFrame({"user": ratings.users, "item": ratings.items, "rating": ratings.values})
+
+
 def trainset(ratings: starcast.Ratings) -> surprise.Trainset:
-    table = pd.DataFrame({"user": ratings.users, "item": ratings.items, "rating": ratings.values})
     reader = surprise.Reader(rating_scale=(ratings.scale.low, ratings.scale.high))
-    return surprise.Dataset.load_from_df(table, reader).build_full_trainset()
+    return surprise.Dataset.load_from_df(table(ratings), reader).build_full_trainset()
 
 
-def svd() -> Surprise:
-    """The settings were tuned on MovieLens 1M, and serve every data set."""
-    algorithm = surprise.SVD(n_epochs=60, lr_all=0.007, reg_all=0.06, random_state=0)
+class Tuned:
+    """The best of some candidates on a validation part of the training ratings, then refitted."""
+
+    def __init__(self, candidates: list[Surprise]) -> None:
+        self.name, self.candidates = candidates[0].name, candidates
+
+    def fit(self, ratings: starcast.Ratings) -> None:
+        errors = starcast.evaluate(table(ratings), self.candidates)["rmse"]
+        self.best = self.candidates[errors.argmin()]
+        self.best.fit(ratings)
+
+    def score(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self.best.score(users, items)
+
+
+def svd(penalty: float = 0.06) -> Surprise:
+    """By default, at its best on MovieLens 1M."""
+    algorithm = surprise.SVD(n_epochs=60, lr_all=0.007, reg_all=penalty, random_state=0)
     return Surprise("Surprise SVD", algorithm)
+
+
+def tuned_svd() -> Tuned:
+    return Tuned([svd(penalty) for penalty in (0.04, 0.06, 0.1, 0.2, 0.4)])
 
 
 def knn() -> Surprise:

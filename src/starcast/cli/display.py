@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from starcast.showcase import Demo
 
 MOST_ROWS_IN_A_TERMINAL = 1000
-FORMATS = {"score": ".2f", "prediction": ".2f", "fit_seconds": ".2f", "predict_seconds": ".3f"}
+FORMATS = {"score": ".2f", "prediction": ".2f", "fit_seconds": ".2f"}
 
 
 def destination(output: Path | None, inputs: list[Path | None]) -> Callable[[pl.DataFrame], None]:
@@ -39,7 +39,8 @@ def table(result: pl.DataFrame) -> None:
             sys.stdout.buffer.write(to_csv(result.slice(start, 100_000), header=start == 0))
         sys.stdout.buffer.flush()
         return
-    _draw(result.head(MOST_ROWS_IN_A_TERMINAL))
+    # Without that column, an evaluation over folds fits in 80 characters.
+    _draw(result.drop("predict_seconds", strict=False).head(MOST_ROWS_IN_A_TERMINAL))
     if len(result) > MOST_ROWS_IN_A_TERMINAL:
         note(f"These are the first {MOST_ROWS_IN_A_TERMINAL:,} of {len(result):,}; -o writes all.")
 
@@ -118,7 +119,7 @@ def _draw(result: pl.DataFrame) -> None:
             justify="right" if dtype.is_numeric() else "left",
             no_wrap=not wraps,
             overflow="fold",
-            min_width=min(longest, 20),
+            min_width=min(longest, 16) if wraps else longest,
         )
     for row in result.iter_rows(named=True):
         drawn.add_row(*(Text(inert(_cell(name, value))) for name, value in row.items()))

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from rich import progress as rich
 from rich.console import Console
+from rich.table import Column
 
 from starcast.cli.messages import note
 from starcast.training.run import Progress
@@ -17,8 +18,9 @@ def bars() -> Iterator[Callable[[str, Progress], None]]:
     if not console.is_terminal:
         yield _log
         return
+    labels = Column(max_width=max(console.width - 55, 10), no_wrap=True)
     display = rich.Progress(
-        rich.TextColumn("{task.description}", markup=False),
+        rich.TextColumn("{task.description}", markup=False, table_column=labels),
         rich.BarColumn(bar_width=20),
         rich.TextColumn("{task.fields[status]}"),
         rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),

@@ -87,7 +87,7 @@ def evaluate(
         items = training.items.numbers(testing.items.text)[testing.ratings.items]
         for place, model in enumerate(rivals):
             name = _name(model)
-            label = f"{name}, fold {fold}" if folds else name
+            label = f"fold {fold}, {name}" if folds else name
             fold_run = replace(run, progress=partial(progress, label) if progress else None)
             started = time.perf_counter()
             score, fallback = _fit(model, training, fold_run)
