@@ -67,23 +67,23 @@ class Audience:
         answerable = ratings.user_counts.nonzero()[0]  # the others rated only unknown items
         ratings, known = ratings.of_users(answerable), known[answerable]
 
-        def voices(histories: Ratings, sign: Floats) -> list[Voice]:
+        def voices(histories: Ratings, fallback: Offsets, sign: Floats) -> list[Voice]:
             """`histories` has a user for each sign that is not 0."""
             numbers = (sign != 0).cumsum() - 1
             trust = trained.predictor.trust(histories.user_counts)[numbers]
             return [
                 Voice(trained.predictor.for_histories(histories), numbers, sign * trust),
-                Voice(self.fallback.for_histories(histories), numbers, sign * (1 - trust)),
+                Voice(fallback, numbers, sign * (1 - trust)),
             ]
 
+        fallback = self.fallback.for_histories(ratings)
         is_known = (known != UNKNOWN).astype(np.float32)
-        heard = voices(ratings, np.ones_like(is_known))
+        heard = voices(ratings, fallback, np.ones_like(is_known))
         if is_known.any():
-            heard += voices(self.ratings.of_users(known[known != UNKNOWN]), -is_known)
+            earlier = self.ratings.of_users(known[known != UNKNOWN])
+            heard += voices(earlier, self.fallback.for_histories(earlier), -is_known)
             heard.append(Voice(trained.predictor, known, is_known))
-        return type(self)(
-            history.users[answerable], ratings, self.fallback.for_histories(ratings), heard
-        )
+        return type(self)(history.users[answerable], ratings, fallback, heard)
 
     def score(self, users: Indices, items: Indices) -> Floats:
         def summed(users: Indices, items: Indices) -> Floats:

@@ -46,6 +46,12 @@ def add_terms(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
     return _AddTerms.apply(cells, of_rows, of_columns)  # type: ignore[no-untyped-call]
 
 
+def output_layer(
+    cells: Cells, hidden: Tensor, weights: Tensor, of_rows: Tensor, of_columns: Tensor
+) -> Tensor:
+    return decode(cells, hidden, weights) + add_terms(cells, of_rows, of_columns)
+
+
 def squared_error(
     cells: Cells,
     hidden: Tensor,
@@ -57,14 +63,14 @@ def squared_error(
     kinds: Mask,
     activation: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The weighted squared error of `decode` plus `add_terms`, and the plain errors' `margins`.
+    """The weighted squared error of `output_layer`, and the plain errors' `margins`.
 
     A cell has the weight `importance[its row, its kind]`. `of_columns` gets no gradient.
     """
-    arguments = hidden, weights, of_rows, of_columns.detach(), targets, importance, kinds
+    layer = hidden, weights, of_rows, of_columns.detach()
     if activation is None and hasattr(kernels_for(weights), "squared_error"):
-        return _SquaredError.apply(cells, *arguments)  # type: ignore[no-untyped-call]
-    linear = decode(cells, hidden, weights) + add_terms(cells, of_rows, of_columns.detach())
+        return _SquaredError.apply(cells, *layer, targets, importance, kinds)  # type: ignore[no-untyped-call]
+    linear = output_layer(cells, *layer)
     errors = targets - (activation(linear) if activation else linear)
     places = torch.as_tensor(2 * cells.rows + kinds, device=errors.device)
     loss = (errors * importance.ravel().index_select(0, places)) @ errors

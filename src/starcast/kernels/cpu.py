@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Mask
+from starcast.data.ratings import Floats, Indices, Mask
 from starcast.kernels import loops
 from starcast.kernels.cells import Cells
 from starcast.kernels.jit import thread_count
@@ -15,13 +15,9 @@ from starcast.kernels.moments import Moments, Step
 
 
 def scatter(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:
-    wide, shares = (
-        _widened(_array(weights, cells.shape[1])),
-        loops.shares(cells.starts, thread_count()),
-    )
-    sums = _empty(len(shares) - 1, cells.shape[0], wide.shape[1])
-    arrays = _array(values, len(cells)), wide, sums.numpy()
-    loops.scatter(shares, cells.columns, cells.starts, cells.rows, *arrays)
+    wide = _widened(_array(weights, cells.shape[1]))
+    sums = _empty(thread_count(), cells.shape[0], wide.shape[1])
+    loops.scatter(*_layout(cells, len(sums)), _array(values, len(cells)), wide, sums.numpy())
     return _joined(sums, weights.shape[1])
 
 
@@ -48,9 +44,9 @@ def follow(gradient: Tensor, moments: Moments, step: Step) -> None:
 
 def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
     assert hidden.shape[1] == weights.shape[1]
-    out, shares = _empty(len(cells)), loops.shares(cells.starts, thread_count())
+    out = _empty(len(cells))
     arrays = _array(hidden, cells.shape[0]), _array(weights, cells.shape[1]), out.numpy()
-    loops.dots(shares, cells.columns, cells.starts, cells.rows, *arrays)
+    loops.dots(*_layout(cells, thread_count()), *arrays)
     return out
 
 
@@ -82,7 +78,7 @@ def squared_error(
     each cell's prediction, in `hidden` and in `of_rows`."""
     (n_rows, n_columns), threads = cells.shape, thread_count()
     assert (hidden.shape[1], importance.shape[1], len(kinds)) == (weights.shape[1], 2, len(cells))
-    layout = loops.shares(cells.starts, threads), cells.columns, cells.starts, cells.rows
+    layout = _layout(cells, threads)
     vectors = _widened(_array(hidden, n_rows)), _widened(_array(weights, n_columns))
     terms = _array(of_rows, n_rows), _array(of_columns, n_columns)
     aims = _array(targets, len(cells)), _array(importance, n_rows)
@@ -93,6 +89,11 @@ def squared_error(
     row_errors, to_rows = torch.from_numpy(by_row.sum(0)).T
     returned = torch.tensor(loss, dtype=torch.float32), row_errors, torch.from_numpy(by_column)
     return *returned, to_cells, _joined(to_hidden, hidden.shape[1]), to_rows
+
+
+def _layout(cells: Cells, threads: int) -> tuple[Indices, Indices, Indices, Indices]:
+    """The first arguments of a threaded loop over the listed columns."""
+    return loops.shares(cells.starts, threads), cells.columns, cells.starts, cells.rows
 
 
 def _state(moments: Moments) -> tuple[Floats, Floats, Floats]:

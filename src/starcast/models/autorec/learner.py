@@ -10,7 +10,7 @@ from torch import Tensor
 
 from starcast.data.ratings import Floats, Mask, Ratings, Scale
 from starcast.data.seeds import generator
-from starcast.kernels.autograd import add_terms, decode, squared_error
+from starcast.kernels.autograd import output_layer, squared_error
 from starcast.metrics import rmse
 from starcast.models.autorec.inputs import Inputs
 from starcast.models.autorec.network import Network, activate_output
@@ -101,7 +101,7 @@ class AutoRecLearner:
         hidden_or_shown /= hidden_or_shown @ [[dropout], [1 - dropout]]
         # Times the steps: a batch stands for all the ratings, as the penalty does.
         importance = to_tensor(hidden_or_shown * self.steps, self.device)
-        layer = self._output_layer(batch, codes, terms)
+        layer = self._output_arguments(batch, codes, terms)
         curve = None if self.model.output_activation == "identity" else self._activate
         return squared_error(batch.cells, *layer, batch.targets, importance, shown, curve)
 
@@ -158,7 +158,7 @@ class AutoRecLearner:
             SHORT_HISTORY,
         )
 
-    def _output_layer(
+    def _output_arguments(
         self, batch: Batch, codes: Tensor, terms: tuple[Tensor, Tensor]
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The vectors of the rows and of the columns, and then their terms."""
@@ -175,10 +175,7 @@ class AutoRecLearner:
     def _predict_all(self, batches: list[Batch], all_codes: list[Tensor]) -> Floats:
         terms, parts = self._terms(), []
         for batch, codes in zip(batches, all_codes, strict=True):
-            hidden, weights, of_rows, of_columns = self._output_layer(batch, codes, terms)
-            linear = decode(batch.cells, hidden, weights) + add_terms(
-                batch.cells, of_rows, of_columns
-            )
+            linear = output_layer(batch.cells, *self._output_arguments(batch, codes, terms))
             parts.append(self._activate(linear))
         return self._stars(torch.cat(parts))
 
