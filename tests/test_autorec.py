@@ -26,6 +26,7 @@ CHANGES = {
     "learning_rate": 0.001,
     "batch_size": 100,
     "epochs": 5,
+    "plain": True,
 }
 
 
@@ -73,7 +74,7 @@ def test_the_output_follows_the_equations(ratings):
     codes = starcast.train(ratings).trained.predictor
     x = np.zeros((data.n_items, data.n_users))
     x[data.items, data.users] = codes.inputs.of(data)
-    v, c = codes.encoder["weights.0"], codes.encoder["biases.0"]
+    v, c = codes.encoder["weights.0"][:, 0], codes.encoder["biases.0"]
     code = 1 / (1 + np.exp(-(x @ v + c))) - 1 / (1 + np.exp(-c))
     users = np.arange(data.n_users)
     expected = codes.offsets.score_all(users) + codes.spread * codes.users @ code.T
@@ -92,7 +93,7 @@ def test_validation_ratings_shape_nothing_until_they_rejoin(ratings):
     for learner in learners:
         for _ in range(3):
             learner.epoch(np.ones(learner.steps))
-            learner.validate()
+            learner.forecast()
     np.testing.assert_array_equal(*(each.predictor().score_all(np.arange(9)) for each in learners))
     for learner in learners:
         learner.rejoin()

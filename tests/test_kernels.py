@@ -21,7 +21,7 @@ fast = pytest.mark.parametrize("kernels", [cpu, portable], ids=["numba", "torch"
 
 
 @st.composite
-def problems(draw):
+def problems(draw, channels=(1, 4, 5)):
     """Empty rows and columns, no cells at all, and widths on every side of a block of lanes."""
     shape = draw(st.integers(1, 12)), draw(st.integers(1, 12))
     width = draw(st.sampled_from([1, 7, LANES - 1, LANES, LANES + 1, 2 * LANES, 3 * LANES - 12]))
@@ -31,16 +31,18 @@ def problems(draw):
     if draw(st.booleans()):
         cells, _ = cells.where(rng.random(len(cells)) < 0.6)
 
+    channels = draw(st.sampled_from(channels))
+
     def normal(*size):
         return torch.tensor(rng.normal(size=size), dtype=torch.float32)
 
     return SimpleNamespace(
         cells=cells,
-        values=normal(len(cells)),
+        values=normal(channels, len(cells)),
         hidden=normal(shape[0], width),
-        weights=normal(shape[1], width),
-        of_rows=normal(shape[0]),
-        of_columns=normal(shape[1]),
+        weights=normal(shape[1], channels, width),
+        of_rows=normal(channels, shape[0]),
+        of_columns=normal(channels, shape[1]),
     )
 
 
@@ -88,7 +90,7 @@ def test_gradients_agree(kernels, layer, twin, arguments, problem):
 
 
 @fast
-@given(problems(), st.sampled_from([1.0, 0.3]))
+@given(problems(channels=[1]), st.sampled_from([1.0, 0.3]))
 def test_the_squared_error_agrees(kernels, problem, factor):
     cells, hidden, weights, of_rows = (
         problem.cells,
@@ -97,8 +99,8 @@ def test_the_squared_error_agrees(kernels, problem, factor):
         problem.of_rows,
     )
     tensors = [tensor.requires_grad_() for tensor in (hidden, weights, of_rows)]
-    importance = torch.stack([of_rows.detach().abs(), torch.full_like(of_rows, 0.5)], dim=1)
-    kinds = (problem.values > 0).numpy()
+    importance = torch.cat([of_rows.detach().abs(), torch.full_like(of_rows, 0.5)]).T
+    kinds = (problem.values[0] > 0).numpy()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(autograd, "cpu", kernels)
         loss, *margins = autograd.squared_error(
@@ -124,7 +126,7 @@ def test_steps_on_an_unstored_gradient_agree(kernels, problem):
         for weights, layer in ((fused, autograd.decode), (plain, dense.dots)):
             adam = Adam([Trainable(weights, rate=0.01, l2=0.5)])
             for _ in range(3):
-                (layer(problem.cells, problem.hidden, weights) @ problem.values).backward()
+                layer(problem.cells, problem.hidden, weights).backward(problem.values)
                 adam.step(pace=0.7)
     assert not torch.equal(fused, problem.weights)
     close(fused.detach(), plain.detach())
@@ -178,7 +180,7 @@ from starcast.kernels import cpu
 from starcast.kernels.cells import Cells
 cells, _ = Cells.at(*np.indices((400, 500), np.int32).reshape(2, -1), (400, 500))
 def total(value):
-    return cpu.scatter(cells, torch.full([len(cells)], value), torch.ones(500, 64))[0, 0]
+    return cpu.scatter(cells, torch.full([1, len(cells)], value), torch.ones(500, 1, 64))[0, 0]
 with ThreadPoolExecutor(4) as pool:
     assert list(pool.map(total, map(float, range(40)))) == [500 * v for v in range(40)]
 """
@@ -186,11 +188,13 @@ with ThreadPoolExecutor(4) as pool:
     subprocess.run([sys.executable, "-c", script], check=True, env=environment)
 
 
-@pytest.mark.parametrize("weights", [torch.ones(2, LANES), torch.ones(3, LANES).double()])
+@pytest.mark.parametrize(
+    "weights", [torch.ones(2, 1, LANES), torch.ones(3, 2, LANES), torch.ones(3, 1, LANES).double()]
+)
 def test_weights_that_do_not_fit_never_reach_the_unchecked_loops(weights):
     cells, _ = Cells.at(np.int32([0]), np.int32([2]), (1, 3))
-    with pytest.raises(ValueError, match="3 rows of float32"):
-        cpu.scatter(cells, torch.ones(1), weights)
+    with pytest.raises(ValueError, match=r"Expected \(3, 1, -1\) of float32"):
+        cpu.scatter(cells, torch.ones(1, 1), weights)
 
 
 def test_kernels_run_where_no_cache_can_be_written():

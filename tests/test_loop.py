@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from starcast import StarcastError
+from starcast.data.ratings import Ratings, Scale
+from starcast.distributions import Forecast
 from starcast.training import loop
 from starcast.training.run import Run
 
@@ -13,15 +15,17 @@ class Scripted:
 
     def __init__(self, errors, loss=1.0):
         self.errors, self.loss = errors, loss
+        size = int(errors[0] is not None)
+        self.held_out = Ratings(*np.zeros((3, size), int), 1, 1, Scale(0, 10))
         self.paces, self.restored, self.rejoined = [], None, None
 
     def epoch(self, paces):
         self.paces.append(paces)
         return self.loss
 
-    def validate(self):
+    def forecast(self):
         assert self.rejoined is None
-        return self.errors[len(self.paces)]
+        return Forecast(np.full(len(self.held_out), self.errors[len(self.paces)], float))
 
     def rejoin(self):
         self.rejoined = len(self.paces)

@@ -13,7 +13,16 @@ def recommender(ratings, films):
 
 
 def test_columns(recommender):
-    assert recommender.predict([(1, 2)]).columns == ["user", "item", "prediction", "basis"]
+    assert recommender.predict([(1, 2)]).columns == [
+        "user",
+        "item",
+        "prediction",
+        "basis",
+        "median",
+        "sd",
+        "low",
+        "high",
+    ]
     columns = ["user", "rank", "item", "score", "prediction", "basis", "title"]
     assert recommender.recommend(1).columns == columns
 
@@ -29,7 +38,7 @@ def test_pandas_in_pandas_out_with_its_index(recommender):
 
 def test_ids_match_as_text_and_come_back_as_they_went_in(recommender, write):
     assert recommender.predict([("1", "2")]).row(0)[2:] == recommender.predict([(1, 2)]).row(0)[2:]
-    assert recommender.predict([("1.0", 2.0)]).row(0)[::3] == ("1.0", "model")
+    assert recommender.predict([("1.0", 2.0)]).row(0)[:4:3] == ("1.0", "model")
     assert recommender.recommend(1).schema["item"] == pl.Int64
 
     long = "12345678901234567890123"
@@ -76,8 +85,8 @@ def test_an_item_with_two_perfect_ratings_tops_no_list(ratings, model):
 
 
 def test_no_pairs_give_no_rows(recommender, write):
-    assert recommender.predict(write("user,item\n")).shape == (0, 4)
-    assert recommender.predict([]).shape == (0, 4)
+    assert recommender.predict(write("user,item\n")).shape == (0, 8)
+    assert recommender.predict([]).shape == (0, 8)
 
 
 def test_an_empty_history_is_an_unknown_user(recommender):

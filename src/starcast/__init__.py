@@ -12,13 +12,20 @@ if TYPE_CHECKING:
     from starcast.inspection import inspect
     from starcast.models.autorec import AutoRec
     from starcast.models.bias import Bias
+    from starcast.models.nade import CFNade, CFNsvade
+    from starcast.models.nmf import NMF
+    from starcast.models.rbm import RBM
     from starcast.recommender import Recommender
     from starcast.showcase import demo
     from starcast.training.run import Progress
 
 __all__ = [
+    "NMF",
+    "RBM",
     "AutoRec",
     "Bias",
+    "CFNade",
+    "CFNsvade",
     "Progress",
     "Ratings",
     "Recommender",
@@ -36,6 +43,10 @@ __all__ = [
 _HOMES = {
     "AutoRec": "models.autorec",
     "Bias": "models.bias",
+    "CFNade": "models.nade",
+    "CFNsvade": "models.nade",
+    "NMF": "models.nmf",
+    "RBM": "models.rbm",
     "Progress": "training.run",
     "Ratings": "data.ratings",
     "Recommender": "recommender",

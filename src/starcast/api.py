@@ -3,20 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from starcast import model_file
 from starcast.data.dataset import Dataset, read_titles
 from starcast.data.files import FilePath, as_path
 from starcast.data.ratings import Scale
-from starcast.data.splits import validation_cut
 from starcast.data.table import Source
-from starcast.model_file import Trained
+from starcast.fitting import fit
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Model
-from starcast.models.bias import Bias
 from starcast.recommender import Recommender
-from starcast.training.loop import diverged
 from starcast.training.run import Device, Progress, Run
 
 
@@ -47,22 +42,6 @@ def train(
     dataset = Dataset.read(ratings, None if scale is None else Scale.stated(scale))
     titles = None if items is None else read_titles(items, dataset.items)
     return Recommender(replace(fit(model, dataset, run), titles=titles))
-
-
-def fit(model: Model, dataset: Dataset, run: Run) -> Trained:
-    ratings, reports = dataset.ratings, []
-
-    def report(state: Progress) -> None:
-        reports.append(state)
-        if run.progress:
-            run.progress(state)
-
-    model = model.settled(ratings)
-    predictor = model.fit(ratings, validation_cut(ratings, run.seed), replace(run, progress=report))
-    if not all(np.isfinite(array).all() for array in predictor.arrays().values()):
-        raise diverged()
-    outcome = reports[-1] if reports else None
-    return Trained(model, predictor, Bias().offsets(ratings), dataset, None, int(run.seed), outcome)
 
 
 def load(path: FilePath) -> Recommender:

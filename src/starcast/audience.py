@@ -1,18 +1,23 @@
 """The users that a model can answer for, and what happens for those it cannot."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from starcast.calibration import Calibrator, Habits, bounded
 from starcast.data.dataset import Dataset
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Floats, Indices, Ratings
-from starcast.models.base import Predictor
+from starcast.data.ratings import Floats, Indices, Mask, Ratings
+from starcast.distributions import tilted
+from starcast.model_file import Trained
+from starcast.models.base import Scorer
 from starcast.models.bias import Offsets
 
 BASES = ("model", "unknown-user", "unknown-item", "unknown-both")
+PAIRS_AT_ONCE = 2**13
 
 
 def basis(users: Indices, items: Indices) -> Indices:
@@ -20,22 +25,12 @@ def basis(users: Indices, items: Indices) -> Indices:
     return (users == UNKNOWN) + 2 * (items == UNKNOWN)
 
 
-def score_or_fall_back(
-    score: Callable[[Indices, Indices], Floats], fallback: Offsets, users: Indices, items: Indices
-) -> Floats:
-    """The model's score where it knows both user and item, and the offsets' elsewhere."""
-    scores = fallback.with_unknown().score(users, items)
-    known = basis(users, items) == 0
-    if known.any():
-        scores[known] = score(users[known], items[known])
-    return scores
-
-
 @dataclass(frozen=True)
 class Voice:
-    """One predictor's part in the answers: for each user, their number in it and its weight."""
+    """One scorer's part in the answers: for each user, their number in it and its weight."""
 
-    predictor: Predictor
+    scorer: Scorer
+    calibrator: Calibrator
     numbers: Indices
     weights: Floats
 
@@ -44,26 +39,27 @@ class Voice:
 class Audience:
     """Either the users of the training ratings, or those of a history."""
 
+    trained: Trained
     users: Ids
     ratings: Ratings
     fallback: Offsets
-    voices: list[Voice]  # a prediction is their weighted sum
+    voices: list[Voice]  # an answer is their weighted sum
 
     @classmethod
-    def known(cls, dataset: Dataset, predictor: Predictor, fallback: Offsets) -> Self:
-        n = len(dataset.users)
-        voice = Voice(predictor, np.arange(n), np.ones(n, np.float32))
-        return cls(dataset.users, dataset.ratings, fallback, [voice])
+    def known(cls, trained: Trained) -> Self:
+        dataset, n = trained.dataset, len(trained.dataset.users)
+        voice = Voice(trained.predictor, trained.calibrator, np.arange(n), np.ones(n, np.float32))
+        return cls(trained, dataset.users, dataset.ratings, trained.fallback, [voice])
 
-    def with_history(self, history: Dataset, items: Ids) -> Self:
+    def with_history(self, history: Dataset) -> Self:
         """The users of `history`, each with any ratings that they have here beneath it.
 
         A known user's answers move from the trained ones by the difference that the new ratings
         make, so that a history with nothing new in it changes nothing.
         """
-        (trained,) = self.voices
-        known = self.users.numbers(history.users.text)
-        ratings = self.ratings.of_users(known).overlaid(history.numbered(history.users, items))
+        trained, known = self.trained, self.users.numbers(history.users.text)
+        newer = history.numbered(history.users, trained.dataset.items)
+        ratings = self.ratings.of_users(known).overlaid(newer)
         answerable = ratings.user_counts.nonzero()[0]  # the others rated only unknown items
         ratings, known = ratings.of_users(answerable), known[answerable]
 
@@ -71,9 +67,10 @@ class Audience:
             """`histories` has a user for each sign that is not 0."""
             numbers = (sign != 0).cumsum() - 1
             trust = trained.predictor.trust(histories.user_counts)[numbers]
+            solved = trained.predictor.for_histories(histories)
             return [
-                Voice(trained.predictor.for_histories(histories), numbers, sign * trust),
-                Voice(fallback, numbers, sign * (1 - trust)),
+                Voice(solved, trained.calibrator, numbers, sign * trust),
+                Voice(fallback, trained.fallback_calibrator, numbers, sign * (1 - trust)),
             ]
 
         fallback = self.fallback.for_histories(ratings)
@@ -82,25 +79,62 @@ class Audience:
         if is_known.any():
             earlier = self.ratings.of_users(known[known != UNKNOWN])
             heard += voices(earlier, self.fallback.for_histories(earlier), -is_known)
-            heard.append(Voice(trained.predictor, known, is_known))
-        return type(self)(history.users[answerable], ratings, fallback, heard)
+            heard.append(Voice(trained.predictor, trained.calibrator, known, is_known))
+        return type(self)(trained, history.users[answerable], ratings, fallback, heard)
 
     def score(self, users: Indices, items: Indices) -> Floats:
-        def summed(users: Indices, items: Indices) -> Floats:
-            scores = np.zeros(len(users), np.float32)
-            for voice in self.voices:
-                rows = voice.weights[users] != 0
-                part = voice.predictor.score(voice.numbers[users[rows]], items[rows])
-                scores[rows] += voice.weights[users[rows]] * part
-            return scores
+        """The predicted ratings, as `answer` gives them."""
+        means = np.zeros(len(users))
+        for voice, rows in self._speaking(users, items):
+            scores = voice.scorer.score(voice.numbers[users[rows]], items[rows])
+            means[rows] += voice.weights[users[rows]] * scores
+        return bounded(self.trained.levels, means)
 
-        return score_or_fall_back(summed, self.fallback, users, items)
+    def answer(self, users: Indices, items: Indices) -> tuple[Floats, Floats]:
+        """The predicted ratings, and the calibrated probabilities whose means they are."""
+        means, chances = np.empty(len(users)), np.empty((len(self.trained.levels), len(users)))
+        for start in range(0, len(users), PAIRS_AT_ONCE):
+            part = slice(start, start + PAIRS_AT_ONCE)
+            means[part], chances[:, part] = self._answer(users[part], items[part])
+        return means, chances
 
     def score_all(self, users: Indices) -> Floats:
         scores = np.zeros((len(users), self.ratings.n_items), np.float32)
         scores[users == UNKNOWN] = self.fallback.mean + self.fallback.items
         for voice in self.voices:
             rows = (users != UNKNOWN) & (voice.weights[users] != 0)
-            part = voice.predictor.score_all(voice.numbers[users[rows]])
+            part = voice.scorer.score_all(voice.numbers[users[rows]])
             scores[rows] += voice.weights[users[rows], None] * part
         return scores
+
+    def _answer(self, users: Indices, items: Indices) -> tuple[Floats, Floats]:
+        levels = self.trained.levels
+        means, logits = np.zeros(len(users)), np.zeros((len(levels), len(users)))
+        for voice, rows in self._speaking(users, items):
+            forecast = voice.scorer.forecast(voice.numbers[users[rows]], items[rows])
+            weights, habits = voice.weights[users[rows]], self._habits.at(users[rows], items[rows])
+            means[rows] += weights * forecast.means
+            logits[:, rows] += weights * voice.calibrator.shape(forecast, habits)
+        possible = bounded(levels, means)
+        return possible, tilted(levels, logits, possible)[0]
+
+    def _speaking(self, users: Indices, items: Indices) -> Iterator[tuple[Voice, Mask]]:
+        """Each voice that has a say in some of the pairs, and those pairs."""
+        known = basis(users, items) == 0
+        if not known.all():
+            yield self._fallback_voice, ~known
+        for voice in self.voices:
+            if known.any() and (rows := known & (voice.weights[users] != 0)).any():
+                yield voice, rows
+
+    @cached_property
+    def _fallback_voice(self) -> Voice:
+        n, calibrator = len(self.users) + 1, self.trained.fallback_calibrator
+        return Voice(self.fallback.with_unknown(), calibrator, np.arange(n), np.ones(n, np.float32))
+
+    @cached_property
+    def _habits(self) -> Habits:
+        habits = self.trained.habits
+        if self.ratings is self.trained.dataset.ratings:
+            return habits
+        return replace(habits, users=Habits.of(self.ratings, self.trained.levels).users)

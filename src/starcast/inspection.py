@@ -9,10 +9,9 @@ from starcast import storage
 from starcast.api import load
 from starcast.data.dataset import Dataset
 from starcast.data.files import as_path
+from starcast.data.levels import MOST_LEVELS
 from starcast.data.table import Source
 from starcast.recommender import Recommender
-
-MOST_LEVELS = 21  # a scale with more values gets no histogram
 
 
 def inspect(source: Source | Recommender) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from starcast.data.ratings import Floats
+from starcast.distributions import Distributions
 
 
 def rmse(predicted: Floats, actual: Floats) -> float:
@@ -11,3 +12,18 @@ def rmse(predicted: Floats, actual: Floats) -> float:
 
 def mae(predicted: Floats, actual: Floats) -> float:
     return float(np.mean(np.abs(predicted - actual), dtype=np.float64))
+
+
+def distribution_errors(predicted: Distributions, actual: Floats) -> dict[str, float]:
+    """`calibration` is the expected calibration error: over ten bins, and then over the levels."""
+    chances = predicted.probabilities
+    happened = predicted.levels.nearest(actual) == np.arange(len(chances))[:, None]
+    bins = np.minimum(chances * 10, 9).astype(int) + 10 * np.arange(len(chances))[:, None]
+    gaps = np.bincount(bins.ravel(), (chances - happened).ravel())
+    low, high = (end.astype(actual.dtype) for end in predicted.interval())
+    return {
+        "median_mae": mae(predicted.quantile(0.5), actual),
+        "log_loss": float(-np.log(chances[happened].clip(min=1e-9)).mean()),
+        "coverage": float(np.mean((low <= actual) & (actual <= high))),
+        "calibration": float(np.abs(gaps).sum() / chances.size),
+    }

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from starcast import storage
+from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
 from starcast.data.ids import Ids
+from starcast.data.levels import Levels
 from starcast.data.ratings import Arrays, Ratings, Scale
 from starcast.errors import StarcastError
 from starcast.models import MODELS
@@ -28,10 +31,20 @@ class Trained:
     model: Model
     predictor: Predictor
     fallback: Offsets
+    calibrator: Calibrator
+    fallback_calibrator: Calibrator
     dataset: Dataset  # lists leave out what a user has rated, and histories add to it
     titles: pl.Series | None
     seed: int
     outcome: Progress | None  # the last report, from a model that trains by epochs
+
+    @property
+    def levels(self) -> Levels:
+        return self.calibrator.levels
+
+    @cached_property
+    def habits(self) -> Habits:
+        return Habits.of(self.dataset.ratings, self.levels)
 
 
 def check_target(path: Path) -> None:
@@ -62,6 +75,11 @@ def write(trained: Trained, path: Path) -> None:
     arrays = storage.nest(
         model=trained.predictor.arrays(),
         fallback=trained.fallback.arrays(),
+        levels=trained.levels.arrays(),
+        calibration={
+            "model": trained.calibrator.weights,
+            "fallback": trained.fallback_calibrator.weights,
+        },
         ratings={name: array for name, array in entries.items() if array is not None},
         text={name: _to_bytes(text) for name, text in texts.items() if text is not None},
     )
@@ -91,13 +109,15 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
         Scale(*header["scale"]),
         arrays.get("ratings.times"),
     )
-    outcome = None
+    levels, outcome = Levels.restore(storage.unnest(arrays, "levels")), None
     if run := header.get("training"):
         outcome = Progress(run["epochs"], run["epochs"], run["best_epoch"], run["validation_rmse"])
     return Trained(
         model,
         model.restore(storage.unnest(arrays, "model")),
         Offsets.restore(storage.unnest(arrays, "fallback")),
+        Calibrator(levels, arrays["calibration.model"]),
+        Calibrator(levels, arrays["calibration.fallback"]),
         Dataset(users, items, ratings),
         texts.get("titles"),
         header["seed"],

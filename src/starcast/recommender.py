@@ -14,8 +14,9 @@ from starcast.data.columns import PAIRS
 from starcast.data.dataset import Dataset
 from starcast.data.files import FilePath, as_path
 from starcast.data.ids import UNKNOWN
-from starcast.data.ratings import Indices, Mask
+from starcast.data.ratings import Floats, Indices, Mask
 from starcast.data.table import Source, Table, as_ids
+from starcast.distributions import Distributions
 from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
 from starcast.model_file import Trained
 from starcast.ranking import top
@@ -32,7 +33,7 @@ class Recommender:
         dataset = trained.dataset
         self._items, self._scale = dataset.items, dataset.ratings.scale
         self._evidence = top.evidence(dataset.ratings)
-        self._known = Audience.known(dataset, trained.predictor, trained.fallback)
+        self._known = Audience.known(trained)
 
     def __repr__(self) -> str:
         users, items = len(self._known.users), len(self._items)
@@ -42,31 +43,44 @@ class Recommender:
         """Write one file that holds all that `starcast.load` needs."""
         model_file.write(self.trained, as_path(path))
 
-    def predict(self, pairs: Source, *, history: Source = None) -> Any:
-        """Predict the rating of each (user, item) pair.
+    def predict(self, pairs: Source, *, history: Source = None, probabilities: bool = False) -> Any:
+        """Predict the rating of each (user, item) pair, and say how sure that is.
 
         Args:
             pairs: A file, a table or a list of tuples.
             history: Ratings of new users, or newer ones of known users, used without retraining.
                 `{item: rating}` serves where the pairs are all one user's.
+            probabilities: Add the chance of each level of the scale: `p_1`, `p_1.5` and so on.
 
         Returns:
-            `user, item, prediction, basis`, a row per pair and in order. A table gives the same
-            kind of table, and anything else a Polars one.
+            `user, item, prediction, basis, median, sd, low, high`, a row per pair and in order.
+            `prediction` is the mean of the rating's distribution, and 80% of that lies from `low`
+            to `high`. A table gives the same kind of table, and anything else a Polars one.
         """
         table = Table.read(pairs, PAIRS)
         user_ids, item_ids = table.ids("user"), table.ids("item")
         items = self._items.numbers(item_ids)
-        predictions, bases = np.empty(len(items)), np.empty(len(items), int)
+        levels = self.trained.levels
+        means, bases = np.empty(len(items)), np.empty(len(items), int)
+        chances = np.empty((len(levels), len(items)))
         for audience, rows, users in self._audiences(user_ids, self._history(history, user_ids)):
-            predictions[rows] = audience.score(users, items[rows])
+            means[rows], chances[:, rows] = audience.answer(users, items[rows])
             bases[rows] = basis(users, items[rows])
+        predicted = Distributions(levels, chances)
+        low, high = predicted.interval()
         result = {
             "user": user_ids,
             "item": item_ids,
-            "prediction": self._scale.clip(predictions),
+            "prediction": self._scale.clip(means),
             "basis": pl.Series(BASES).gather(bases),
+            "median": self._rounded(predicted.quantile(0.5)),
+            "sd": self._scale.round(predicted.sd()),
+            "low": self._rounded(low),
+            "high": self._rounded(high),
         }
+        if probabilities:
+            for name, column in zip(levels.names(), chances, strict=True):
+                result[f"p_{name}"] = pl.Series(column).round_sig_figs(6)
         return frames.like(pairs, pl.DataFrame(result), same_rows=True)
 
     def recommend(
@@ -134,6 +148,10 @@ class Recommender:
                 }
             )
 
+    def _rounded(self, quantiles: Floats) -> Floats:
+        """A level stays exactly as it was given."""
+        return self._scale.clip(quantiles) if self.trained.levels.binned else quantiles
+
     def _history(self, history: Source, user_ids: pl.Series | None) -> Dataset | None:
         if history is None or (isinstance(history, Mapping | list) and not history):
             return None
@@ -164,7 +182,7 @@ class Recommender:
         """Who answers for which of the ids, and those users' numbers there."""
         rest = np.ones(len(user_ids), bool)
         if history:
-            audience = self._known.with_history(history, self._items)
+            audience = self._known.with_history(history)
             users = audience.users.numbers(user_ids)
             rest = users == UNKNOWN
             yield audience, ~rest, users[~rest]

@@ -59,7 +59,8 @@ def train(
     ratings: options.RatingsFile,
     output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The file to write.")],
     model: Annotated[
-        str | None, Option(metavar="NAME", help="autorec (the default) or bias.")
+        str | None,
+        Option(metavar="NAME", help="autorec (the default), cf-nade, cf-nsvade, rbm, nmf or bias."),
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -108,12 +109,15 @@ def predict(
     pairs: Annotated[Path, Argument(metavar="PAIRS", help="A file of user and item.")],
     output: options.TableOutput = None,
     history: options.History = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add the chance of each rating level.")
+    ] = False,
 ) -> None:
-    """Predict the rating of each user and item pair."""
+    """Predict each pair's rating, and say how sure that is."""
     from starcast.cli import display
 
     deliver = display.destination(output, [model, pairs, history])
-    table = starcast.load(model).predict(pairs, history=history)
+    table = starcast.load(model).predict(pairs, history=history, probabilities=probabilities)
     deliver(table)
     display.note_fallbacks(table)
 

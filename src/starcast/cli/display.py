@@ -143,8 +143,10 @@ def _lines(name: str, value: Any) -> list[str]:
             ]
         case [low, high]:
             return [f"{low:g} to {high:g}" if name == "scale" else f"{low} to {high}"]
-        case bool() | None:
-            return ["yes" if value else "none"]
+        case None:
+            return ["none"]
+        case bool():
+            return ["yes" if value else "no"]
         case int():
             return [f"{value:,}"]
         case float():

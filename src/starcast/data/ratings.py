@@ -82,6 +82,11 @@ class Ratings:
             times=None if self.times is None else self.times[which],
         )
 
+    @property
+    def support(self) -> float:
+        """The ratings of a typical user or item: how much evidence each weight has."""
+        return len(self) / math.sqrt(self.n_users * self.n_items)
+
     @cached_property
     def user_counts(self) -> Indices:
         return np.bincount(self.users, minlength=self.n_users)

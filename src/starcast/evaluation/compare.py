@@ -5,24 +5,29 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import polars as pl
 
-from starcast.api import fit
-from starcast.audience import basis, score_or_fall_back
+from starcast.audience import Audience, basis
 from starcast.data import frames
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Floats, Indices, Ratings
 from starcast.data.splits import Kind, Moment, Split
 from starcast.data.table import Source
+from starcast.distributions import Distributions
 from starcast.errors import StarcastError
-from starcast.metrics import mae, rmse
+from starcast.fitting import fit
+from starcast.metrics import distribution_errors, mae, rmse
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Model
 from starcast.models.bias import Bias, Offsets
 from starcast.training.run import Device, Progress, Run
+
+OF_DISTRIBUTIONS = ("median_mae", "log_loss", "coverage", "calibration")
+
+Answer: TypeAlias = Callable[[Indices, Indices], tuple[Floats, Distributions | None]]
 
 
 @runtime_checkable
@@ -65,7 +70,8 @@ def evaluate(
         progress: Called after every epoch, with the name of the model and fold.
 
     Returns:
-        A row per model: `model, rmse, mae, fit_seconds, predict_seconds, test_ratings, unknown`.
+        A row per model: `model, rmse, mae`; `median_mae, log_loss, coverage, calibration`, which
+        are empty for your own model; and `fit_seconds, predict_seconds, test_ratings, unknown`.
         `unknown` counts the test ratings of an unseen user or item, where every model gets the
         same fallback. Over folds, errors and times are means, and `rmse_sd` and `mae_sd` are added.
     """
@@ -90,28 +96,32 @@ def evaluate(
             label = f"fold {fold}, {name}" if folds else name
             fold_run = replace(run, progress=partial(progress, label) if progress else None)
             started = time.perf_counter()
-            score, fallback = _fit(model, training, fold_run)
+            answer = _fit(model, training, fold_run)
             fitted = time.perf_counter()
-            scores = score_or_fall_back(score, fallback, users, items)
-            predictions = training.ratings.scale.clip(scores)
+            means, distributions = answer(users, items)
+            answered = time.perf_counter()
+            predictions, actual = training.ratings.scale.clip(means), testing.ratings.values
             rows.append(
                 {
                     "place": place,
                     "model": name,
-                    "rmse": rmse(predictions, testing.ratings.values),
-                    "mae": mae(predictions, testing.ratings.values),
+                    "rmse": rmse(predictions, actual),
+                    "mae": mae(predictions, actual),
+                    **dict.fromkeys(OF_DISTRIBUTIONS),
+                    **(distribution_errors(distributions, actual) if distributions else {}),
                     "fit_seconds": fitted - started,
-                    "predict_seconds": time.perf_counter() - fitted,
+                    "predict_seconds": answered - fitted,
                     "test_ratings": len(users),
                     "unknown": np.count_nonzero(basis(users, items)),
                 }
             )
     table = (
-        pl.DataFrame(rows)
+        pl.DataFrame(rows, schema_overrides=dict.fromkeys(OF_DISTRIBUTIONS, pl.Float64))
         .group_by("place", "model", maintain_order=True)
         .agg(
             pl.mean("rmse", "mae"),
             *([pl.col("rmse", "mae").std().name.suffix("_sd")] if folds else []),
+            pl.mean(*OF_DISTRIBUTIONS),
             pl.mean("fit_seconds", "predict_seconds").round(3),
             pl.sum("test_ratings", "unknown"),
         )
@@ -134,23 +144,29 @@ def _warm_up(rivals: list[Model | OwnModel], run: Run) -> None:
         fit(kind(), tiny, run)
 
 
-def _fit(
-    model: Model | OwnModel, dataset: Dataset, run: Run
-) -> tuple[Callable[[Indices, Indices], Floats], Offsets]:
-    """How the fitted model scores pairs, and its fallback."""
+def _fit(model: Model | OwnModel, dataset: Dataset, run: Run) -> Answer:
     if isinstance(model, Model):
-        trained = fit(model, dataset, run)
-        return trained.predictor.score, trained.fallback
+        return partial(_answer, Audience.known(fit(model, dataset, run)))
     own = copy.deepcopy(model)
     own.fit(copy.deepcopy(dataset.ratings))
+    return partial(_own_answer, own, Bias().offsets(dataset.ratings))
 
-    def checked(users: Indices, items: Indices) -> Floats:
-        scores = np.asarray(own.score(users, items), np.float64)
-        if scores.shape != users.shape or not np.isfinite(scores).all():
+
+def _answer(audience: Audience, users: Indices, items: Indices) -> tuple[Floats, Distributions]:
+    means, chances = audience.answer(users, items)
+    return means, Distributions(audience.trained.levels, chances)
+
+
+def _own_answer(
+    own: OwnModel, fallback: Offsets, users: Indices, items: Indices
+) -> tuple[Floats, None]:
+    means, known = fallback.with_unknown().score(users, items), basis(users, items) == 0
+    if known.any():
+        scores = np.asarray(own.score(users[known], items[known]), np.float64)
+        if scores.shape != (known.sum(),) or not np.isfinite(scores).all():
             raise StarcastError(f"{_name(own)}.score must give one finite number for each pair.")
-        return scores
-
-    return checked, Bias().offsets(dataset.ratings)
+        means[known] = scores
+    return means, None
 
 
 def _as_rival(model: Model | OwnModel | str) -> Model | OwnModel:

@@ -13,7 +13,7 @@ from starcast.kernels.cells import Cells
 
 
 class ColumnWeights(torch.nn.Parameter):
-    """A row of weights for each column, used once in a step, whose gradient is never stored.
+    """Weights for each column, used once in a step, whose gradient is never stored.
 
     Writing it out and reading it back would take longer than computing it. The backward pass
     leaves `gather`'s arguments here, and the optimiser hands them to `descend`.
@@ -32,17 +32,17 @@ class ColumnWeights(torch.nn.Parameter):
 
 
 def encode(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:
-    """For each row, the sum over its cells of the value times the column's weights."""
+    """For each row, the sum over its cells and channels of the value times the column's weights."""
     return _Encode.apply(cells, values, weights)  # type: ignore[no-untyped-call]
 
 
 def decode(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
-    """For each cell, its row's hidden vector dotted with its column's weights."""
+    """For each channel and cell, its row's hidden vector dotted with its column's weights."""
     return _Decode.apply(cells, hidden, weights)  # type: ignore[no-untyped-call]
 
 
 def add_terms(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
-    """For each cell, its row's term plus its column's."""
+    """For each channel and cell, its row's term plus its column's."""
     return _AddTerms.apply(cells, of_rows, of_columns)  # type: ignore[no-untyped-call]
 
 
@@ -65,7 +65,8 @@ def squared_error(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weighted squared error of `output_layer`, and the plain errors' `margins`.
 
-    A cell has the weight `importance[its row, its kind]`. `of_columns` gets no gradient.
+    There is one channel. A cell has the weight `importance[its row, its kind]`. `of_columns` gets
+    no gradient.
     """
     layer = hidden, weights, of_rows, of_columns.detach()
     if activation is None and hasattr(kernels_for(weights), "squared_error"):
@@ -73,7 +74,7 @@ def squared_error(
     linear = output_layer(cells, *layer)
     errors = targets - (activation(linear) if activation else linear)
     places = torch.as_tensor(2 * cells.rows + kinds, device=errors.device)
-    loss = (errors * importance.ravel().index_select(0, places)) @ errors
+    loss = errors.square().ravel() @ importance.ravel().index_select(0, places)
     by_row, by_column = kernels_for(errors).margins(cells, errors.detach())
     return loss, by_row, by_column
 

@@ -8,11 +8,11 @@ from starcast.kernels.moments import Moments, Step, follow
 
 
 def scatter(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:
-    return _matrix(cells, values) @ weights
+    return torch.einsum("prc,cph->rh", _matrices(cells, values), weights)
 
 
 def gather(cells: Cells, values: Tensor, hidden: Tensor) -> Tensor:
-    return _matrix(cells, values).T @ hidden
+    return torch.einsum("prc,rh->cph", _matrices(cells, values), hidden)
 
 
 def descend(cells: Cells, values: Tensor, hidden: Tensor, moments: Moments, step: Step) -> None:
@@ -20,19 +20,21 @@ def descend(cells: Cells, values: Tensor, hidden: Tensor, moments: Moments, step
 
 
 def dots(cells: Cells, hidden: Tensor, weights: Tensor) -> Tensor:
-    return (hidden @ weights.T)[_positions(cells)]
+    return torch.einsum("rh,cph->prc", hidden, weights)[:, *_positions(cells)]
 
 
 def outer_sum(cells: Cells, of_rows: Tensor, of_columns: Tensor) -> Tensor:
-    return (of_rows[:, None] + of_columns)[_positions(cells)]
+    return (of_rows[:, :, None] + of_columns[:, None])[:, *_positions(cells)]
 
 
 def margins(cells: Cells, values: Tensor) -> tuple[Tensor, Tensor]:
-    return _matrix(cells, values).sum(1), _matrix(cells, values).sum(0)
+    return _matrices(cells, values).sum(2), _matrices(cells, values).sum(1)
 
 
-def _matrix(cells: Cells, values: Tensor) -> Tensor:
-    return values.new_zeros(cells.shape).index_put(_positions(cells), values)
+def _matrices(cells: Cells, values: Tensor) -> Tensor:
+    matrices = values.new_zeros(len(values), *cells.shape)
+    matrices[:, *_positions(cells)] = values
+    return matrices
 
 
 def _positions(cells: Cells) -> tuple[Tensor, Tensor]:

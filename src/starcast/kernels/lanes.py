@@ -1,7 +1,8 @@
 """A vector of float32 that Numba keeps in registers.
 
 Numba's own vectoriser sends a running sum through memory, and stops at 256 bits. These few
-operations let a kernel hold LANES floats in whichever registers the processor has.
+operations let a kernel hold LANES floats in whichever registers the processor has. A
+stack is a tuple of such vectors, one for each channel; its length is fixed as a kernel compiles.
 """
 
 from collections.abc import Callable
@@ -89,6 +90,44 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.fadd(product, args[2], flags=["contract"])
 
     return _lanes(_lanes, _lanes, _lanes), generate
+
+
+@intrinsic
+def across(_: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
+        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        add = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(add, [ir.FloatType()(-0.0), args[0]], fastmath=["reassoc"])
+
+    return types.float32(_lanes), generate
+
+
+@intrinsic
+def empty_stack(_: Any, channels: Any) -> Any:
+    """Zeros, for each member of a tuple."""
+    stack = types.UniTuple(_lanes, len(channels))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant_null(stack)
+
+    return stack(channels), generate
+
+
+@intrinsic
+def with_lanes(_: Any, stack: Any, place: Any, value: Any) -> Any:
+    """The stack with one member replaced. Once a loop over it is unrolled, this costs nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        members = [
+            builder.select(builder.icmp_signed("==", args[1], args[1].type(n)), args[2], member)
+            for n, member in enumerate(cgutils.unpack_tuple(builder, args[0]))
+        ]
+        return context.make_tuple(builder, stack, members)
+
+    return stack(stack, types.intp, _lanes), generate
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:

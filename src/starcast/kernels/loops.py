@@ -1,10 +1,11 @@
 """The Numba loops behind `cpu`: threaded over columns, vectorised over the width.
 
 Thread `t` takes the listed columns from `bounds[t]` up to `bounds[t + 1]`. An output that has a
-part for each thread is a sum that threads would otherwise race on.
+part for each thread is a sum that threads would otherwise race on. Values are channels × cells, and
+a column's channels are consecutive rows of the weights.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numba import prange
@@ -12,8 +13,20 @@ from numpy.typing import NDArray
 
 from starcast.data.ratings import Floats, Indices
 from starcast.kernels.jit import compiled, threaded
-from starcast.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store
+from starcast.kernels.lanes import (
+    LANES,
+    across,
+    empty_stack,
+    load,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    with_lanes,
+)
 from starcast.kernels.moments import EPSILON, MEAN_DECAY, SQUARE_DECAY
+
+Channels: TypeAlias = tuple[int, ...]  # only its length counts, which is part of its type
 
 AHEAD = 2  # columns; their weights arrive from memory while the cached rows are summed
 COLUMN_COST = 4  # streaming a column's weights takes about as long as this many cells
@@ -41,6 +54,7 @@ def scatter(
     columns: Indices,
     starts: Indices,
     rows: Indices,
+    channels: Channels,
     values: Floats,
     weights: Floats,
     out: Floats,
@@ -49,19 +63,24 @@ def scatter(
         sums = out[thread]
         sums[:] = 0
         for j in range(bounds[thread], bounds[thread + 1]):
-            _add_to_rows(_span(starts, j), rows, values, weights, columns[j], sums)
+            _add_to_rows(_span(starts, j), rows, channels, values, weights, columns[j], sums)
 
 
 @threaded
 def gather(
-    bounds: Indices, starts: Indices, rows: Indices, values: Floats, hidden: Floats, out: Floats
+    bounds: Indices,
+    starts: Indices,
+    rows: Indices,
+    channels: Channels,
+    values: Floats,
+    hidden: Floats,
+    out: Floats,
 ) -> None:
-    width = hidden.shape[1]
     for thread in prange(len(bounds) - 1):
         for column in range(bounds[thread], bounds[thread + 1]):
-            for block in range(0, width, LANES):
-                k = min(block, width - LANES)
-                store(out, column, k, _sum_rows(_span(starts, column), rows, values, hidden, k))
+            for block in range(0, hidden.shape[1], LANES):
+                at = column * len(channels)
+                _sum_rows(_span(starts, column), rows, channels, values, hidden, block, out, at)
 
 
 @threaded
@@ -69,6 +88,7 @@ def descend(
     bounds: Indices,
     starts: Indices,
     rows: Indices,
+    channels: Channels,
     values: Floats,
     hidden: Floats,
     weights: Floats,
@@ -77,18 +97,19 @@ def descend(
     size: float,
     l2: float,
 ) -> None:
-    width = hidden.shape[1]
-    # Each thread has a row for its gradient, and a spare one that keeps it off others' cache lines.
-    scratch = np.empty((len(bounds) - 1, 2, width), np.float32)
+    n, width = len(channels), hidden.shape[1]
+    # Each thread has rows for its gradient, and a spare one that keeps it off others' cache lines.
+    scratch = np.empty((len(bounds) - 1, n + 1, width), np.float32)
     for thread in prange(len(bounds) - 1):
         gradient = scratch[thread]
         for column in range(bounds[thread], bounds[thread + 1]):
             for block in range(0, width, LANES):
-                k = min(block, width - LANES)
-                prefetch(weights, column + AHEAD, k)
-                prefetch(mean, column + AHEAD, k)
-                store(gradient, 0, k, _sum_rows(_span(starts, column), rows, values, hidden, k))
-            _step(gradient, 0, weights, mean, square, column, size, l2)
+                _sum_rows(_span(starts, column), rows, channels, values, hidden, block, gradient, 0)
+            for channel in range(n):
+                for block in range(0, width, LANES):
+                    prefetch(weights, (column + AHEAD) * n + channel, block)
+                    prefetch(mean, (column + AHEAD) * n + channel, block)
+                _step(gradient, channel, weights, mean, square, column * n + channel, size, l2)
 
 
 @compiled
@@ -105,13 +126,14 @@ def dots(
     columns: Indices,
     starts: Indices,
     rows: Indices,
+    channels: Channels,
     hidden: Floats,
     weights: Floats,
     out: Floats,
 ) -> None:
     for thread in prange(len(bounds) - 1):
         for j in range(bounds[thread], bounds[thread + 1]):
-            _dot_rows(starts[j], starts[j + 1], rows, hidden, weights, columns[j], out)
+            _dot_rows(_span(starts, j), rows, channels, hidden, weights, columns[j], out)
 
 
 @threaded
@@ -139,24 +161,24 @@ def squared_error(
         sums[:] = 0
         for j in range(bounds[thread], bounds[thread + 1]):
             column, cells = columns[j], _span(starts, j)
-            _dot_rows(starts[j], starts[j + 1], rows, hidden, weights, column, to_cells)
+            _dot_rows(cells, rows, (0,), hidden, weights, column, to_cells)
             errors = squares = np.float32(0)
             for cell in cells:
                 row = np.uint32(rows[cell])
-                error = targets[cell] - (to_cells[cell] + of_rows[row] + of_columns[column])
+                error = targets[cell] - (to_cells[0, cell] + of_rows[row] + of_columns[column])
                 weighted = importance[row, kinds[cell]] * error
-                to_cells[cell] = slope = np.float32(-2) * weighted
+                to_cells[0, cell] = slope = np.float32(-2) * weighted
                 by_row[thread, row, 0] += error
                 by_row[thread, row, 1] += slope
                 errors += error
                 squares += weighted * error
             by_column[column] = errors
             loss += float(squares)
-            _add_to_rows(cells, rows, to_cells, weights, column, sums)
+            _add_to_rows(cells, rows, (0,), to_cells, weights, column, sums)
     return loss
 
 
-@compiled
+@threaded
 def outer_sum(
     columns: Indices,
     starts: Indices,
@@ -165,13 +187,14 @@ def outer_sum(
     of_columns: Floats,
     out: Floats,
 ) -> None:
-    for j, column in enumerate(columns):
-        of_column = of_columns[column]
-        for cell in _span(starts, j):
-            out[cell] = of_rows[np.uint32(rows[cell])] + of_column
+    for channel in prange(len(out)):
+        for j, column in enumerate(columns):
+            of_column = of_columns[channel, column]
+            for cell in _span(starts, j):
+                out[channel, cell] = of_rows[channel, np.uint32(rows[cell])] + of_column
 
 
-@compiled
+@threaded
 def margins(
     columns: Indices,
     starts: Indices,
@@ -180,12 +203,13 @@ def margins(
     of_rows: Floats,
     of_columns: Floats,
 ) -> None:
-    for j, column in enumerate(columns):
-        total = np.float32(0)
-        for cell in _span(starts, j):
-            of_rows[np.uint32(rows[cell])] += values[cell]
-            total += values[cell]
-        of_columns[column] = total
+    for channel in prange(len(values)):
+        for j, column in enumerate(columns):
+            total = np.float32(0)
+            for cell in _span(starts, j):
+                of_rows[channel, np.uint32(rows[cell])] += values[channel, cell]
+                total += values[channel, cell]
+            of_columns[channel, column] = total
 
 
 @compiled
@@ -195,46 +219,87 @@ def _span(starts: Indices, j: int) -> range:
 
 
 @compiled
-def _sum_rows(cells: range, rows: Indices, values: Floats, hidden: Floats, k: int) -> Any:
-    """The sum over the cells of the value times the row of `hidden`, in the lanes from `k`."""
-    total = splat(0)
+def _weights(channels: Channels, weights: Floats, column: int, block: int) -> Any:
+    """A stack of one block of a column's weights, with 0 where it overlaps the block before."""
+    n, k = len(channels), min(block, weights.shape[1] - LANES)
+    stack, mask = empty_stack(channels), load(ZEROS_THEN_ONES, 0, LANES - (block - k))
+    for channel in range(n):
+        prefetch(weights, (column + AHEAD) * n + channel, k)
+        masked = multiply_add(load(weights, column * n + channel, k), mask, splat(0))
+        stack = with_lanes(stack, channel, masked)
+    return stack
+
+
+@compiled
+def _sum_rows(
+    cells: range,
+    rows: Indices,
+    channels: Channels,
+    values: Floats,
+    hidden: Floats,
+    block: int,
+    out: Floats,
+    at: int,
+) -> None:
+    """out[at + channel] = the sum over the cells of the value times its row, in one block."""
+    k, sums = min(block, hidden.shape[1] - LANES), empty_stack(channels)
     for cell in cells:
-        total = multiply_add(splat(values[cell]), load(hidden, rows[cell], k), total)
-    return total
+        vector = load(hidden, rows[cell], k)
+        for channel in range(len(channels)):
+            total = multiply_add(splat(values[channel, cell]), vector, sums[channel])
+            sums = with_lanes(sums, channel, total)
+    for channel in range(len(channels)):
+        store(out, at + channel, k, sums[channel])
 
 
 @compiled
 def _add_to_rows(
-    cells: range, rows: Indices, values: Floats, weights: Floats, column: int, out: Floats
+    cells: range,
+    rows: Indices,
+    channels: Channels,
+    values: Floats,
+    weights: Floats,
+    column: int,
+    out: Floats,
 ) -> None:
-    """For each cell, out[its row] += its value times the column's weights."""
-    width = weights.shape[1]
-    for block in range(0, width, LANES):
-        k = min(block, width - LANES)
-        prefetch(weights, column + AHEAD, k)
-        mask = load(ZEROS_THEN_ONES, 0, LANES - (block - k))
-        weight = multiply_add(load(weights, column, k), mask, splat(0))
+    """For each cell, out[its row] += its values times the column's weights."""
+    for block in range(0, weights.shape[1], LANES):
+        k, stack = min(block, weights.shape[1] - LANES), _weights(channels, weights, column, block)
         for cell in cells:
-            row, value = rows[cell], splat(values[cell])
-            store(out, row, k, multiply_add(value, weight, load(out, row, k)))
+            total = load(out, rows[cell], k)
+            for channel in range(len(channels)):
+                total = multiply_add(splat(values[channel, cell]), stack[channel], total)
+            store(out, rows[cell], k, total)
 
 
 @compiled
 def _dot_rows(
-    start: int, end: int, rows: Indices, hidden: Floats, weights: Floats, column: int, out: Floats
+    cells: range,
+    rows: Indices,
+    channels: Channels,
+    hidden: Floats,
+    weights: Floats,
+    column: int,
+    out: Floats,
 ) -> None:
-    """For each cell, out[cell] = its row of `hidden` dotted with the column's weights."""
-    for c0 in range(start, end, 4):  # four cells for each load of the weights
-        c1, c2, c3 = min(c0 + 1, end - 1), min(c0 + 2, end - 1), min(c0 + 3, end - 1)
-        r0, r1, r2, r3 = rows[c0], rows[c1], rows[c2], rows[c3]
-        s0 = s1 = s2 = s3 = np.float32(0)
-        for k in range(weights.shape[1]):
-            weight = weights[column, k]
-            s0 += weight * hidden[r0, k]
-            s1 += weight * hidden[r1, k]
-            s2 += weight * hidden[r2, k]
-            s3 += weight * hidden[r3, k]
-        out[c0], out[c1], out[c2], out[c3] = s0, s1, s2, s3
+    """For each cell, out[:, cell] = its row of `hidden` dotted with the column's weights."""
+    n, width = len(channels), weights.shape[1]
+    whole, mask = width - width % LANES, load(ZEROS_THEN_ONES, 0, width % LANES)
+    for block in range(0, width, LANES):
+        for channel in range(n):
+            prefetch(weights, (column + AHEAD) * n + channel, block)
+    for cell in cells:
+        row, sums = rows[cell], empty_stack(channels)
+        for block in range(0, width, LANES):
+            k = min(block, width - LANES)
+            vector = load(hidden, row, k)
+            if block == whole:
+                vector = multiply_add(vector, mask, splat(0))
+            for channel in range(n):
+                total = multiply_add(vector, load(weights, column * n + channel, k), sums[channel])
+                sums = with_lanes(sums, channel, total)
+        for channel in range(n):
+            out[channel, cell] = across(sums[channel])
 
 
 @compiled
@@ -255,7 +320,7 @@ def _step(
         slope = gradient[at, k] + penalty * weights[row, k]
         mean[row, k] += fading * (slope - mean[row, k])
         power += slope * slope
-    square[row] += (1 - SQUARE_DECAY) * (power / width - square[row])
-    stride = np.float32(size / (np.sqrt(square[row]) + EPSILON))
+    square[row] += np.float32(1 - SQUARE_DECAY) * (power / np.float32(width) - square[row])
+    stride = np.float32(size) / (np.sqrt(square[row]) + np.float32(EPSILON))
     for k in range(width):
         weights[row, k] -= stride * mean[row, k]

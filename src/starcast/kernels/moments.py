@@ -33,7 +33,7 @@ class Moments:
 
     @classmethod
     def of(cls, weights: Tensor) -> Self:
-        matrix = weights.detach().view(len(weights), -1)
+        matrix = weights.detach().view(-1, weights.shape[-1] if weights.ndim > 1 else 1)
         return cls(matrix, torch.zeros_like(matrix), matrix.new_zeros(len(matrix)))
 
 

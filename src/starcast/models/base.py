@@ -7,23 +7,32 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.distributions import Forecast
 from starcast.errors import StarcastError, unknown_name
 from starcast.training.run import Run
 
 
-class Predictor(ABC):
-    """A fitted model. It only meets users and items that it knows; its scores need no clipping."""
+class Scorer(ABC):
+    """It only meets users and items that it knows; its scores need no clipping."""
 
     @abstractmethod
     def score(self, users: Indices, items: Indices) -> Floats:
         """The predicted rating of each (user, item) pair."""
 
+    def forecast(self, users: Indices, items: Indices) -> Forecast:
+        """`score`, with the levels' logits from a model that has them."""
+        return Forecast(self.score(users, items))
+
     @abstractmethod
     def score_all(self, users: Indices) -> Floats:
         """A few users' predicted ratings of every item, a row per user."""
 
+
+class Predictor(Scorer):
+    """A fitted model, which can be stored and can take on new users."""
+
     @abstractmethod
-    def for_histories(self, histories: Ratings) -> Self:
+    def for_histories(self, histories: Ratings) -> Scorer:
         """The same model with other users: those who gave these ratings of its items."""
 
     def trust(self, lengths: Indices) -> Floats:
@@ -49,7 +58,7 @@ class Model(BaseModel, ABC):
             key, fields = str(fault["loc"][0]), type(self).model_fields
             if key not in fields:
                 raise unknown_name(f"{self.name} setting", key, fields) from None
-            reason = fault["msg"].removeprefix("Input ")
+            reason = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
             raise StarcastError(f"{self.name}: {key}={settings[key]} {reason}.") from None
 
     def __str__(self) -> str:
@@ -61,9 +70,16 @@ class Model(BaseModel, ABC):
         """This model, with each setting that follows the data filled in."""
         return self
 
+    def with_defaults(self, **defaults: object) -> Self:
+        unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return self.model_copy(update=unset)
+
     @abstractmethod
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> Predictor:
-        """Fit a settled model to all the ratings. Choices are made on those in `validation`."""
+    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
+        """Fit a settled model to all the ratings. Choices are made on those in `validation`.
+
+        Also returns the forecast of those, from before the model had learnt from them.
+        """
 
     @abstractmethod
     def restore(self, arrays: Arrays) -> Predictor:

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.distributions import Forecast
 from starcast.models.base import Model, Predictor
 from starcast.training.run import Run
 
@@ -31,8 +32,9 @@ class Bias(Model):
     )
     item_shrinkage: float | None = Field(None, gt=0, description="The same for an item's offset.")
 
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> "Offsets":
-        return self.offsets(ratings)
+    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple["Offsets", Forecast]:
+        held_out, unaware = ratings[validation], self.offsets(ratings[~validation])
+        return self.offsets(ratings), unaware.forecast(held_out.users, held_out.items)
 
     def restore(self, arrays: Arrays) -> "Offsets":
         return Offsets.restore(arrays)

@@ -14,7 +14,7 @@ from starcast.training.hardware import pick, to_tensor
 
 @dataclass(frozen=True)
 class Batch:
-    """Some whole rows. `entries`, `inputs` and `targets` have a value for each cell."""
+    """Some whole rows. `entries`, `inputs` and `targets` run along the cells."""
 
     rows: Indices
     lengths: Indices  # of the rows
@@ -40,7 +40,7 @@ class Partition:
         return cls([np.sort(rows) for rows in shares], shape[1], device)
 
     def batches(
-        self, rows: Indices, columns: Indices, inputs: Floats, targets: Floats
+        self, rows: Indices, columns: Indices, inputs: Floats, targets: Floats | Indices
     ) -> list[Batch]:
         parts = split_rows(rows, columns, self.n_columns, self.members)
         return [
@@ -49,15 +49,23 @@ class Partition:
                 np.bincount(cells.rows, minlength=len(members)),
                 cells,
                 entries,
-                to_tensor(inputs[entries], self.device),
-                to_tensor(targets[entries], self.device),
+                to_tensor(inputs.take(entries, axis=-1), self.device),
+                torch.as_tensor(targets.take(entries, axis=-1), device=self.device),
             )
             for members, (cells, entries) in zip(self.members, parts, strict=True)
         ]
 
     def in_row_order(self, parts: list[Tensor]) -> Tensor:
         """Join tensors that each have a row for each row of a batch."""
-        return pick(torch.cat(parts), np.concatenate(self.members).argsort())
+        return pick(torch.cat(parts), np.concatenate(self.members).argsort(), dim=0)
+
+
+def in_entry_order(batches: list[Batch], parts: list[Tensor]) -> Tensor:
+    """Join tensors that each run along the cells of a batch."""
+    entries = np.concatenate([batch.entries for batch in batches])
+    order = np.empty_like(entries)
+    order[entries] = np.arange(len(entries))
+    return pick(torch.cat(parts, dim=-1), order)
 
 
 def survivors(rng: np.random.Generator, size: int, dropout: float) -> Mask:

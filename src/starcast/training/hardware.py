@@ -29,7 +29,7 @@ def hardware(run: Run) -> Iterator[torch.device]:
         torch.set_num_threads(before)
 
 
-def to_tensor(values: Floats, device: torch.device) -> Tensor:
+def to_tensor(values: Floats | Indices, device: torch.device) -> Tensor:
     return torch.as_tensor(values, dtype=torch.float32, device=device)
 
 
@@ -37,5 +37,5 @@ def to_array(values: Tensor) -> Floats:
     return values.detach().cpu().numpy()
 
 
-def pick(values: Tensor, places: Indices) -> Tensor:
-    return values.index_select(0, torch.as_tensor(places, device=values.device))
+def pick(values: Tensor, places: Indices, dim: int = -1) -> Tensor:
+    return values.index_select(dim, torch.as_tensor(places, device=values.device))

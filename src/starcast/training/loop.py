@@ -1,4 +1,4 @@
-"""The loop that trains every network: schedule, early stopping, progress and divergence.
+"""The loop that trains every model with epochs: schedule, early stopping, progress and divergence.
 
 The pace (a multiple of the learning rate) warms up, then falls in a straight line to zero.
 For the first four fifths of the epochs the validation ratings are held out and watched. Then, or
@@ -11,8 +11,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from starcast.data.ratings import Floats
+from starcast.data.ratings import Floats, Ratings
+from starcast.distributions import Forecast
 from starcast.errors import StarcastError
+from starcast.metrics import rmse
 from starcast.training.run import Progress, Run
 
 WARM_UP = 0.1
@@ -22,11 +24,13 @@ State = TypeVar("State")
 
 
 class Learner(Protocol[State]):
+    held_out: Ratings
+
     def epoch(self, paces: Floats) -> float:
         """Pass over the training ratings in one step per pace, and return the loss."""
 
-    def validate(self) -> float | None:
-        """The RMSE on the held-out ratings, if there are any."""
+    def forecast(self) -> Forecast:
+        """Of the held-out ratings."""
 
     def rejoin(self) -> None:
         """From now on, train on the held-out ratings too."""
@@ -36,7 +40,14 @@ class Learner(Protocol[State]):
     def restore(self, state: State) -> None: ...
 
 
-def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patience: int) -> None:
+def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patience: int) -> Forecast:
+    """Returns the best forecast of the held-out ratings, made before they rejoined."""
+
+    def validate() -> tuple[Forecast, float | None]:
+        forecast, actual = learner.forecast(), learner.held_out
+        error = rmse(actual.scale.clip(forecast.means), actual.values) if len(actual) else None
+        return forecast, error
+
     def run_epoch(paces: Floats) -> None:
         if not math.isfinite(learner.epoch(paces)):
             raise diverged()
@@ -46,13 +57,14 @@ def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patienc
             run.progress(Progress(epoch, total, best_epoch, best_error))
 
     watched = epochs - int(epochs * FINISH)
-    best_error, best_state, best_epoch = learner.validate(), learner.snapshot(), 0
+    (best_forecast, best_error), best_state, best_epoch = validate(), learner.snapshot(), 0
     report(0, epochs)
     for epoch, paces in enumerate(_paces(0, watched / epochs, watched, steps), start=1):
         run_epoch(paces)
-        error = learner.validate()
+        forecast, error = validate()
         if error is None or best_error is None or error < best_error:
-            best_error, best_state, best_epoch = error, learner.snapshot(), epoch
+            best_forecast, best_error = forecast, error
+            best_state, best_epoch = learner.snapshot(), epoch
         elif not math.isfinite(error):
             raise diverged()
         report(epoch, epochs)
@@ -67,6 +79,7 @@ def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patienc
     for done, paces in enumerate(_paces(watched / epochs, 1, finishing, steps), start=1):
         run_epoch(paces)
         report(epoch + done, epoch + finishing)
+    return best_forecast
 
 
 def _paces(start: float, end: float, epochs: int, steps: int) -> Floats:
@@ -78,6 +91,5 @@ def _paces(start: float, end: float, epochs: int, steps: int) -> Floats:
 
 def diverged() -> StarcastError:
     return StarcastError(
-        "Training diverged: the loss became NaN or infinite. "
-        "Lower learning_rate, or use a bounded activation such as sigmoid."
+        "Training diverged: the loss became NaN or infinite. Lower learning_rate, or raise l2."
     )

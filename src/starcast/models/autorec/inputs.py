@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from starcast.data.ratings import Floats, Ratings
+from starcast.data.ratings import Floats, Ratings, Scale
 from starcast.models.bias import Offsets
 
 # In standard deviations of the ratings. Who rated an item says more than what a user rated.
@@ -29,6 +29,12 @@ class Inputs:
         gain = min(1.0, math.sqrt(LONG_ROW * n_rows / len(ratings)))
         unrated = 1 - len(ratings) / (ratings.n_users * ratings.n_items)
         return cls(baseline, gain / spread, gain * PRESENCE[side] * unrated)
+
+    @classmethod
+    def plain(cls, offsets: Offsets, scale: Scale) -> Self:
+        """The paper's: the rating itself, as if on a scale of 1 to 5."""
+        lowest = replace(offsets, mean=scale.low, users=0 * offsets.users, items=0 * offsets.items)
+        return cls(lowest, 4 / scale.span, 1.0)
 
     def of(self, ratings: Ratings) -> Floats:
         return self.slope * self.baseline.residuals(ratings) + self.presence

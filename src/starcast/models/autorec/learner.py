@@ -2,75 +2,60 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Mask, Ratings, Scale
-from starcast.data.seeds import generator
+from starcast.data.ratings import Floats, Ratings, Scale
+from starcast.distributions import Forecast
 from starcast.kernels.autograd import output_layer, squared_error
-from starcast.metrics import rmse
 from starcast.models.autorec.inputs import Inputs
 from starcast.models.autorec.network import Network, activate_output
 from starcast.models.autorec.predictor import AutoRecPredictor
+from starcast.models.autorec.settings import AutoRec
 from starcast.models.bias import Bias, Offsets
-from starcast.training import loop
+from starcast.models.learning import RowLearner
 from starcast.training.adam import Adam
-from starcast.training.batches import Batch, Partition, survivors
-from starcast.training.hardware import hardware, pick, to_array, to_tensor
-from starcast.training.run import Run
-
-if TYPE_CHECKING:
-    from starcast.models.autorec.settings import AutoRec
+from starcast.training.batches import Batch, in_entry_order, survivors
+from starcast.training.hardware import pick, to_array, to_tensor
 
 SHORT_ROW = 60  # ratings, at which one that the encoder is shown counts half in the loss
-SHORT_HISTORY = 8  # ratings, at which the network has 63% of the say and `bias` the rest
 CODE_LEEWAY = 3.0  # how far a new user's code may stray from the encoder's, in code variances
+FREE, NEVER = 0.1, 1e9  # the paper's shrinkages: it has a bias for each column, and none for rows
 
 
-def fit(model: "AutoRec", ratings: Ratings, validation: Mask, run: Run) -> AutoRecPredictor:
-    with hardware(run) as device:
-        learner = AutoRecLearner(model, ratings, validation, run.seed, device)
-        loop.train(learner, run, epochs=model.epochs, steps=learner.steps, patience=model.patience)
-        return learner.predictor()
-
-
-class AutoRecLearner:
+class AutoRecLearner(RowLearner[AutoRec]):
     """Adam trains the network. Between epochs, the offsets are solved for what it leaves.
 
     Tensors hold ratings in units of the spread; `_stars` brings them back.
     """
 
-    def __init__(
-        self, model: "AutoRec", ratings: Ratings, validation: Mask, seed: int, device: torch.device
-    ) -> None:
-        assert model.hidden and model.l2 and model.learning_rate and model.batch_size
-        self.model, self.ratings, self.device = model, ratings, device
-        self.rng = generator(seed, "autorec")
-        self.seen = ratings[~validation]
-        self.offsets, self.users_turn = Bias().offsets(self.seen), True
-        self.spread = float(self.seen.values.std(dtype=np.float64)) or 1.0
-        self.inputs = Inputs.suited_to(self.seen, self.offsets, self.spread, model.side)
-
-        n_rows, n_columns = model.orient(ratings.n_users, ratings.n_items)
-        self.steps = math.ceil(n_rows / model.batch_size)
-        self.partition = Partition.deal((n_rows, n_columns), self.steps, self.rng, device)
-        self.batches, self.held_out = self._batches(self.seen), self._batches(ratings[validation])
-
-        weights_seed = int(self.rng.integers(2**63))
-        self.network = Network(n_columns, model.hidden, model.activation, weights_seed, device)
-        self.trained = self.network.trained(model.learning_rate, model.l2)
+    def prepare(self, source: torch.Generator) -> None:
+        model = self.model
+        assert model.hidden and model.l2 and model.learning_rate
+        self.spread, self.users_turn = float(self.seen.values.std(dtype=np.float64)) or 1.0, True
+        if model.plain:
+            of_users, of_items = model.orient(NEVER, FREE)
+            bias = Bias(user_shrinkage=of_users, item_shrinkage=of_items)
+            self.offsets = bias.offsets(self.seen)
+            self.inputs = Inputs.plain(self.offsets, self.seen.scale)
+        else:
+            self.offsets = Bias().offsets(self.seen)
+            self.inputs = Inputs.suited_to(self.seen, self.offsets, self.spread, model.side)
+        self.network = Network(self.shape[1], model.hidden, model.activation, source, self.device)
+        self.trained = self.network.trained(model.learning_rate, model.l2, share=not model.plain)
         self.adam = Adam(self.trained)
+
+    def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Floats]:
+        return self.inputs.of(ratings)[None], ratings.values[None] / self.spread
 
     def epoch(self, paces: Floats) -> float:
         terms = self._terms()
         row_sums, column_sums = map(torch.zeros_like, terms)
         total = 0.0
-        for number, pace in zip(self.rng.permutation(self.steps), paces.tolist(), strict=True):
-            batch = self.batches[number]
-            loss, row_sums[batch.rows], of_columns = self._loss(batch, terms)
+        for batch, pace in self.shuffled(paces):
+            loss, row_sums[:, batch.rows], of_columns = self._loss(batch, terms)
             loss.backward()
             self.adam.step(pace)
             total += loss.item()
@@ -87,7 +72,7 @@ class AutoRecLearner:
 
     def _loss(self, batch: Batch, terms: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The batch's loss under a new draw of dropout, and its rows' and columns' errors."""
-        dropout = self.model.dropout
+        dropout = self.model.dropout or 0.0
         shown = survivors(self.rng, len(batch.cells), dropout)
         visible, places = batch.cells.where(shown)
         codes = self.network.encoder(visible, pick(batch.inputs, places).div_(1 - dropout))
@@ -106,21 +91,16 @@ class AutoRecLearner:
         return squared_error(batch.cells, *layer, batch.targets, importance, shown, curve)
 
     @torch.no_grad()
-    def validate(self) -> float | None:
-        actual = self._stars(torch.cat([batch.targets for batch in self.held_out]))
-        if not len(actual):
-            return None
-        predicted = self._predict_all(self.held_out, self._codes())
-        return rmse(self.ratings.scale.clip(predicted), actual)
+    def forecast(self) -> Forecast:
+        return Forecast(self._predict_all(self.held_out_batches, self._codes()))
 
     @torch.no_grad()
     def rejoin(self) -> None:
         codes = self._codes()  # from before, so that the offsets meet the new ratings as unseen
         ratings = self.seen = self.ratings
-        self.batches = self._batches(ratings)
+        self.batches = self.batched(ratings)
         unexplained = ratings.values + self.offsets.score(ratings.users, ratings.items)
-        entries = np.concatenate([batch.entries for batch in self.batches])
-        unexplained[entries] -= self._predict_all(self.batches, codes)
+        unexplained -= self._predict_all(self.batches, codes)
         bias = Bias(
             user_shrinkage=self.offsets.user_shrinkage, item_shrinkage=self.offsets.item_shrinkage
         )
@@ -140,7 +120,7 @@ class AutoRecLearner:
         assert self.model.l2
         network = self.network
         codes = to_array(self.partition.in_row_order(self._codes()))
-        weights = to_array(network.decoder + network.shared)
+        weights = to_array(network.decoder[:, 0] + network.shared)
         if self.model.side == "item":
             leeway = 2 / (self.model.l2 * self.spread**2)  # the penalty that training had
         else:
@@ -155,7 +135,6 @@ class AutoRecLearner:
             to_array(network.shared),
             self.spread,
             leeway,
-            SHORT_HISTORY,
         )
 
     def _output_arguments(
@@ -170,14 +149,14 @@ class AutoRecLearner:
         return activate_output(linear, self.model.output_activation, scale)
 
     def _stars(self, values: Tensor) -> Floats:
-        return to_array(values) * self.spread
+        return to_array(values)[0] * self.spread
 
     def _predict_all(self, batches: list[Batch], all_codes: list[Tensor]) -> Floats:
         terms, parts = self._terms(), []
         for batch, codes in zip(batches, all_codes, strict=True):
             linear = output_layer(batch.cells, *self._output_arguments(batch, codes, terms))
             parts.append(self._activate(linear))
-        return self._stars(torch.cat(parts))
+        return self._stars(in_entry_order(batches, parts))
 
     def _codes(self) -> list[Tensor]:
         return [self.network.encoder(batch.cells, batch.inputs) for batch in self.batches]
@@ -185,10 +164,6 @@ class AutoRecLearner:
     def _terms(self) -> tuple[Tensor, Tensor]:
         """The offsets of the rows and of the columns. The users' hold the mean."""
         users, items = self.offsets.mean + self.offsets.users, self.offsets.items
-        return self.model.orient(*(to_tensor(t / self.spread, self.device) for t in (users, items)))
-
-    def _batches(self, ratings: Ratings) -> list[Batch]:
-        positions = self.model.orient(ratings.users, ratings.items)
-        return self.partition.batches(
-            *positions, self.inputs.of(ratings), ratings.values / self.spread
+        return self.model.orient(
+            *(to_tensor(t[None] / self.spread, self.device) for t in (users, items))
         )

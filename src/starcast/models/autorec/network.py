@@ -8,13 +8,13 @@ from typing import Self
 import torch
 from torch import Tensor
 from torch.nn import Parameter
-from torch.nn.init import orthogonal_
 
 from starcast.data.ratings import Arrays, Floats, Ratings, Scale
 from starcast.kernels.autograd import ColumnWeights, encode
 from starcast.kernels.cells import Cells
 from starcast.training.adam import Trainable
 from starcast.training.hardware import to_array
+from starcast.training.starts import noise, rotation
 
 # Each activation, and its slope near 0.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
@@ -70,28 +70,23 @@ class Network:
         n_columns: int,
         widths: tuple[int, ...],
         activation: str,
-        seed: int,
+        source: torch.Generator,
         device: torch.device,
     ) -> None:
-        source = torch.Generator().manual_seed(seed)
-
-        def rotation(shape: tuple[int, int]) -> Tensor:
-            weights = torch.empty(shape, dtype=torch.float32)
-            return Parameter(orthogonal_(weights, generator=source).to(device))
-
         zeros = partial(torch.zeros, dtype=torch.float32, device=device)
-        first = torch.empty(n_columns, widths[0], dtype=torch.float32)
-        first = ColumnWeights(first.normal_(std=0.01, generator=source).to(device))
+        first = ColumnWeights(noise((n_columns, 1, widths[0]), source).to(device))
+        inner = [Parameter(rotation(shape, source).to(device)) for shape in pairwise(widths)]
         biases: list[Tensor] = [Parameter(zeros(width)) for width in widths]
-        self.encoder = Encoder([first, *map(rotation, pairwise(widths))], biases, activation)
+        self.encoder = Encoder([first, *inner], biases, activation)
         # At 0, so that a network which learns nothing adds no noise to the offsets.
-        self.decoder = ColumnWeights(zeros(n_columns, widths[-1]))
+        self.decoder = ColumnWeights(zeros(n_columns, 1, widths[-1]))
         self.shared = Parameter(zeros(widths[-1]))
 
-    def trained(self, rate: float, l2: float) -> list[Trainable]:
+    def trained(self, rate: float, l2: float, share: bool) -> list[Trainable]:
         first, *inner = self.encoder.weights
         return [
-            *(Trainable(weights, rate, l2) for weights in (first, self.decoder, self.shared)),
+            *(Trainable(weights, rate, l2) for weights in (first, self.decoder)),
+            Trainable(self.shared, rate * share, l2),
             *(Trainable(weights, rate * INNER_RATE, l2 * INNER_L2) for weights in inner),
             *(Trainable(bias, rate) for bias in self.encoder.biases),
         ]
@@ -101,7 +96,7 @@ def encode_users(arrays: Arrays, activation: str, histories: Ratings, inputs: Fl
     """The codes that a stored user-side encoder gives to histories."""
     shape = histories.n_users, histories.n_items
     cells, order = Cells.at(histories.users, histories.items, shape)
-    return Encoder.restore(arrays, activation)(cells, torch.from_numpy(inputs[order])).numpy()
+    return Encoder.restore(arrays, activation)(cells, torch.from_numpy(inputs[None, order])).numpy()
 
 
 def activate_output(linear: Tensor, activation: str, scale: Scale) -> Tensor:

@@ -10,6 +10,7 @@ from starcast.data.ratings import Arrays, Floats, Indices, Ratings, Scale
 from starcast.models.autorec.inputs import Inputs
 from starcast.models.base import Predictor
 from starcast.models.bias import Offsets
+from starcast.models.histories import each_user, growing_trust, ridge
 from starcast.storage import nest, unnest
 
 if TYPE_CHECKING:
@@ -35,7 +36,6 @@ class AutoRecPredictor(Predictor):
     shared: Floats  # the part of the output weights that all columns have in common
     spread: float
     leeway: float  # the prior variance of a new user's vector, over the variance of the noise
-    short_history: float
 
     def score(self, users: Indices, items: Indices) -> Floats:
         scores = self.offsets.score(users, items)
@@ -59,20 +59,18 @@ class AutoRecPredictor(Predictor):
         offsets = np.zeros(n_users, np.float32)
         # Scaled so that every coefficient has a penalty of 1.
         of_vector, of_offset = math.sqrt(self.leeway), 1 / math.sqrt(self.offsets.user_shrinkage)
-        ends = histories.user_counts.cumsum()
-        for user, (start, end) in enumerate(zip(ends - histories.user_counts, ends, strict=True)):
-            items = histories.items[start:end]
+        for user, items, values in each_user(histories):
             features = self.items[items]
             prior = self.offsets.mean + self.offsets.items[items] + features @ vectors[user]
             features = np.column_stack([features * of_vector, np.full_like(prior, of_offset)])
             # Under a curved output this is one Gauss-Newton step, with the slope taken as 1.
-            coefficients = _ridge(features, histories.values[start:end] - self._activate(prior))
+            coefficients = ridge(features, values - self._activate(prior))
             vectors[user] += coefficients[:-1] * of_vector
             offsets[user] = coefficients[-1] * of_offset
         return replace(self, users=vectors, offsets=replace(self.offsets, users=offsets))
 
     def trust(self, lengths: Indices) -> Floats:
-        return (1 - np.exp(-lengths / self.short_history)).astype(np.float32)
+        return growing_trust(lengths)
 
     def _encode(self, histories: Ratings) -> Floats:
         from starcast.models.autorec.network import encode_users
@@ -98,7 +96,6 @@ class AutoRecPredictor(Predictor):
             "scale": np.array([self.scale.low, self.scale.high]),
             "spread": np.array(self.spread),
             "leeway": np.array(self.leeway),
-            "short_history": np.array(self.short_history),
             "input_slope": np.array(self.inputs.slope),
             "input_presence": np.array(self.inputs.presence),
         }
@@ -119,13 +116,4 @@ class AutoRecPredictor(Predictor):
             arrays["shared"],
             arrays["spread"].item(),
             arrays["leeway"].item(),
-            arrays["short_history"].item(),
         )
-
-
-def _ridge(features: Floats, targets: Floats) -> Floats:
-    """Minimise |targets − features @ w|² + |w|², through the smaller of the two Gram matrices."""
-    n, width = features.shape
-    if n < width:
-        return np.linalg.solve(features @ features.T + np.eye(n), targets) @ features
-    return np.linalg.solve(features.T @ features + np.eye(width), targets @ features)

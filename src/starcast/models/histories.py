@@ -1,0 +1,29 @@
+"""What models share in solving for a user whom they were not trained on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from starcast.data.ratings import Floats, Indices, Ratings
+
+SHORT_HISTORY = 8  # ratings, at which a model has 63% of the say and `bias` the rest
+
+
+def growing_trust(lengths: Indices) -> Floats:
+    """For a model that has seen few very short histories."""
+    return (1 - np.exp(-lengths / SHORT_HISTORY)).astype(np.float32)
+
+
+def each_user(histories: Ratings) -> Iterator[tuple[int, Indices, Floats]]:
+    """Each user's number, items and ratings."""
+    ends = histories.user_counts.cumsum()
+    for user, (start, end) in enumerate(zip(ends - histories.user_counts, ends, strict=True)):
+        yield user, histories.items[start:end], histories.values[start:end]
+
+
+def ridge(features: Floats, targets: Floats) -> Floats:
+    """Minimise |targets − features @ w|² + |w|², through the smaller of the two Gram matrices."""
+    n, width = features.shape
+    if n < width:
+        return np.linalg.solve(features @ features.T + np.eye(n), targets) @ features
+    return np.linalg.solve(features.T @ features + np.eye(width), targets @ features)

@@ -1,0 +1,70 @@
+"""What the learners of all networks over rows have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from starcast.data.ratings import Floats, Indices, Mask, Ratings
+from starcast.data.seeds import generator
+from starcast.distributions import Forecast
+from starcast.models.base import Predictor
+from starcast.models.networks import RowNetwork
+from starcast.training import loop
+from starcast.training.batches import Batch, Partition
+from starcast.training.hardware import hardware
+from starcast.training.run import Run
+
+Settings = TypeVar("Settings", bound=RowNetwork)
+
+
+class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
+    """The ratings, cut for validation and dealt into batches of rows."""
+
+    batches: list[Batch]
+
+    def __init__(
+        self, model: Settings, ratings: Ratings, validation: Mask, seed: int, device: torch.device
+    ) -> None:
+        assert model.batch_size
+        self.model, self.ratings, self.device = model, ratings, device
+        self.seen, self.held_out = ratings[~validation], ratings[validation]
+        self.rng = generator(seed, "network")
+        self.shape = model.orient(ratings.n_users, ratings.n_items)
+        self.steps = math.ceil(self.shape[0] / model.batch_size)
+        self.partition = Partition.deal(self.shape, self.steps, self.rng, device)
+        self.prepare(torch.Generator().manual_seed(int(self.rng.integers(2**63))))
+        self.batches, self.held_out_batches = self.batched(self.seen), self.batched(self.held_out)
+
+    @classmethod
+    def fit(
+        cls, model: Settings, ratings: Ratings, validation: Mask, run: Run
+    ) -> tuple[Predictor, Forecast]:
+        assert model.epochs and model.patience
+        with hardware(run) as device:
+            learner = cls(model, ratings, validation, run.seed, device)
+            forecast = loop.train(
+                learner, run, epochs=model.epochs, steps=learner.steps, patience=model.patience
+            )
+            return learner.predictor(), forecast
+
+    @abstractmethod
+    def prepare(self, source: torch.Generator) -> None:
+        """Set up the network, from the ratings in `seen` alone."""
+
+    @abstractmethod
+    def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Floats | Indices]: ...
+
+    @abstractmethod
+    def predictor(self) -> Predictor: ...
+
+    def batched(self, ratings: Ratings) -> list[Batch]:
+        positions = self.model.orient(ratings.users, ratings.items)
+        return self.partition.batches(*positions, *self.inputs_and_targets(ratings))
+
+    def shuffled(self, paces: Floats) -> Iterator[tuple[Batch, float]]:
+        """The steps of one epoch."""
+        for number, pace in zip(self.rng.permutation(self.steps), paces.tolist(), strict=True):
+            yield self.batches[number], pace

@@ -1,0 +1,140 @@
+"""Training a network over rating levels: steps, weight averaging and validation."""
+
+from abc import abstractmethod
+from typing import TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from starcast.data.levels import Levels
+from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.distributions import Forecast
+from starcast.kernels.autograd import add_terms, decode
+from starcast.kernels.cells import Cells
+from starcast.models.learning import RowLearner
+from starcast.models.levelwise.predictor import LevelPredictor
+from starcast.models.levelwise.settings import LevelNetwork
+from starcast.training.adam import Adam, Trainable
+from starcast.training.batches import Batch, in_entry_order
+from starcast.training.hardware import to_array
+
+Settings = TypeVar("Settings", bound=LevelNetwork)
+Weights: TypeAlias = dict[str, Tensor]
+Rows: TypeAlias = tuple[Tensor, Tensor]  # their codes, and their terms
+
+
+class LevelLearner(RowLearner[Settings]):
+    """`weights` holds all that the network knows, trained or fixed: `decoder`, `basis` and
+    `baseline` at least.
+    """
+
+    def prepare(self, source: torch.Generator) -> None:
+        self.levels = Levels.of(self.seen)
+        self.weights, trained = self.start(source)
+        self.adam, self.count = Adam(trained), 0
+        self.answering = _copy(self.weights) if self.model.averaging else self.weights
+
+    @abstractmethod
+    def start(self, source: torch.Generator) -> tuple[Weights, list[Trainable]]: ...
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> Tensor: ...
+
+    @classmethod
+    @abstractmethod
+    def encode(cls, weights: Weights, cells: Cells, residuals: Tensor, levels: Tensor) -> Rows:
+        """From each cell's rating: above its column's `baseline`, and as a level."""
+
+    @abstractmethod
+    def column_terms(self, weights: Weights) -> Tensor: ...
+
+    @abstractmethod
+    def leeway(self) -> float:
+        """The prior variance of a new user's tastes, on the item side."""
+
+    def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Indices]:
+        _, columns = self.model.orient(ratings.users, ratings.items)
+        return _given(self.weights, self.levels, columns, ratings.values)
+
+    def outputs(self, weights: Weights, cells: Cells, rows: Rows) -> Tensor:
+        codes, row_terms = rows
+        terms = add_terms(cells, row_terms, self.column_terms(weights))
+        return terms.addmm(weights["basis"].T, decode(cells, codes, weights["decoder"]))
+
+    def epoch(self, paces: Floats) -> float:
+        total = 0.0
+        for batch, pace in self.shuffled(paces):
+            loss = self.loss(batch) * self.steps  # it stands for all ratings, as the penalty does
+            loss.backward()
+            self.adam.step(pace)
+            total += loss.item()
+            self.count += 1
+            if decay := self.model.averaging:
+                for name, mean in self.answering.items():
+                    mean.lerp_(self.weights[name].detach(), (1 - decay) / (1 - decay**self.count))
+        return total
+
+    @torch.no_grad()
+    def forecast(self) -> Forecast:
+        asked, weights = self.held_out_batches, self.answering
+        parts = [
+            self.outputs(weights, batch.cells, rows)
+            for batch, rows in zip(asked, self._rows(), strict=True)
+        ]
+        logits = self.model.top(in_entry_order(asked, parts), weights)
+        return Forecast.from_logits(self.levels, to_array(logits))
+
+    def rejoin(self) -> None:
+        self.seen = self.ratings
+        self.batches = self.batched(self.ratings)
+
+    def snapshot(self) -> tuple[Weights, Weights]:
+        return _copy(self.weights), _copy(self.answering if self.model.averaging else {})
+
+    @torch.no_grad()
+    def restore(self, state: tuple[Weights, Weights]) -> None:
+        for weights, saved in zip((self.weights, self.answering), state, strict=True):
+            for name, tensor in saved.items():
+                weights[name].copy_(tensor)
+
+    @torch.no_grad()
+    def predictor(self) -> LevelPredictor:
+        codes, terms = zip(*self._rows(), strict=True)
+        return LevelPredictor(
+            self.model,
+            self.levels,
+            {name: to_array(tensor) for name, tensor in self.answering.items()},
+            to_array(self.partition.in_row_order(list(codes))),
+            to_array(self.partition.in_row_order([part.T for part in terms])).T.copy(),
+            to_array(self.column_terms(self.answering)).copy(),
+            self.leeway(),
+        )
+
+    @classmethod
+    def encode_users(
+        cls, stored: Arrays, levels: Levels, histories: Ratings
+    ) -> tuple[Floats, Floats]:
+        """What a stored user-side network makes of histories."""
+        shape = histories.n_users, histories.n_items
+        cells, order = Cells.at(histories.users, histories.items, shape)
+        weights = {name: torch.from_numpy(array) for name, array in stored.items()}
+        given = _given(weights, levels, histories.items[order], histories.values[order])
+        codes, terms = cls.encode(weights, cells, *map(torch.from_numpy, given))
+        return codes.numpy(), terms.numpy()
+
+    def _rows(self) -> list[Rows]:
+        return [
+            self.encode(self.answering, batch.cells, batch.inputs, batch.targets)
+            for batch in self.batches
+        ]
+
+
+def _given(
+    weights: Weights, levels: Levels, columns: Indices, values: Floats
+) -> tuple[Floats, Indices]:
+    """What `encode` takes."""
+    return levels.standard(values) - to_array(weights["baseline"])[columns], levels.nearest(values)
+
+
+def _copy(weights: Weights) -> Weights:
+    return {name: tensor.detach().clone() for name, tensor in weights.items()}

@@ -1,0 +1,68 @@
+"""Alternating least squares, for the training loop to drive. It runs on the CPU."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from starcast.data.ratings import Floats, Mask, Ratings
+from starcast.data.seeds import generator
+from starcast.distributions import Forecast
+from starcast.models.nmf.predictor import Factors
+from starcast.training import loop
+from starcast.training.hardware import hardware
+from starcast.training.run import Run
+
+if TYPE_CHECKING:
+    from starcast.models.nmf.settings import NMF
+
+SWEEPS = 10
+PATIENCE = 4
+JITTER = 0.3  # tells the factors apart at the start
+
+
+def fit(model: "NMF", ratings: Ratings, validation: Mask, run: Run) -> tuple[Factors, Forecast]:
+    with hardware(run):
+        learner = NMFLearner(model, ratings, validation, run.seed)
+        forecast = loop.train(learner, run, epochs=model.epochs, steps=1, patience=PATIENCE)
+        return learner.factors, forecast
+
+
+class NMFLearner:
+    def __init__(self, model: "NMF", ratings: Ratings, validation: Mask, seed: int) -> None:
+        self.ratings, self.held_out = ratings, ratings[validation]
+        self._learn_from(ratings[~validation])
+        spread = float(self.seen.values.std(dtype=np.float64)) or 1.0
+        origin = ratings.scale.low - spread
+        # Every pair starts at the mean rating: users are alike, and items differ only in their mix.
+        size = np.sqrt((self.seen.values.mean(dtype=np.float64) - origin) / spread / model.rank)
+        mixes = generator(seed, "nmf").uniform(
+            1 - JITTER, 1 + JITTER, (ratings.n_items, model.rank)
+        )
+        items = (size * mixes / mixes.mean(1, keepdims=True)).astype(np.float32)
+        users = np.full((ratings.n_users, model.rank), size, np.float32)
+        self.factors = Factors(model, origin, spread, users, items)
+
+    def epoch(self, paces: Floats) -> float:
+        factors = self.factors
+        users = factors.solved(*self.by_user, factors.items, factors.users, SWEEPS)
+        items = factors.solved(*self.by_item, users, factors.items, SWEEPS)
+        self.factors = replace(factors, users=users, items=items)
+        return float(items.sum())  # no loss is computed, but this is finite when that is
+
+    def forecast(self) -> Forecast:
+        return self.factors.forecast(self.held_out.users, self.held_out.items)
+
+    def rejoin(self) -> None:
+        self._learn_from(self.ratings)
+
+    def snapshot(self) -> Factors:
+        return self.factors
+
+    def restore(self, state: Factors) -> None:
+        self.factors = state
+
+    def _learn_from(self, seen: Ratings) -> None:
+        order = seen.items.argsort(kind="stable")
+        self.seen, self.by_user = seen, (seen.user_counts, seen.items, seen.values)
+        self.by_item = seen.item_counts, seen.users[order], seen.values[order]

@@ -1,0 +1,34 @@
+"""NMF's settings, and the defaults that follow the data."""
+
+import math
+from typing import ClassVar, Self
+
+from pydantic import Field, PositiveInt
+
+from starcast.data.ratings import Arrays, Mask, Ratings
+from starcast.distributions import Forecast
+from starcast.models.base import Model
+from starcast.models.nmf.predictor import Factors
+from starcast.training.run import Run
+
+
+class NMF(Model):
+    """Non-negative factors, by alternating least squares."""
+
+    name: ClassVar[str] = "nmf"
+
+    rank: PositiveInt = Field(24, description="The number of factors.")
+    l2: float | None = Field(None, gt=0, description="Pulls each vector to the mean one.")
+    nonnegative: bool = Field(True, description="`false` gives ordinary matrix factorisation.")
+    epochs: PositiveInt = Field(15, description="The most passes over the ratings.")
+
+    def settled(self, ratings: Ratings) -> Self:
+        return self.with_defaults(l2=round(12 + math.sqrt(ratings.support) / 4, 1))
+
+    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Factors, Forecast]:
+        from starcast.models.nmf.learner import fit
+
+        return fit(self, ratings, validation, run)
+
+    def restore(self, arrays: Arrays) -> Factors:
+        return Factors.restore(self, arrays)
