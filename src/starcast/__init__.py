@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from starcast.errors import StarcastError, StarcastWarning
     from starcast.evaluation.compare import evaluate
     from starcast.evaluation.export import split
+    from starcast.evaluation.studies.runner import reproduce
     from starcast.inspection import inspect
     from starcast.models.autorec import AutoRec
     from starcast.models.bias import Bias
@@ -35,6 +36,7 @@ __all__ = [
     "evaluate",
     "inspect",
     "load",
+    "reproduce",
     "split",
     "train",
 ]
@@ -56,6 +58,7 @@ _HOMES = {
     "evaluate": "evaluation.compare",
     "inspect": "inspection",
     "load": "api",
+    "reproduce": "evaluation.studies.runner",
     "split": "evaluation.export",
     "train": "api",
 }

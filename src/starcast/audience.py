@@ -87,7 +87,7 @@ class Audience:
         means = np.zeros(len(users))
         for voice, rows in self._speaking(users, items):
             scores = voice.scorer.score(voice.numbers[users[rows]], items[rows])
-            means[rows] += voice.weights[users[rows]] * scores
+            means[rows] += voice.weights[users[rows]] * voice.calibrator.means(scores)
         return bounded(self.trained.levels, means)
 
     def answer(self, users: Indices, items: Indices) -> tuple[Floats, Floats]:
@@ -104,7 +104,7 @@ class Audience:
         for voice in self.voices:
             rows = (users != UNKNOWN) & (voice.weights[users] != 0)
             part = voice.scorer.score_all(voice.numbers[users[rows]])
-            scores[rows] += voice.weights[users[rows], None] * part
+            scores[rows] += voice.weights[users[rows], None] * voice.calibrator.means(part)
         return scores
 
     def _answer(self, users: Indices, items: Indices) -> tuple[Floats, Floats]:
@@ -113,7 +113,7 @@ class Audience:
         for voice, rows in self._speaking(users, items):
             forecast = voice.scorer.forecast(voice.numbers[users[rows]], items[rows])
             weights, habits = voice.weights[users[rows]], self._habits.at(users[rows], items[rows])
-            means[rows] += weights * forecast.means
+            means[rows] += weights * voice.calibrator.means(forecast.means)
             logits[:, rows] += weights * voice.calibrator.shape(forecast, habits)
         possible = bounded(levels, means)
         return possible, tilted(levels, logits, possible)[0]

@@ -1,24 +1,27 @@
 """From any model's forecast to a distribution that holds on ratings it has not seen.
 
+    mean     = the model's mean, through a line with one bend
     p(level) ∝ exp(Σ weight × term(level, pair) + tilt × level)
 
-The tilt keeps the model's mean, so the calibrator decides only the shape around it. The weights
-are fitted to validation ratings by maximum likelihood, and start from the model's own logits or,
-lacking those, from the levels' shares.
+The line undoes means that spread too far or not far enough, and is the identity unless validation
+ratings clearly say otherwise. The tilt keeps that mean, so the weights decide only the shape around
+it. They are fitted by maximum likelihood, and start from the model's own logits or, lacking those,
+from the levels' shares.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats, Indices, Ratings
+from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.distributions import Forecast, softmax, tilted
 
 MARGIN = 0.03  # of the way from each end of the scale to the mean rating: nothing is certain
 HABIT_PRIOR = 6  # ratings, spread as everyone's are, that are added to each user's and item's
 PENALTY = 4.0  # on the weights, which keeps a calibrator with few ratings near its start
+CHANCE_GAIN = 6.0  # noise variances: what a line's three numbers gain by luck, one time in ten
 MOST_STEPS = 25
 ENOUGH = 1e-4  # the gain in log loss at which fitting stops
 LEAST_CHANCE = 1e-6
@@ -58,38 +61,71 @@ class Habits:
 @dataclass(frozen=True)
 class Calibrator:
     levels: Levels
+    line: Floats  # added to the standard mean z: a constant, and multiples of z below and above 0
     weights: Floats
 
     @classmethod
-    def fit(cls, levels: Levels, forecast: Forecast, habits: Habits, actual: Floats) -> Self:
-        """Fisher scoring, with the information estimated from the ratings' own gradients."""
-        terms = _Terms.of(levels, forecast, habits)
-        given = levels.nearest(actual), np.arange(len(actual))
-        offsets = levels.positions - levels.standard(terms.means)
-        weights, step = np.zeros((2, terms.size))
-        least, tilts = np.inf, None
-        for _ in range(MOST_STEPS):
-            trial = weights + step
-            chances, tilts = tilted(levels, terms.logits(trial), terms.means, tilts)
-            loss = PENALTY / 2 * trial @ trial - np.log(chances[given] + LEAST_CHANCE).sum()
-            if loss > least:
-                step = step / 2
-                continue
-            weights, gain, least = trial, least - loss, loss
-            if gain <= ENOUGH * len(actual):
-                break
-            # The log likelihood's slope in the logits, less the part that the tilt undoes.
-            variances = (chances * offsets**2).sum(0) + LEAST_CHANCE
-            slopes = -chances * (1 + offsets * (offsets[given] / variances))
-            slopes[given] += 1
-            gradients = terms.gradients(slopes.astype(np.float32))
-            information = gradients @ gradients.T + PENALTY * np.eye(terms.size)
-            step = np.linalg.solve(information, gradients.sum(1) - PENALTY * weights)
-        return cls(levels, weights)
+    def fit(
+        cls, levels: Levels, forecast: Forecast, habits: Habits, actual: Floats, bend: bool = True
+    ) -> Self:
+        line = _line(levels.standard(forecast.means), levels.standard(actual)) * bend
+        unshaped = cls(levels, line, np.zeros(0))
+        return cls(levels, line, _weights(levels, unshaped._terms(forecast, habits), actual))
+
+    def means(self, scores: Floats) -> Floats:
+        if not self.line.any():
+            return scores
+        (shift, below, above), gaps = self.line.tolist(), scores - self.levels.mean
+        return scores + shift * self.levels.spread + gaps * np.where(gaps < 0, below, above)
 
     def shape(self, forecast: Forecast, habits: Habits) -> Floats:
         """The calibrated logits, before the tilt."""
-        return _Terms.of(self.levels, forecast, habits).logits(self.weights)
+        return self._terms(forecast, habits).logits(self.weights)
+
+    def _terms(self, forecast: Forecast, habits: Habits) -> "_Terms":
+        return _Terms.of(self.levels, replace(forecast, means=self.means(forecast.means)), habits)
+
+    def arrays(self) -> Arrays:
+        return {"line": self.line, "weights": self.weights}
+
+    @classmethod
+    def restore(cls, levels: Levels, arrays: Arrays) -> Self:
+        return cls(levels, arrays["line"], arrays["weights"])
+
+
+def _line(means: Floats, actual: Floats) -> Floats:
+    """Least squares on the errors, shrunk by the share of its gain that luck could explain."""
+    features = np.stack([np.ones(len(means)), means.clip(max=0), means.clip(min=0)])
+    errors = actual - means
+    line = np.linalg.solve(features @ features.T + PENALTY * np.eye(3), features @ errors)
+    gain, luck = line @ features @ errors, CHANCE_GAIN * (errors @ errors) / max(len(errors), 1)
+    return (line * (1 - luck / gain)).clip(min=-0.9) if gain > luck else np.zeros(3)
+
+
+def _weights(levels: Levels, terms: "_Terms", actual: Floats) -> Floats:
+    """Fisher scoring, with the information estimated from the ratings' own gradients."""
+    given = levels.nearest(actual), np.arange(len(actual))
+    offsets = levels.positions - levels.standard(terms.means)
+    weights, step = np.zeros((2, terms.size))
+    least, tilts = np.inf, None
+    for _ in range(MOST_STEPS):
+        trial = weights + step
+        chances, tilts = tilted(levels, terms.logits(trial), terms.means, tilts)
+        loss = PENALTY / 2 * trial @ trial - np.log(chances[given] + LEAST_CHANCE).sum()
+        if loss > least:
+            step = step / 2
+            continue
+        weights, gain, least = trial, least - loss, loss
+        if gain <= ENOUGH * len(actual):
+            break
+        # The log likelihood's slope in the logits, less the part that the tilt undoes.
+        variances = (chances * offsets**2).sum(0) + LEAST_CHANCE
+        slopes = -chances * (1 + offsets * (offsets[given] / variances))
+        slopes[given] += 1
+        gradients = terms.gradients(slopes.astype(np.float32))
+        information = gradients @ gradients.T + PENALTY * np.eye(terms.size)
+        step = np.linalg.solve(information, gradients.sum(1) - PENALTY * weights)
+    return weights
 
 
 @dataclass(frozen=True)

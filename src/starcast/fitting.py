@@ -60,4 +60,4 @@ def _calibrators(
     users = np.where(turns % 3 == 0, UNKNOWN, some.users)
     items = np.where(turns // 3 % 3 == 0, UNKNOWN, some.items)
     fallback = Bias().offsets(seen).with_unknown().forecast(users, items)
-    return own, Calibrator.fit(levels, fallback, habits.at(users, items), some.values)
+    return own, Calibrator.fit(levels, fallback, habits.at(users, items), some.values, bend=False)

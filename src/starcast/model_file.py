@@ -76,10 +76,8 @@ def write(trained: Trained, path: Path) -> None:
         model=trained.predictor.arrays(),
         fallback=trained.fallback.arrays(),
         levels=trained.levels.arrays(),
-        calibration={
-            "model": trained.calibrator.weights,
-            "fallback": trained.fallback_calibrator.weights,
-        },
+        calibrator=trained.calibrator.arrays(),
+        fallback_calibrator=trained.fallback_calibrator.arrays(),
         ratings={name: array for name, array in entries.items() if array is not None},
         text={name: _to_bytes(text) for name, text in texts.items() if text is not None},
     )
@@ -116,8 +114,8 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
         model,
         model.restore(storage.unnest(arrays, "model")),
         Offsets.restore(storage.unnest(arrays, "fallback")),
-        Calibrator(levels, arrays["calibration.model"]),
-        Calibrator(levels, arrays["calibration.fallback"]),
+        Calibrator.restore(levels, storage.unnest(arrays, "calibrator")),
+        Calibrator.restore(levels, storage.unnest(arrays, "fallback_calibrator")),
         Dataset(users, items, ratings),
         texts.get("titles"),
         header["seed"],

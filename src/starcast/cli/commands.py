@@ -187,7 +187,7 @@ def evaluate(
     if json:
         display.as_json(table.to_dicts())
     else:
-        display.table(table)
+        display.evaluation(table)
 
 
 @app.command()
@@ -207,6 +207,47 @@ def split(
     for fold, (training, testing) in enumerate(parts if folds else [parts], start=1):
         folder = output / f"fold-{fold}" if folds else output
         note(f"{folder}: {count(len(training), 'training rating')} and {len(testing):,} to test.")
+
+
+@app.command()
+def reproduce(
+    study: Annotated[str, Argument(metavar="STUDY", help="autorec or nsvade.")],
+    data: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="RATINGS...", help="Most experiments use the first. By default, the demo's."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="FILE.html", help="By default, STUDY.html."),
+    ] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Repeat on this many splits.")] = 3,
+    quick: Annotated[bool, Option("--quick", help="A rehearsal of a few seconds.")] = False,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Rerun a paper's experiments into a report. A rerun resumes."""
+    from starcast.cli import display, progress
+
+    output = output or Path(f"{study}{'-quick' * quick}.html")
+    with progress.trials() as report:
+        result = starcast.reproduce(
+            study,
+            data,
+            output,
+            seeds=seeds,
+            quick=quick,
+            seed=seed,
+            device=device,
+            threads=threads,
+            progress=report,
+        )
+    display.table(result.summary)
+    if quick:
+        note("This was a rehearsal: its figures and verdicts mean nothing.")
+    note(f"Wrote {output} and {output.with_suffix('.csv')}.")
 
 
 @app.command()

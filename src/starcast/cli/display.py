@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from starcast.showcase import Demo
 
 MOST_ROWS_IN_A_TERMINAL = 1000
-FORMATS = {"score": ".2f", "prediction": ".2f", "fit_seconds": ".2f"}
+FORMATS = dict.fromkeys(("score", "prediction", "sd", "fit_seconds"), ".2f")
+FORMATS |= dict.fromkeys(("median", "low", "high"), ".4g") | {"coverage": ".1%"}
+WRAPPING = ("title", "model", "claim", "data")
 
 
 def destination(output: Path | None, inputs: list[Path | None]) -> Callable[[pl.DataFrame], None]:
@@ -39,10 +41,18 @@ def table(result: pl.DataFrame) -> None:
             sys.stdout.buffer.write(to_csv(result.slice(start, 100_000), header=start == 0))
         sys.stdout.buffer.flush()
         return
-    # Without that column, an evaluation over folds fits in 80 characters.
-    _draw(result.drop("predict_seconds", strict=False).head(MOST_ROWS_IN_A_TERMINAL))
+    _draw(result.head(MOST_ROWS_IN_A_TERMINAL))
     if len(result) > MOST_ROWS_IN_A_TERMINAL:
         note(f"These are the first {MOST_ROWS_IN_A_TERMINAL:,} of {len(result):,}; -o writes all.")
+
+
+def evaluation(result: pl.DataFrame) -> None:
+    """A terminal gets the columns that fit in 80 characters, and the counts as a note."""
+    if not sys.stdout.isatty():
+        return table(result)
+    _draw(result.drop("mae_sd", "predict_seconds", "test_ratings", "unknown", strict=False))
+    tested, unknown = result.select("test_ratings", "unknown").row(0)
+    return note(f"Of {count(tested, 'test rating')}, {unknown:,} had an unknown user or item.")
 
 
 def as_json(value: Any) -> None:
@@ -113,9 +123,9 @@ def _draw(result: pl.DataFrame) -> None:
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for name, dtype in result.schema.items():
         longest = max((len(_cell(name, value)) for value in result[name]), default=0)
-        wraps = name in ("title", "model")
+        wraps = name in WRAPPING
         drawn.add_column(
-            name.replace("_", "\n"),
+            Text(inert(name) if name.startswith("p_") else inert(name).replace("_", "\n")),
             justify="right" if dtype.is_numeric() else "left",
             no_wrap=not wraps,
             overflow="fold",
@@ -128,7 +138,7 @@ def _draw(result: pl.DataFrame) -> None:
 
 def _cell(name: str, value: Any) -> str:
     if isinstance(value, float):
-        return format(value, FORMATS.get(name, ".4f"))
+        return format(value, ".2f" if name.startswith("p_") else FORMATS.get(name, ".4f"))
     return "" if value is None else str(value)
 
 

@@ -7,7 +7,7 @@ from rich import progress as rich
 from rich.console import Console
 from rich.table import Column
 
-from starcast.cli.messages import note
+from starcast.cli.messages import inert, note
 from starcast.training.run import Progress
 
 
@@ -18,15 +18,7 @@ def bars() -> Iterator[Callable[[str, Progress], None]]:
     if not console.is_terminal:
         yield _log
         return
-    labels = Column(max_width=max(console.width - 55, 10), no_wrap=True)
-    display = rich.Progress(
-        rich.TextColumn("{task.description}", markup=False, table_column=labels),
-        rich.BarColumn(bar_width=20),
-        rich.TextColumn("{task.fields[status]}"),
-        rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-        console=console,
-        refresh_per_second=4,
-    )
+    display = _display(console)
     tasks: dict[str, rich.TaskID] = {}
 
     def update(label: str, state: Progress) -> None:
@@ -38,6 +30,33 @@ def bars() -> Iterator[Callable[[str, Progress], None]]:
 
     with display:
         yield update
+
+
+@contextmanager
+def trials() -> Iterator[Callable[[str, int, int], None]]:
+    """A callback that keeps one bar for a whole study. A log gets a line for each trial."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda label, done, total: note(f"[{done}/{total}] {label}")
+        return
+    with _display(console, status_width=10) as display:
+        task = display.add_task("Reading", total=None, status="")
+        yield lambda label, done, total: display.update(
+            task, description=inert(label), completed=done, total=total, status=f"{done}/{total}"
+        )
+
+
+def _display(console: Console, status_width: int = 35) -> rich.Progress:
+    labels = Column(max_width=max(console.width - status_width - 20, 10), no_wrap=True)
+    return rich.Progress(
+        rich.TextColumn("{task.description}", markup=False, table_column=labels),
+        rich.BarColumn(bar_width=20),
+        rich.TextColumn("{task.fields[status]}"),
+        rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        console=console,
+        refresh_per_second=4,
+        speed_estimate_period=3600,
+    )
 
 
 def _log(label: str, state: Progress) -> None:

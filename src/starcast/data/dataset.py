@@ -93,6 +93,11 @@ class Dataset:
         ratings = ratings[(ratings.users != UNKNOWN) & (ratings.items != UNKNOWN)]
         return ratings[ratings.pair_codes().argsort(kind="stable")]
 
+    def pairs_of(self, other: Self) -> tuple[Indices, Indices]:
+        """The users and items of another set's ratings, as they are numbered here."""
+        users, items = self.users.numbers(other.users.text), self.items.numbers(other.items.text)
+        return users[other.ratings.users], items[other.ratings.items]
+
     def table(self) -> pl.DataFrame:
         ratings = self.ratings
         columns = {

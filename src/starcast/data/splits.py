@@ -23,7 +23,10 @@ VALIDATION_MOST = 30_000  # enough to compare epochs; more would only be missed 
 
 
 def validation_cut(ratings: Ratings, seed: int) -> Mask:
-    size = min(int(VALIDATION_SHARE * len(ratings)), VALIDATION_MOST)
+    return random_cut(ratings, min(int(VALIDATION_SHARE * len(ratings)), VALIDATION_MOST), seed)
+
+
+def random_cut(ratings: Ratings, size: int, seed: int) -> Mask:
     held_out = np.zeros(len(ratings), bool)
     held_out[generator(seed, "validation").choice(len(ratings), size, replace=False)] = True
     return held_out

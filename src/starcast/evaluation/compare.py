@@ -89,8 +89,7 @@ def evaluate(
     _warm_up(rivals, run)
     rows = []
     for fold, (training, testing) in enumerate(parts, start=1):
-        users = training.users.numbers(testing.users.text)[testing.ratings.users]
-        items = training.items.numbers(testing.items.text)[testing.ratings.items]
+        users, items = training.pairs_of(testing)
         for place, model in enumerate(rivals):
             name = _name(model)
             label = f"fold {fold}, {name}" if folds else name

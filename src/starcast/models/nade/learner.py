@@ -25,11 +25,9 @@ from starcast.training.starts import noise, rotation
 
 Settings = TypeVar("Settings", bound=Autoregressive)
 
-USUAL_ROW, LEAST_ROW = (
-    120,
-    20,
-)  # ratings: the sum over a row is scaled as if it had the usual number
+USUAL_ROW, LEAST_ROW = 120, 20  # ratings: a row's sum is scaled as if it had the usual number
 INNER_RATE, INNER_L2 = 0.1, 0.001  # of the outer layers'; the full penalty would empty the code
+FACTOR_RATE = 0.01  # quicker factors grow, and so free the columns' weights from their penalty
 TERM_RATE, LEVEL_TERM_L2 = 0.04, 5.0
 OFFSET_L2 = 0.8
 BEND = 0.3  # of the steps' differences in the output: a high rating is mostly a low one, reversed
@@ -75,11 +73,11 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         # At 0, so that a network which learns nothing adds no noise to the terms.
         add("decoder", torch.zeros(n_columns, len(basis), last), rate, l2)
         add("shared", torch.zeros(len(rise), last), rate, l2)
-        inner = {f"layer.{n}": shape for n, shape in enumerate(pairwise(widths), start=1)}
+        for layer, shape in enumerate(pairwise(widths), start=1):
+            add(f"layer.{layer}", rotation(shape, source), rate * INNER_RATE, l2 * INNER_L2)
         if model.rank:
-            inner |= {"layer.0": (first, widths[0]), "factor": (widths[-1], last)}
-        for name, shape in inner.items():
-            add(name, rotation(shape, source), rate * INNER_RATE, l2 * INNER_L2)
+            add("layer.0", rotation((first, widths[0]), source), rate * FACTOR_RATE)
+            add("factor", rotation((widths[-1], last), source), rate * FACTOR_RATE)
         for layer, width in enumerate(widths):
             add(f"bias.{layer}", torch.zeros(width), rate)
         add("neutral", torch.tensor(neutral), TERM_RATE)

@@ -41,7 +41,7 @@ class Autoregressive(LevelNetwork):
     )
 
     def settled(self, ratings: Ratings) -> Self:
-        hidden = self.hidden or (64 if ratings.support < 100 else 128,)
+        hidden = self.hidden or (64 * min(max(round(ratings.support / 64), 1), 3),)
         _, columns = self.orient(ratings.n_users, ratings.n_items)
         large = columns * self.knots * (hidden[0] + hidden[-1]) > MOST_WEIGHTS and hidden[0] > RANK
         rank = RANK * large if self.rank is None else self.rank
@@ -72,7 +72,7 @@ class CFNsvade(Autoregressive):
     """An autoregressive network whose top layer is a support vector regression."""
 
     name: ClassVar[str] = "cf-nsvade"
-    penalty: ClassVar[float] = 2.8
+    penalty: ClassVar[float] = 3.1
 
     loss: Literal["hybrid", "svr"] = Field(
         "hybrid", description="`hybrid`, the cost over the probabilities, or the plain `svr` loss."

@@ -20,10 +20,10 @@ class NMF(Model):
     rank: PositiveInt = Field(24, description="The number of factors.")
     l2: float | None = Field(None, gt=0, description="Pulls each vector to the mean one.")
     nonnegative: bool = Field(True, description="`false` gives ordinary matrix factorisation.")
-    epochs: PositiveInt = Field(15, description="The most passes over the ratings.")
+    epochs: PositiveInt = Field(30, description="The most passes over the ratings.")
 
     def settled(self, ratings: Ratings) -> Self:
-        return self.with_defaults(l2=round(12 + math.sqrt(ratings.support) / 4, 1))
+        return self.with_defaults(l2=round(10 + math.sqrt(ratings.support) / 4, 1))
 
     def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Factors, Forecast]:
         from starcast.models.nmf.learner import fit

@@ -17,19 +17,14 @@ from starcast.training.starts import noise
 
 BIAS_RATE, BIAS_L2 = 0.04, 2.0
 LEEWAY = 0.3
-MODE = 1
-CENTRE = 0.5
+CENTRE = 0.5  # is taken from the hidden units, which parts their weights from the levels' biases
 
 
 class RBMLearner(LevelLearner[RBM]):
     def start(self, source: torch.Generator) -> tuple[Weights, list[Trainable]]:
         model, n_columns, device = self.model, self.shape[1], self.device
         assert model.hidden and model.l2 and model.learning_rate
-        basis = (
-            knots.steps(self.levels, model.knots)
-            if MODE
-            else knots.one_hot(self.levels, model.knots)
-        )
+        basis = knots.one_hot(self.levels, model.knots)
         starts = {
             "decoder": noise((n_columns, len(basis), *model.hidden), source),
             "bias": torch.zeros(model.hidden),

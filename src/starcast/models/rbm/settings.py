@@ -24,12 +24,12 @@ class RBM(LevelNetwork):
     gibbs_steps: PositiveInt = Field(1, description="Of contrastive divergence.")
 
     def settled(self, ratings: Ratings) -> Self:
-        hidden = self.hidden or (64 if ratings.support < 100 else 128,)
+        hidden = self.hidden or (64 * min(max(round(ratings.support / 24), 1), 4),)
         return self.with_defaults(
             hidden=hidden,
             l2=round(math.sqrt(max(ratings.support, 20)), 1),
             learning_rate=round(0.1 / math.sqrt(hidden[0]), 5),
-            **self.schedule(ratings, epochs=40, steps=8),
+            **self.schedule(ratings, epochs=40, steps=4),
         )
 
     def learner(self) -> "type[RBMLearner]":

@@ -1,0 +1,99 @@
+"""The four experiments of Hui, Ji, Wang and He, and a verdict on the claim that rests on each."""
+
+import math
+from itertools import pairwise
+
+import polars as pl
+
+from starcast.data.ratings import Ratings
+from starcast.evaluation.page import Section
+from starcast.evaluation.studies import claims
+from starcast.evaluation.studies.claims import Comparison
+from starcast.evaluation.studies.study import Arm, Study, curves, over_seeds
+
+METHOD = (
+    "The paper's protocol: a random tenth of the ratings is the test part, and 5% of the rest is "
+    "for validation. Rows are users, with 500 hidden units, Adam at 0.001, 12 steps an epoch and "
+    "split points over the whole row. An unseen user or item gets 3 stars. The error is the MAE "
+    "of the expectation, before calibration. CF-NSVADE's top layer is a reconstruction, and both "
+    "networks have Starcast's offsets, so they start from the bias baseline."
+)
+NSVADE, NADE, NMF = "CF-NSVADE", "CF-NADE", "NMF"
+CLAIMS = {
+    "epochs": "At λ = 0, CF-NSVADE has a lower MAE than CF-NADE over the first 10 epochs",
+    "ordinal weight": "MAE falls as λ goes from 0 to 1, for both models",
+    "hidden units": "At λ = 1, MAE falls with more hidden units, with CF-NSVADE ahead throughout",
+    "models": "CF-NSVADE beats CF-NADE, which beats NMF, on every data set",
+}
+AXES = {"epochs": "epoch", "ordinal weight": "λ", "hidden units": "hidden units"}
+
+
+def arms(ratings: Ratings, quick: bool) -> list[Arm]:
+    widths = (16, 32) if quick else (50, 100, 250, 500)
+    weights = (0, 1) if quick else (0, 0.25, 0.5, 0.75, 1)
+    first_epochs, epochs = (3, 2) if quick else (10, 40)
+
+    def network(name: str, weight: float = 1, width: int = widths[-1], epochs: int = epochs) -> str:
+        return (
+            f"{name.lower()} side=user hidden={width} ordinal_weight={weight} epochs={epochs} "
+            f"learning_rate=0.001 batch_size={math.ceil(ratings.n_users / 12)} split_range=0,1"
+        )
+
+    both = NSVADE, NADE
+    rivals = {name: network(name) for name in both} | {NMF: "nmf"}
+    rivals[f"{NSVADE}, SVR loss"] = f"{network(NSVADE, weight=0)} loss=svr"
+    return [
+        *(Arm("epochs", n, network(n, 0, epochs=first_epochs), by_epoch=True) for n in both),
+        *(Arm("ordinal weight", n, network(n, weight), weight) for n in both for weight in weights),
+        *(Arm("hidden units", n, network(n, width=width), width) for n in both for width in widths),
+        *(Arm("models", name, model, on_all_data=True) for name, model in rivals.items()),
+    ]
+
+
+def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
+    rows, sections = [], []
+    for number, (experiment, claim) in enumerate(CLAIMS.items(), start=1):
+        part = results.filter(experiment=experiment)
+        comparisons, points = _comparisons(experiment, part), over_seeds(part, "mae")
+        verdict, data = (
+            claims.verdict(comparisons),
+            ", ".join(part["data"].unique(maintain_order=True)),
+        )
+        rows.append({"claim": f"{number}. {claim}", "data": data, "verdict": verdict})
+        title, text = f"Test MAE by {AXES.get(experiment, 'model')}", f"On {data}."
+        if experiment in AXES:
+            labels = AXES[experiment], "test MAE"
+            sections.append(curves(points, title, text, labels, experiment == "hidden units"))
+        else:
+            table = points.pivot("series", index="data", values="text")
+            sections.append(Section(title, "With λ = 1, and the plain SVR loss beside it.", table))
+        sections.append(
+            Section(f"Claim {number}: {verdict}", f"{claim}.", claims.evidence(comparisons))
+        )
+    verdicts = pl.DataFrame(rows)
+    return verdicts, [Section("Verdicts", claims.RULE, verdicts), *sections]
+
+
+def _comparisons(experiment: str, results: pl.DataFrame) -> list[Comparison]:
+    def mae(series: str, **point: object) -> pl.Series:
+        return results.filter(series=series, **point).sort("seed")["mae"]
+
+    if experiment == "models":
+        return [
+            Comparison(f"{a} < {b}, on {data}", mae(a, data=data) - mae(b, data=data))
+            for data in results["data"].unique(maintain_order=True)
+            for a, b in pairwise((NSVADE, NADE, NMF))
+        ]
+    axis, xs = AXES[experiment], results["x"].unique().sort()
+    falls = [
+        Comparison(f"{n}: {axis} {xs[-1]:g} < {xs[0]:g}", mae(n, x=xs[-1]) - mae(n, x=xs[0]))
+        for n in (NSVADE, NADE)
+    ]
+    leads = [
+        Comparison(f"{NSVADE} < {NADE}, at {axis} {x:g}", mae(NSVADE, x=x) - mae(NADE, x=x))
+        for x in xs
+    ]
+    return {"epochs": leads, "ordinal weight": falls, "hidden units": falls + leads}[experiment]
+
+
+STUDY = Study("CF-NSVADE: the paper's experiments", METHOD, "mae", 0.05, arms, findings)
