@@ -8,17 +8,31 @@ import polars as pl
 import starcast
 from starcast.metrics import rmse
 
-SIDES = ["autorec", "autorec side=user"]
+NETWORKS = ["autorec", "cf-nade", "cf-nsvade"]
+SIDES = [f"{name}{side}" for name in NETWORKS for side in ("", " side=user")]
+DEEP = ["autorec hidden=500,250,500", "cf-nade hidden=192,192", "cf-nade side=user hidden=192,192"]
+BASELINES = ["rbm", "nmf", "bias"]
 
 
 def errors(files: list[Path]) -> list[dict[str, str]]:
-    models = [*SIDES, "autorec hidden=500,250,500", "bias", peers.tuned_svd(), peers.knn()]
+    models = [*SIDES, *DEEP, "cf-nsvade loss=svr", *BASELINES, peers.tuned_svd(), peers.knn()]
     rows: dict[str, dict[str, str]] = {}
     for file in files:
         for model, error in starcast.evaluate(file, models).select("model", "rmse").rows():
             label = model if model.startswith("Surprise") else f"`{model}`"
             rows.setdefault(model, {"": label})[file.parent.name] = f"{error:.4f}"
     return list(rows.values())
+
+
+def distributions(files: list[Path]) -> list[dict[str, str]]:
+    measures = {"median_mae": ".4f", "log_loss": ".4f", "coverage": ".1%", "calibration": ".4f"}
+    table = starcast.evaluate(files[0], [*NETWORKS, "cf-nsvade loss=svr", *BASELINES])
+    return [
+        {"": f"`{row['model']}`"}
+        | {f"`{name}`": format(row[name], form) for name, form in measures.items()}
+        | {"fit": f"{row['fit_seconds']:.1f} s"}
+        for row in table.to_dicts()
+    ]
 
 
 def histories(files: list[Path]) -> list[dict[str, str]]:

@@ -53,6 +53,11 @@ def tuned_svd() -> Tuned:
     return Tuned([svd(penalty) for penalty in (0.04, 0.06, 0.1, 0.2, 0.4)])
 
 
+def svd_plus_plus() -> Surprise:
+    """With the cache that makes it faster."""
+    return Surprise("Surprise SVD++", surprise.SVDpp(cache_ratings=True, random_state=0))
+
+
 def knn() -> Surprise:
     similarity = {"name": "pearson_baseline", "user_based": False}
     return Surprise(

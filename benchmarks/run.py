@@ -12,8 +12,10 @@ import speed
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 TABLES = {
     "errors": accuracy.errors,
+    "distributions": accuracy.distributions,
     "histories": accuracy.histories,
     "command": speed.whole_command,
+    "svd++": speed.against_svd_plus_plus,
     "epochs": speed.epochs,
 }
 

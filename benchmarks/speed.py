@@ -14,32 +14,47 @@ import numpy as np
 import peers
 import torch
 from dense_autorec import DenseAutoRec
+from dense_nade import DenseNade
 
 import starcast
 from starcast.data.dataset import Dataset
 from starcast.models.autorec.learner import AutoRecLearner
+from starcast.models.nade.learner import NadeLearner
 
 ROUNDS = 5
 
 
 def epochs(files: list[Path]) -> list[dict[str, str]]:
-    sources = {
-        files[0].parent.name: starcast.split(files[0])[0],
-        "generated: 70,000 × 10,700, 10 million ratings": generated.ratings(70_000, 10_700, 10**7),
-    }
+    real = files[0].parent.name, starcast.split(files[0])[0]
+    large = (
+        "generated: 70,000 × 10,700, 10 million ratings",
+        generated.ratings(70_000, 10_700, 10**7),
+    )
+    autorec = starcast.AutoRec, AutoRecLearner, DenseAutoRec
+    nade = starcast.CFNade, NadeLearner, DenseNade
     rows = []
-    for name, source in sources.items():
+    for (name, source), (kind, learner, dense_twin) in (
+        (real, autorec),
+        (large, autorec),
+        (real, nade),
+    ):
         ratings = Dataset.read(source).ratings
-        for model in (starcast.AutoRec(), starcast.AutoRec(hidden=500)):
-            model = model.settled(ratings)
-            ours = AutoRecLearner(
-                model, ratings, np.zeros(len(ratings), bool), 0, torch.device("cpu")
-            )
+        for model in (kind().settled(ratings), kind(hidden=500).settled(ratings)):
+            ours = learner(model, ratings, np.zeros(len(ratings), bool), 0, torch.device("cpu"))
             epoch = partial(ours.epoch, np.full(ours.steps, 0.5))
-            sparse, dense = _in_turns(epoch, DenseAutoRec(model, ratings).epoch)
-            row = {"": name, "hidden": str(model.hidden[0])}
+            sparse, dense = _in_turns(epoch, dense_twin(model, ratings).epoch)
+            row = {"": name, "model": f"`{model.name}`", "hidden": str(model.hidden[0])}
             rows.append(row | _compare(("Starcast", sparse), ("dense PyTorch", dense)))
     return rows
+
+
+def against_svd_plus_plus(files: list[Path]) -> list[dict[str, str]]:
+    """Once each: SVD++ takes minutes."""
+    table = starcast.evaluate(files[0], ["cf-nade", "cf-nsvade", peers.svd_plus_plus()])
+    return [
+        {"": model, "RMSE": f"{error:.4f}", "fit": f"{seconds:.3g} s"}
+        for model, error, seconds in table.select("model", "rmse", "fit_seconds").rows()
+    ]
 
 
 def whole_command(files: list[Path]) -> list[dict[str, str]]:

@@ -14,7 +14,7 @@ VARIANTS = [
     "autorec hidden=64,32,64",
     "autorec side=user activation=tanh output_activation=sigmoid hidden_dropout=0.1",
     "cf-nade side=user hidden=64,64 ordinal_weight=0.5",
-    "cf-nsvade loss=svr hidden=128 rank=16 averaging=0.5",
+    "cf-nsvade loss=svr hidden=128 rank=32 averaging=0.5",
 ]
 
 

@@ -47,7 +47,8 @@ def test_examples_run(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", MODELS)
 def test_settings_are_documented(name):
     table = settings_table(MODELS[name])
-    assert table in page("docs/models.md"), f"docs/models.md should hold:\n{table}"
+    pages = [path.read_text("utf-8") for path in ROOT.glob("docs/models/*.md")]
+    assert table in "".join(pages), f"A page in docs/models should hold:\n{table}"
 
 
 def test_the_reference_names_every_option_and_argument():
@@ -57,6 +58,7 @@ def test_the_reference_names_every_option_and_argument():
             if option.param_type_name == "option":
                 assert re.search(f"`{option.opts[0]}[ `]", reference)
     methods = starcast.Recommender.predict, starcast.Recommender.recommend
-    for function in (starcast.train, starcast.evaluate, starcast.split, starcast.demo, *methods):
+    functions = starcast.train, starcast.evaluate, starcast.split, starcast.reproduce, starcast.demo
+    for function in (*functions, *methods):
         names = [name for name in inspect.signature(function).parameters if name != "self"]
         assert f"{function.__name__}({', '.join(names)})" in reference.replace("*, ", "")

@@ -9,8 +9,8 @@ ratings, as residuals from the `bias` model, make the sparse input `x`:
                  + l2 / 2 × (|V|² + |W|² + |shared|²)
 
 `spread` is the ratings' standard deviation, and `weight` is 1 without dropout. An empty row has
-the code 0, so thin rows fall back on the offsets. docs/models.md says where this departs from the
-paper, and why.
+the code 0, so thin rows fall back on the offsets. docs/models/autorec.md says where this
+departs from the paper, and why.
 """
 
 from starcast.models.autorec.settings import AutoRec

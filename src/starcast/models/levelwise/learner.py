@@ -1,7 +1,7 @@
 """Training a network over rating levels: steps, weight averaging and validation."""
 
 from abc import abstractmethod
-from typing import TypeAlias, TypeVar
+from typing import ClassVar, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,11 +22,15 @@ Settings = TypeVar("Settings", bound=LevelNetwork)
 Weights: TypeAlias = dict[str, Tensor]
 Rows: TypeAlias = tuple[Tensor, Tensor]  # their codes, and their terms
 
+CODE_LEEWAY = 5.0  # how far a newcomer's code may stray from the encoder's, in code variances
+
 
 class LevelLearner(RowLearner[Settings]):
-    """`weights` holds all that the network knows, trained or fixed: `decoder`, `basis` and
-    `baseline` at least.
+    """`weights` holds all that the network knows, trained or fixed: `decoder`, `basis`,
+    `baseline` and `rise`, the outputs' move for a rise of 1 sd, at least.
     """
+
+    leeway: ClassVar[float]  # over l2, the prior variance of a newcomer's tastes on the item side
 
     def prepare(self, source: torch.Generator) -> None:
         self.levels = Levels.of(self.seen)
@@ -47,10 +51,6 @@ class LevelLearner(RowLearner[Settings]):
 
     @abstractmethod
     def column_terms(self, weights: Weights) -> Tensor: ...
-
-    @abstractmethod
-    def leeway(self) -> float:
-        """The prior variance of a new user's tastes, on the item side."""
 
     def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Indices]:
         _, columns = self.model.orient(ratings.users, ratings.items)
@@ -99,15 +99,18 @@ class LevelLearner(RowLearner[Settings]):
 
     @torch.no_grad()
     def predictor(self) -> LevelPredictor:
-        codes, terms = zip(*self._rows(), strict=True)
+        assert self.model.l2
+        parts, terms = zip(*self._rows(), strict=True)
+        codes, on_items = self.partition.in_row_order(list(parts)), self.model.side == "item"
+        code_variance = float(codes.var(0, correction=0).mean())
         return LevelPredictor(
             self.model,
             self.levels,
             {name: to_array(tensor) for name, tensor in self.answering.items()},
-            to_array(self.partition.in_row_order(list(codes))),
+            to_array(codes),
             to_array(self.partition.in_row_order([part.T for part in terms])).T.copy(),
             to_array(self.column_terms(self.answering)).copy(),
-            self.leeway(),
+            self.leeway / self.model.l2 if on_items else CODE_LEEWAY * code_variance,
         )
 
     @classmethod

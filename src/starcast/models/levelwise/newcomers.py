@@ -1,41 +1,44 @@
-"""New users of an item-side network, who have no column of weights.
+"""Users whom a network was not trained on.
 
-    logits = the average user's logits of the item + level × (tastes[user] · features[item])
+    logits = the network's logits + level × (tastes[user] · features[item])
 
-The features are the item's code and a constant. Tastes have a standard normal prior, and Newton's
-method finds their most probable value.
+The network takes them for an average user on the item side, and encodes their ratings on the user
+side. The features are the item's vector in it, and a constant. Tastes have a standard normal prior,
+and Newton's method finds their most probable value.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from starcast.data.levels import Levels
 from starcast.data.ratings import Floats, Indices, Ratings
 from starcast.distributions import Forecast, softmax
 from starcast.models.base import Scorer
 from starcast.models.histories import each_user, ridge
 
+if TYPE_CHECKING:
+    from starcast.models.levelwise.predictor import LevelPredictor
+
 NEWTON_STEPS = 4
 LEAST_VARIANCE = 0.3  # damps a step where a distribution is pressed against an end of the scale
-GENEROSITY = 0.6  # the prior standard deviation of the constant's part
+GENEROSITY = 0.4  # the prior standard deviation of the constant's part
 
 
 @dataclass(frozen=True)
 class Newcomers(Scorer):
-    levels: Levels
-    average: Floats  # levels × items
+    network: "LevelPredictor"
     features: Floats
     tastes: Floats
 
     @classmethod
-    def solve(cls, levels: Levels, average: Floats, codes: Floats, histories: Ratings) -> Self:
-        features = np.pad(codes, [(0, 0), (0, 1)], constant_values=GENEROSITY)
+    def solve(cls, network: "LevelPredictor", vectors: Floats, histories: Ratings) -> Self:
+        features = np.pad(vectors, [(0, 0), (0, 1)], constant_values=GENEROSITY)
         tastes = np.zeros((histories.n_users, features.shape[1]), np.float32)
-        positions = levels.positions
+        levels, positions = network.levels, network.levels.positions
         for user, items, values in each_user(histories):
-            theirs, logits, given = features[items], average[:, items], levels.standard(values)
+            theirs, given = features[items], levels.standard(values)
+            logits = network.logits(np.full(len(items), user), items)
             for _ in range(NEWTON_STEPS):
                 tilts = theirs @ tastes[user]
                 chances = softmax(logits + positions * tilts)
@@ -43,20 +46,21 @@ class Newcomers(Scorer):
                 spreads = np.sqrt(np.maximum(squares - means**2, LEAST_VARIANCE))
                 aims = spreads * tilts + (given - means) / spreads
                 tastes[user] = ridge(theirs * spreads[:, None], aims)
-        return cls(levels, average, features, tastes)
+        return cls(network, features, tastes)
 
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.forecast(users, items).means
 
     def forecast(self, users: Indices, items: Indices) -> Forecast:
         tilts = np.vecdot(self.tastes[users], self.features[items])
-        return self._forecast(self.average.take(items, axis=1), tilts)
+        return self._tilted(self.network.logits(users, items), tilts)
 
     def score_all(self, users: Indices) -> Floats:
-        tilts = self.tastes[users] @ self.features.T
-        return self._forecast(np.tile(self.average, len(users)), tilts.ravel()).means.reshape(
-            tilts.shape
-        )
+        scores = self.tastes[users] @ self.features.T
+        for user, row in zip(users, scores, strict=True):
+            row[:] = self._tilted(self.network.logits_of_all(user), row).means
+        return scores
 
-    def _forecast(self, average: Floats, tilts: Floats) -> Forecast:
-        return Forecast.from_logits(self.levels, average + self.levels.positions * tilts)
+    def _tilted(self, logits: Floats, tilts: Floats) -> Forecast:
+        levels = self.network.levels
+        return Forecast.from_logits(levels, logits + levels.positions * tilts)

@@ -1,6 +1,7 @@
 """A trained network over rating levels. It answers in NumPy, but for a user-side history."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -27,12 +28,22 @@ class LevelPredictor(Predictor):
     codes: Floats  # rows × width
     row_terms: Floats  # outputs × rows
     column_terms: Floats
-    leeway: float
+    leeway: float  # the prior variance of a newcomer's tastes
 
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.forecast(users, items).means
 
     def forecast(self, users: Indices, items: Indices) -> Forecast:
+        return Forecast.from_logits(self.levels, self.logits(users, items))
+
+    def score_all(self, users: Indices) -> Floats:
+        n_items = self.model.orient(len(self.codes), len(self.weights["decoder"]))[1]
+        scores = np.empty((len(users), n_items), np.float32)
+        for user, row in zip(users, scores, strict=True):  # one by one, the logits stay in cache
+            row[:] = Forecast.from_logits(self.levels, self.logits_of_all(user)).means
+        return scores
+
+    def logits(self, users: Indices, items: Indices) -> Floats:
         rows, columns = self.model.orient(users, items)
         decoder = self.weights["decoder"]
         products = np.empty((len(rows), decoder.shape[1]), np.float32)
@@ -40,41 +51,38 @@ class LevelPredictor(Predictor):
             part = slice(start, start + PAIRS_AT_ONCE)
             products[part] = np.vecdot(decoder[columns[part]], self.codes[rows[part], None])
         terms = self.row_terms.take(rows, axis=1) + self.column_terms.take(columns, axis=1)
-        return self._forecast(products.T, terms)
+        return self._top(products.T, terms)
 
-    def score_all(self, users: Indices) -> Floats:
-        scores = []
-        for user in users:  # one at a time, so that the logits stay in cache
-            rows, columns = self.model.orient(slice(user, user + 1), slice(None))
-            decoder, codes = self.weights["decoder"][columns], self.codes[rows]
-            products = (decoder.reshape(-1, codes.shape[1]) @ codes.T).reshape(
-                *decoder.shape[:2], -1
-            )
-            products = products.swapaxes(0, 1).reshape(decoder.shape[1], -1)
-            terms = self.row_terms[:, rows] + self.column_terms[:, columns]
-            scores.append(self._forecast(products, terms).means)
-        n_items = self.model.orient(len(self.codes), len(self.weights["decoder"]))[1]
-        return np.array(scores).reshape(len(users), n_items)
+    def logits_of_all(self, user: int) -> Floats:
+        """One user's, of every item."""
+        rows, columns = self.model.orient(slice(user, user + 1), slice(None))
+        decoder, codes = self.weights["decoder"][columns], self.codes[rows]
+        products = (codes @ decoder.reshape(-1, codes.shape[1]).T).reshape(-1, decoder.shape[1])
+        return self._top(products.T, self.row_terms[:, rows] + self.column_terms[:, columns])
 
     def for_histories(self, histories: Ratings) -> Scorer:
+        decoder, n = self.weights["decoder"], histories.n_users
         if self.model.side == "user":
             codes, terms = self.model.learner().encode_users(self.weights, self.levels, histories)
-            return replace(self, codes=codes, row_terms=terms)
-        products = self.weights["decoder"].mean(0) @ self.codes.T
-        average = self._forecast(
-            products, self.row_terms + self.column_terms.mean(1, keepdims=True)
-        )
-        assert average.logits is not None
-        return Newcomers.solve(
-            self.levels, average.logits, self.codes * self.leeway**0.5, histories
-        )
+            network, rise = replace(self, codes=codes, row_terms=terms), self.weights["rise"][:, 0]
+            vectors = self.weights["basis"] @ rise / (rise @ rise or 1) @ decoder
+        else:
+            weights = self.weights | {
+                "decoder": np.broadcast_to(self._average, (n, *self._average.shape))
+            }
+            terms = self.column_terms.mean(1, keepdims=True).repeat(n, axis=1)
+            network, vectors = replace(self, weights=weights, column_terms=terms), self.codes
+        return Newcomers.solve(network, vectors * self.leeway**0.5, histories)
 
     def trust(self, lengths: Indices) -> Floats:
         return growing_trust(lengths)
 
-    def _forecast(self, products: Floats, terms: Floats) -> Forecast:
-        outputs = self.weights["basis"].T @ products + terms
-        return Forecast.from_logits(self.levels, self.model.top(outputs, self.weights))
+    @cached_property
+    def _average(self) -> Floats:
+        return self.weights["decoder"].mean(0)
+
+    def _top(self, products: Floats, terms: Floats) -> Floats:
+        return self.model.top(self.weights["basis"].T @ products + terms, self.weights)
 
     def arrays(self) -> Arrays:
         own = {"codes": self.codes, "row_terms": self.row_terms, "column_terms": self.column_terms}

@@ -8,8 +8,8 @@ of a row's D ratings, and it predicts the others:
     loss    = Σ rows D / (D − d) × Σ not shown cost + l2 / 2 × (|W|² + |V|² + |shared|²)
 
 CF-NADE's outputs are the levels' logits, summed over t ≤ level as the inputs are. CF-NSVADE's one
-output z is a regression, and a level's logit is −C × loss_ε(z − level). docs/models.md says what
-follows the papers, what departs from them and what is reconstructed.
+output z is a regression, and a level's logit is −C × loss_ε(z − level). docs/models/nade.md says
+what follows the papers, what departs from them and what is reconstructed.
 """
 
 from starcast.models.nade.settings import CFNade, CFNsvade

@@ -31,7 +31,6 @@ FACTOR_RATE = 0.01  # quicker factors grow, and so free the columns' weights fro
 TERM_RATE, LEVEL_TERM_L2 = 0.04, 5.0
 OFFSET_L2 = 0.8
 BEND = 0.3  # of the steps' differences in the output: a high rating is mostly a low one, reversed
-LEEWAY = 0.3
 
 
 class AutoregressiveLearner(LevelLearner[Settings]):
@@ -135,6 +134,8 @@ class AutoregressiveLearner(LevelLearner[Settings]):
 
 
 class NadeLearner(AutoregressiveLearner[CFNade]):
+    leeway = 0.36
+
     def output_layout(self) -> tuple[Floats, Floats, Floats]:
         steps = knots.steps(self.levels, self.model.knots)
         basis = BEND * steps + (1 - BEND) * steps.mean(0)
@@ -144,13 +145,11 @@ class NadeLearner(AutoregressiveLearner[CFNade]):
     def cost(self, outputs: Tensor, levels: Tensor) -> Tensor:
         return costs.hybrid(outputs, levels, self.model.ordinal_weight)
 
-    def leeway(self) -> float:
-        assert self.model.l2
-        return LEEWAY / self.model.l2
-
 
 class NsvadeLearner(AutoregressiveLearner[CFNsvade]):
     """The one output is a regression on the rating, in standard units."""
+
+    leeway = 1.8
 
     def output_layout(self) -> tuple[Floats, Floats, Floats]:
         return np.ones((1, 1)), np.zeros((1, 1)), np.ones((1, 1))
@@ -172,7 +171,3 @@ class NsvadeLearner(AutoregressiveLearner[CFNsvade]):
         if model.loss == "svr":
             return model.svr_loss(outputs[0] - self.weights["positions"][levels, 0])
         return costs.hybrid(model.top(outputs, self.weights), levels, model.ordinal_weight)
-
-    def leeway(self) -> float:
-        assert self.model.l2
-        return LEEWAY * 5 / self.model.l2

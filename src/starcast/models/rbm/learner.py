@@ -16,11 +16,12 @@ from starcast.training.hardware import to_tensor
 from starcast.training.starts import noise
 
 BIAS_RATE, BIAS_L2 = 0.04, 2.0
-LEEWAY = 0.3
 CENTRE = 0.5  # is taken from the hidden units, which parts their weights from the levels' biases
 
 
 class RBMLearner(LevelLearner[RBM]):
+    leeway = 0.15
+
     def start(self, source: torch.Generator) -> tuple[Weights, list[Trainable]]:
         model, n_columns, device = self.model, self.shape[1], self.device
         assert model.hidden and model.l2 and model.learning_rate
@@ -34,6 +35,7 @@ class RBMLearner(LevelLearner[RBM]):
             name: Parameter(start.to(device, torch.float32)) for name, start in starts.items()
         }
         weights["basis"] = to_tensor(basis, device)
+        weights["rise"] = to_tensor(self.levels.positions, device)
         weights["baseline"] = to_tensor(np.zeros(n_columns), device)
         weights["neutral"] = to_tensor(np.log(self.levels.shares)[:, None], device)
         return weights, [
@@ -49,10 +51,6 @@ class RBMLearner(LevelLearner[RBM]):
 
     def column_terms(self, weights: Weights) -> Tensor:
         return weights["level_terms"].T
-
-    def leeway(self) -> float:
-        assert self.model.l2
-        return LEEWAY / self.model.l2
 
     def loss(self, batch: Batch) -> Tensor:
         weights, cells = self.weights, batch.cells
