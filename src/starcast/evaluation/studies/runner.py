@@ -24,8 +24,8 @@ from starcast.training.run import Device, Run
 STUDIES = {"autorec": autorec.STUDY, "nsvade": nsvade.STUDY}
 QUICK_RATINGS = 20_000
 TUNING = (
-    f"In each run, the penalty walks from its default by factors of {L2_STEP:g} while the validation "
-    "error falls. Validation ratings rejoin for a finished model's last epochs."
+    f"In each run, the penalty walks from its default by factors of {L2_STEP:g} while the "
+    "validation error falls. Validation ratings rejoin for a finished model's last epochs."
 )
 QUICK = (
     "This is a quick run, with small networks, few epochs, no tuning and a sample of the ratings. "

@@ -28,7 +28,7 @@ class AutoRec(RowNetwork):
     hidden_dropout: float = Field(
         0.0, ge=0, lt=1, description="The share of the last hidden layer that each step hides."
     )
-    plain: bool = Field(False, description="The paper's network, with none of the departures.")
+    plain: bool = Field(False, description="The paper's inputs and biases, and no dropout.")
 
     def settled(self, ratings: Ratings) -> Self:
         hidden = self.hidden or (32 * min(max(round(ratings.support / 24), 2), 8),)
