@@ -1,8 +1,9 @@
 """A fair dense one-hot CF-NADE in plain PyTorch, to time Starcast's sparse epoch against.
 
-It has the same weights, split points, batch size and threads, in float32, with PyTorch's fused
-Adam. Levels are shared through the inputs' coding, so no weights are summed, and the cost is
-computed at the target cells only. Batches and buffers are laid out once, before any timing.
+It has the same layers, range of split points, batch size and threads, in float32, with PyTorch's
+fused Adam, and is spared Starcast's offsets. Levels are shared through the inputs' coding, so no
+weights are summed, and the cost is computed at the target cells only. Batches and buffers are laid
+out once, before any timing. It is for timing: its settings are not tuned.
 """
 
 import math
@@ -41,7 +42,7 @@ class DenseNade:
             nn.Unflatten(1, (n_columns, -1)),
         )
         self.adam = torch.optim.Adam(
-            self.network.parameters(), model.learning_rate / 4, weight_decay=model.l2, fused=True
+            self.network.parameters(), model.learning_rate, weight_decay=model.l2, fused=True
         )
         self.inputs = torch.zeros(model.batch_size, n_columns, n_levels)
         self.gradient = torch.zeros(model.batch_size, n_columns, n_levels - 1)

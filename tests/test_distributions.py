@@ -1,5 +1,7 @@
 """Levels, the calibrator, and the distributions that users get on any scale."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -11,11 +13,12 @@ import starcast
 from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
 from starcast.data.levels import Levels
+from starcast.data.splits import validation_cut
 from starcast.distributions import Distributions, Forecast, softmax, tilted
 from starcast.metrics import distribution_errors
 from starcast.models import MODELS
 
-STARS = Levels(np.arange(1.0, 6), np.full(5, 0.2), binned=False)
+STARS = Levels(np.arange(1.0, 6), np.full(5, 0.2), np.arange(1.0, 6)[:, None])
 # From whole stars, and noise from 0 to 1 that parts them.
 SCALES = {
     "thumbs": (lambda stars, _: (stars > 3) * 1, ["0", "1"]),
@@ -34,12 +37,32 @@ def test_summaries_by_hand():
     assert predicted.mean() == pytest.approx(3.4)
     assert predicted.sd() == pytest.approx(0.84**0.5)
     assert [predicted.quantile(share).item() for share in (0.1, 0.5, 0.9)] == [2, 4, 4]
-    binned = Distributions(Levels(STARS.values, STARS.shares, True), predicted.probabilities)
-    assert [binned.quantile(share).item() for share in (0.1, 0.5)] == pytest.approx([2, 3.6])
+    bins = Levels(STARS.values, STARS.shares, STARS.members + np.array([-0.4, 0, 0.4]))
+    binned = Distributions(bins, predicted.probabilities)
+    assert [binned.quantile(share).item() for share in (0.1, 0.5, 0.9)] == [2, 3.6, 4.4]
+
+
+@pytest.mark.parametrize("model", ["cf-nade", "bias"])
+def test_a_few_odd_values_spoil_neither_intervals_nor_medians(halves, model):
+    odd = pl.int_range(pl.len()) % 300 == 0
+    stars = pl.when(odd).then(pl.int_range(pl.len()) % 397 / 100 + 1).otherwise("rating")
+    clean, binned = (
+        starcast.evaluate(train, model, test=halves[1]).row(0, named=True)
+        for train in (halves[0], halves[0].with_columns(rating=stars))
+    )
+    assert binned["coverage"] > 0.9
+    assert binned["median_mae"] == pytest.approx(clean["median_mae"], abs=0.02)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_level_may_occur_in_the_validation_ratings_alone(ratings, model):
+    table = Dataset.read(ratings.head(500)).table().cast({"rating": float})
+    table[int(validation_cut(Dataset.read(table).ratings, 0).argmax()), "rating"] = 2.5
+    assert "p_2.5" in starcast.train(table, model).predict(table, probabilities=True)
 
 
 def test_errors_by_hand():
-    thumbs = Levels(np.arange(2.0), np.full(2, 0.5), binned=False)
+    thumbs = Levels(np.arange(2.0), np.full(2, 0.5), np.arange(2.0)[:, None])
     predicted = Distributions(thumbs, np.array([[0.25, 0.25, 0.95], [0.75, 0.75, 0.05]]))
     assert distribution_errors(predicted, np.array([1.0, 0, 1])) == pytest.approx(
         {
@@ -116,7 +139,11 @@ def test_probabilities_come_true_and_evaluate_measures_them(halves, model):
     assert row["log_loss"] == pytest.approx(-np.log(given).mean(), abs=1e-4)
     assert row["median_mae"] == pytest.approx((answers["median"] - test["rating"]).abs().mean())
     assert row["coverage"] == test["rating"].is_between(answers["low"], answers["high"]).mean()
-    assert row["calibration"] < 0.04
+    trained = starcast.train(train, model).trained
+    idle = replace(trained.calibrator, weights=0 * trained.calibrator.weights)
+    raw = starcast.Recommender(replace(trained, calibrator=idle)).predict(test, probabilities=True)
+    raw = raw.select(selectors.starts_with("p_")).to_numpy()[range(len(test)), test["rating"] - 1]
+    assert row["log_loss"] < -np.log(raw).mean() + 0.002 and row["calibration"] < 0.03
 
 
 @pytest.mark.parametrize("model", ["cf-nade", "autorec"])

@@ -90,6 +90,18 @@ def test_the_penalty_is_chosen_on_validation_ratings_alone(ratings):
     assert unseen.mae == pytest.approx(np.abs(actual - 3).mean())
 
 
+def test_an_epochs_error_does_not_depend_on_how_many_follow(ratings):
+    trial = Trial.of(nsvade.STUDY, Dataset.read(ratings), Run())
+    short, long = (
+        [
+            each.mae
+            for each in trial.outcomes(Arm("", "", f"cf-nade epochs={n}", by_epoch=True), False)
+        ]
+        for n in (2, 6)
+    )
+    assert long[:2] == short and len(long) == 6 and long[5] < long[0] - 0.05
+
+
 def test_verdicts_by_hand():
     gaps = [-4, -5, -6], [-1, -2, -3], [4, 5, 6]
     sure, unsure, wrong = (claims.Comparison("", pl.Series(each)) for each in gaps)

@@ -36,7 +36,7 @@ def bounded(levels: Levels, means: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Habits:
-    """How often each user gave each level, and each item got it. The last of each has none."""
+    """How often each user gave each level, and each item got it. A last one is for unknown ids."""
 
     users: Indices
     items: Indices

@@ -40,15 +40,14 @@ class Distributions:
         return np.sqrt((squares * self.probabilities).sum(0))
 
     def quantile(self, share: float) -> Floats:
-        """The lowest level with this share at or below it. A bin's share is spread over it."""
-        values, running = self.levels.values, self.probabilities.cumsum(0)
+        """The lowest rating with this share at or below it. A bin's share is spread over its own."""
+        members, running = self.levels.members, self.probabilities.cumsum(0)
         places = (running[:-1] < share).sum(0)
-        if not self.levels.binned:
-            return values[places]
-        edges = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2, values[-1:]])
         at = places, np.arange(len(places))
-        beyond = (running[at] - share) / self.probabilities[at]
-        return edges[places + 1] - beyond * np.diff(edges)[places]
+        within = 1 - (running[at] - share) / self.probabilities[at]
+        return members[
+            places, (within * members.shape[1]).astype(int).clip(0, members.shape[1] - 1)
+        ]
 
     def interval(self) -> tuple[Floats, Floats]:
         """The middle 80%."""

@@ -14,7 +14,7 @@ from starcast.data.columns import PAIRS
 from starcast.data.dataset import Dataset
 from starcast.data.files import FilePath, as_path
 from starcast.data.ids import UNKNOWN
-from starcast.data.ratings import Floats, Indices, Mask
+from starcast.data.ratings import Indices, Mask
 from starcast.data.table import Source, Table, as_ids
 from starcast.distributions import Distributions
 from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
@@ -73,10 +73,10 @@ class Recommender:
             "item": item_ids,
             "prediction": self._scale.clip(means),
             "basis": pl.Series(BASES).gather(bases),
-            "median": self._rounded(predicted.quantile(0.5)),
+            "median": predicted.quantile(0.5),
             "sd": self._scale.round(predicted.sd()),
-            "low": self._rounded(low),
-            "high": self._rounded(high),
+            "low": low,
+            "high": high,
         }
         if probabilities:
             for name, column in zip(levels.names(), chances, strict=True):
@@ -97,8 +97,8 @@ class Recommender:
 
         Returns:
             `user, rank, item, score, prediction, basis`, and `title` where known, as a Polars
-            table or the kind that `history` is. `score` orders a list: it is the prediction,
-            marked down for an item with few ratings.
+            table or the kind that `history` is. `score` orders a list: it is the prediction
+            before clipping, marked down for an item with few ratings.
         """
         check_whole("n", n, least=1)
         if (user is not None and all) or (user is None and history is None and not all):
@@ -147,10 +147,6 @@ class Recommender:
                     "basis": basis(some[rows], items),
                 }
             )
-
-    def _rounded(self, quantiles: Floats) -> Floats:
-        """A level stays exactly as it was given."""
-        return self._scale.clip(quantiles) if self.trained.levels.binned else quantiles
 
     def _history(self, history: Source, user_ids: pl.Series | None) -> Dataset | None:
         if history is None or (isinstance(history, Mapping | list) and not history):

@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 
 MOST_LEVELS = 21
+MEMBERS = 50
 
 
 @dataclass(frozen=True)
@@ -16,20 +17,29 @@ class Levels:
 
     values: Floats  # ascending
     shares: Floats  # of the ratings, and never 0
-    binned: bool
+    members: Floats  # levels × evenly spaced quantiles of the ratings that each stands for
 
     @classmethod
-    def of(cls, ratings: Ratings) -> Self:
+    def of(cls, ratings: Ratings, counted: Mask | None = None) -> Self:
+        """The values suit all the ratings, and the rest is from those that are `counted`."""
         scale = ratings.scale
-        ends = np.array([scale.low, scale.high], np.float32)
-        distinct = np.union1d(np.unique(ratings.values), ends)
-        binned = len(distinct) > MOST_LEVELS
-        if binned:
+        values = np.union1d(
+            np.unique(ratings.values), np.array([scale.low, scale.high], np.float32)
+        )
+        if binned := len(values) > MOST_LEVELS:
             values = np.unique(scale.round(np.linspace(scale.low, scale.high, MOST_LEVELS)))
         else:
-            values = distinct.astype(str).astype(np.float64)  # so that a float32 0.1 gives 0.1
-        counts = np.bincount(_nearest(values, ratings.values), minlength=len(values)) + 0.5
-        return cls(values, counts / counts.sum(), binned)
+            values = _as_written(values)
+        given = ratings.values if counted is None else ratings.values[counted]
+        counts, members = (
+            np.bincount(_nearest(values, given), minlength=len(values)),
+            values[:, None],
+        )
+        if binned:
+            places = counts.cumsum()[:, None] - counts[:, None] * np.linspace(0.99, 0.01, MEMBERS)
+            sampled = _as_written(np.sort(given).take(places.astype(int), mode="clip"))
+            members = np.where(counts[:, None] > 0, sampled, members)
+        return cls(values, (counts + 0.5) / (counts + 0.5).sum(), members)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -58,11 +68,16 @@ class Levels:
         return ((ratings - np.float64(self.mean)) / self.spread).astype(np.float32)
 
     def arrays(self) -> Arrays:
-        return {"values": self.values, "shares": self.shares, "binned": np.array(self.binned)}
+        return {"values": self.values, "shares": self.shares, "members": self.members}
 
     @classmethod
     def restore(cls, arrays: Arrays) -> Self:
-        return cls(arrays["values"], arrays["shares"], arrays["binned"].item())
+        return cls(arrays["values"], arrays["shares"], arrays["members"])
+
+
+def _as_written(values: Floats) -> Floats:
+    """So that a float32 0.1 gives 0.1."""
+    return values.astype(str).astype(np.float64)
 
 
 def _nearest(levels: Floats, ratings: Floats) -> Indices:

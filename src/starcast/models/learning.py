@@ -30,6 +30,7 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
     ) -> None:
         assert model.batch_size
         self.model, self.ratings, self.device = model, ratings, device
+        self.validation = validation
         self.seen, self.held_out = ratings[~validation], ratings[validation]
         self.rng = generator(seed, "network")
         self.shape = model.orient(ratings.n_users, ratings.n_items)

@@ -8,6 +8,9 @@ from torch import Tensor
 from starcast.kernels.autograd import ColumnWeights, kernels_for
 from starcast.kernels.moments import Moments, Step
 
+# A deep network's inner layers, beside its outer ones. The full penalty would empty the code.
+INNER_RATE, INNER_L2 = 0.1, 0.001
+
 
 @dataclass(frozen=True)
 class Trainable:

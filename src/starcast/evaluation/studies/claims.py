@@ -10,7 +10,7 @@ HOLDS, FAILS, NOISE, UNTESTED = "holds", "does not hold", "within noise", "needs
 RULE = (
     "A gap is the first error less the second, averaged over the seeds, with its 95% t interval. "
     "A claim holds if all its intervals lie below 0, and does not hold if one lies above 0. "
-    "Otherwise it is within noise."
+    "Otherwise it is within noise. A fall is judged from the first point to the last."
 )
 
 

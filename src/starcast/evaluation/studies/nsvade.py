@@ -12,11 +12,15 @@ from starcast.evaluation.studies.claims import Comparison
 from starcast.evaluation.studies.study import Arm, Study, curves, over_seeds
 
 METHOD = (
-    "The paper's protocol: a random tenth of the ratings is the test part, and 5% of the rest is "
-    "for validation. Rows are users, with 500 hidden units, Adam at 0.001, 12 steps an epoch and "
-    "split points over the whole row. An unseen user or item gets 3 stars. The error is the MAE "
-    "of the expectation, before calibration. CF-NSVADE's top layer is a reconstruction, and both "
-    "networks have Starcast's offsets, so they start from the bias baseline."
+    "As in the paper, a random tenth of the ratings is the test part, and 5% of the rest is for "
+    "validation. Rows are users, there are 500 hidden units and weights for every level, and split "
+    "points range over the whole row. An unseen user or item gets 3 stars. The error is the MAE of "
+    "the expectation, before calibration. Adam takes 12 steps an epoch at 0.001: a constant rate "
+    "in the experiment on epochs, and elsewhere the peak of a schedule of 60 epochs, or more for "
+    "narrower networks, which learn more slowly. CF-NSVADE's top layer is a reconstruction, whose "
+    "linear tails keep its expectation from the ends of the scale. Both networks keep Starcast's "
+    "departures from CF-NADE: offsets with a rate of their own, so that they start from the bias "
+    "baseline, a gain for the row's length, shared output weights, and no weight averaging."
 )
 NSVADE, NADE, NMF = "CF-NSVADE", "CF-NADE", "NMF"
 CLAIMS = {
@@ -29,14 +33,15 @@ AXES = {"epochs": "epoch", "ordinal weight": "λ", "hidden units": "hidden units
 
 
 def arms(ratings: Ratings, quick: bool) -> list[Arm]:
-    widths = (16, 32) if quick else (50, 100, 250, 500)
-    weights = (0, 1) if quick else (0, 0.25, 0.5, 0.75, 1)
-    first_epochs, epochs = (3, 2) if quick else (10, 40)
+    widths = (16, 32) if quick else (50, 150, 500)
+    weights, first_epochs = ((0, 1), 3) if quick else ((0, 0.5, 1), 10)
 
-    def network(name: str, weight: float = 1, width: int = widths[-1], epochs: int = epochs) -> str:
+    def network(name: str, weight: float = 1, width: int = widths[-1], epochs: int = 0) -> str:
+        epochs = epochs or (2 if quick else round(60 * math.sqrt(500 / width)))
         return (
             f"{name.lower()} side=user hidden={width} ordinal_weight={weight} epochs={epochs} "
-            f"learning_rate=0.001 batch_size={math.ceil(ratings.n_users / 12)} split_range=0,1"
+            f"learning_rate=0.001 batch_size={math.ceil(ratings.n_users / 12)} split_range=0,1 "
+            "knots=10"
         )
 
     both = NSVADE, NADE
@@ -67,6 +72,8 @@ def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
         else:
             table = points.pivot("series", index="data", values="text")
             sections.append(Section(title, "With λ = 1, and the plain SVR loss beside it.", table))
+            table = over_seeds(part, "rmse").pivot("series", index="data", values="text")
+            sections.append(Section("Test RMSE by model", "Of the same runs.", table))
         sections.append(
             Section(f"Claim {number}: {verdict}", f"{claim}.", claims.evidence(comparisons))
         )
@@ -84,6 +91,9 @@ def _comparisons(experiment: str, results: pl.DataFrame) -> list[Comparison]:
             for data in results["data"].unique(maintain_order=True)
             for a, b in pairwise((NSVADE, NADE, NMF))
         ]
+    if experiment == "epochs":
+        results = results.group_by("series", "seed").agg(pl.mean("mae"))
+        return [Comparison(f"{NSVADE} < {NADE}, averaged over the epochs", mae(NSVADE) - mae(NADE))]
     axis, xs = AXES[experiment], results["x"].unique().sort()
     falls = [
         Comparison(f"{n}: {axis} {xs[-1]:g} < {xs[0]:g}", mae(n, x=xs[-1]) - mae(n, x=xs[0]))
@@ -93,7 +103,7 @@ def _comparisons(experiment: str, results: pl.DataFrame) -> list[Comparison]:
         Comparison(f"{NSVADE} < {NADE}, at {axis} {x:g}", mae(NSVADE, x=x) - mae(NADE, x=x))
         for x in xs
     ]
-    return {"epochs": leads, "ordinal weight": falls, "hidden units": falls + leads}[experiment]
+    return falls + leads if experiment == "hidden units" else falls
 
 
 STUDY = Study("CF-NSVADE: the paper's experiments", METHOD, "mae", 0.05, arms, findings)

@@ -25,7 +25,9 @@ class Arm:
     by_epoch: bool = False  # scored after each epoch, which is then its x
 
     def __str__(self) -> str:
-        return self.series + ("" if self.x is None else f", {self.experiment.lower()} {self.x:g}")
+        return f"{self.series}, {self.experiment.lower()}" + (
+            "" if self.x is None else f" {self.x:g}"
+        )
 
 
 @dataclass(frozen=True)

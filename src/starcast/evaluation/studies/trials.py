@@ -22,7 +22,8 @@ from starcast.training.hardware import hardware
 from starcast.training.run import Run
 
 L2_STEP = 2.0
-MOST_L2_STEPS = 5
+MOST_L2_STEPS = 8
+LEAST_GAIN = 0.0005  # of the validation error: less ends the walk
 METRICS = {"rmse": rmse, "mae": mae}
 
 
@@ -61,13 +62,17 @@ class Trial:
         def attempt(steps: int) -> list[Outcome]:
             return list(self._attempt(model, arm.by_epoch, L2_STEP**steps))
 
-        best = 0
-        for way in (-1, 1):
-            while tuned and abs(best + way) <= MOST_L2_STEPS:
-                if attempt(best + way)[-1].validation >= attempt(best)[-1].validation:
-                    break
-                best += way
-        return attempt(best)
+        def error(steps: int) -> float:
+            return tried.setdefault(steps, attempt(steps)[-1].validation)
+
+        tried: dict[int, float] = {}
+        for way in (-1, 1) if tuned else ():
+            at = 0
+            while abs(at) < MOST_L2_STEPS and error(at + way) < error(at) * (1 - LEAST_GAIN):
+                at += way
+            if at:
+                break
+        return attempt(min(tried, key=error, default=0))
 
     def _attempt(self, model: Model, by_epoch: bool, factor: float) -> Iterator[Outcome]:
         l2 = round(model.model_dump()["l2"] * factor, 2)

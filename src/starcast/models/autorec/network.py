@@ -12,7 +12,7 @@ from torch.nn import Parameter
 from starcast.data.ratings import Arrays, Floats, Ratings, Scale
 from starcast.kernels.autograd import ColumnWeights, encode
 from starcast.kernels.cells import Cells
-from starcast.training.adam import Trainable
+from starcast.training.adam import INNER_L2, INNER_RATE, Trainable
 from starcast.training.hardware import to_array
 from starcast.training.starts import noise, rotation
 
@@ -24,7 +24,6 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
     "relu": (torch.relu, 1.0),
     "selu": (torch.selu, 1.0),
 }
-INNER_RATE, INNER_L2 = 0.1, 0.001  # of the outer layers'; the full penalty would empty the code
 
 
 class Encoder:

@@ -33,7 +33,7 @@ class LevelLearner(RowLearner[Settings]):
     leeway: ClassVar[float]  # over l2, the prior variance of a newcomer's tastes on the item side
 
     def prepare(self, source: torch.Generator) -> None:
-        self.levels = Levels.of(self.seen)
+        self.levels = Levels.of(self.ratings, ~self.validation)
         self.weights, trained = self.start(source)
         self.adam, self.count = Adam(trained), 0
         self.answering = _copy(self.weights) if self.model.averaging else self.weights

@@ -18,7 +18,7 @@ from starcast.models.levelwise import knots
 from starcast.models.levelwise.learner import LevelLearner, Rows, Weights
 from starcast.models.nade import costs, split_points
 from starcast.models.nade.settings import Autoregressive, CFNade, CFNsvade
-from starcast.training.adam import Trainable
+from starcast.training.adam import INNER_L2, INNER_RATE, Trainable
 from starcast.training.batches import Batch
 from starcast.training.hardware import pick, to_tensor
 from starcast.training.starts import noise, rotation
@@ -26,11 +26,12 @@ from starcast.training.starts import noise, rotation
 Settings = TypeVar("Settings", bound=Autoregressive)
 
 USUAL_ROW, LEAST_ROW = 120, 20  # ratings: a row's sum is scaled as if it had the usual number
-INNER_RATE, INNER_L2 = 0.1, 0.001  # of the outer layers'; the full penalty would empty the code
 FACTOR_RATE = 0.01  # quicker factors grow, and so free the columns' weights from their penalty
 TERM_RATE, LEVEL_TERM_L2 = 0.04, 5.0
 OFFSET_L2 = 0.8
-BEND = 0.3  # of the steps' differences in the output: a high rating is mostly a low one, reversed
+CONTRAST = (
+    0.3  # of the steps' differences in the output: a high rating is mostly a low one, reversed
+)
 
 
 class AutoregressiveLearner(LevelLearner[Settings]):
@@ -138,7 +139,7 @@ class NadeLearner(AutoregressiveLearner[CFNade]):
 
     def output_layout(self) -> tuple[Floats, Floats, Floats]:
         steps = knots.steps(self.levels, self.model.knots)
-        basis = BEND * steps + (1 - BEND) * steps.mean(0)
+        basis = CONTRAST * steps + (1 - CONTRAST) * steps.mean(0)
         basis = basis if self.model.share_levels else knots.one_hot(self.levels, self.model.knots)
         return basis, np.log(self.levels.shares)[:, None], self.levels.positions
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from starcast.data.ratings import Ratings
 from starcast.models.levelwise.settings import LevelNetwork
@@ -13,7 +13,7 @@ from starcast.models.networks import listed
 if TYPE_CHECKING:
     from starcast.models.nade.learner import NadeLearner, NsvadeLearner
 
-MOST_WEIGHTS = 2**27  # before they are factored
+MOST_WEIGHTS = 2**26  # of the inputs, before the columns' weights are factored
 RANK = 64
 
 
@@ -43,7 +43,7 @@ class Autoregressive(LevelNetwork):
     def settled(self, ratings: Ratings) -> Self:
         hidden = self.hidden or (64 * min(max(round(ratings.support / 64), 1), 3),)
         _, columns = self.orient(ratings.n_users, ratings.n_items)
-        large = columns * self.knots * (hidden[0] + hidden[-1]) > MOST_WEIGHTS and hidden[0] > RANK
+        large = columns * self.knots * hidden[0] > MOST_WEIGHTS and hidden[0] > RANK
         rank = RANK * large if self.rank is None else self.rank
         return self.with_defaults(
             hidden=hidden,
@@ -77,9 +77,20 @@ class CFNsvade(Autoregressive):
     loss: Literal["hybrid", "svr"] = Field(
         "hybrid", description="`hybrid`, the cost over the probabilities, or the plain `svr` loss."
     )
-    epsilon: float = Field(0.1, ge=0, description="ε: errors within it cost nothing.")
+    epsilon: float = Field(
+        0.1, ge=0, description="ε, in standard deviations: errors within it are free."
+    )
     C: float = Field(1.8, gt=0, description="The cost of each unit of error beyond ε.")
-    smoothing: float = Field(1.3, gt=0, description="The cost's slope rises to C over this much.")
+    smoothing: float = Field(
+        1.3, gt=0, description="The cost's slope rises to C over so many more."
+    )
+
+    @field_validator("loss")
+    @classmethod
+    def _alone(cls, loss: str, others: ValidationInfo) -> str:
+        if loss == "svr" and others.data.get("ordinal_weight"):
+            raise ValueError("has no ordinal cost. Leave out ordinal_weight")
+        return loss
 
     def learner(self) -> "type[NsvadeLearner]":
         from starcast.models.nade.learner import NsvadeLearner
