@@ -16,9 +16,25 @@ def films():
 
 
 @pytest.fixture(scope="session")
+def titles(films):
+    return films.drop("genre")
+
+
+@pytest.fixture(scope="session")
 def ratings():
     """About 20,000 generated ratings, with planted tastes in genres."""
     return sample.ratings().filter(pl.col("user") <= 500)
+
+
+@pytest.fixture(scope="session")
+def timed(ratings):
+    """The same in four sittings for each user, months apart, each with a mood of its own."""
+    rng, users = np.random.default_rng(0), ratings["user"].to_numpy()
+    sittings = rng.integers(0, 4, len(ratings))
+    starts = 1_500_000_000 + 600 * rng.integers(5000, 15_000, (501, 4)).cumsum(1)
+    stars = ratings["rating"] + rng.choice([-1, 0, 1], (501, 4), p=[0.2, 0.6, 0.2])[users, sittings]
+    times = starts[users, sittings] + rng.integers(0, 600, len(ratings))
+    return ratings.with_columns(rating=stars.clip(1, 5), timestamp=times)
 
 
 @pytest.fixture(scope="session")

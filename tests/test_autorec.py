@@ -26,7 +26,7 @@ def test_recommends_the_planted_taste(ratings, films, side):
 
 def test_the_output_follows_the_equations(ratings):
     data = Dataset.read(ratings).ratings
-    codes = starcast.train(ratings).trained.predictor
+    codes = starcast.train(ratings, "autorec").trained.predictor
     x = np.zeros((data.n_items, data.n_users))
     x[data.items, data.users] = codes.inputs.of(data)
     v, c = codes.encoder["weights.0"][:, 0], codes.encoder["biases.0"]

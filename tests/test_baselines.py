@@ -22,7 +22,7 @@ def test_row_solves_agree_with_bounded_least_squares(seed, rank, floor):
     targets, fixed, vectors = (
         rng.normal(size=s).astype("f") for s in (starts[-1], (20, rank), (5, rank))
     )
-    solved = rows.solve(starts, partners, targets, fixed, vectors, l2, float(floor), 300)
+    solved = rows.solve(rows.Rows(starts, partners, targets), fixed, vectors, l2, float(floor), 300)
     for row, vector in enumerate(solved):
         own = slice(starts[row], starts[row + 1])
         matrix = np.vstack([fixed[partners[own]], l2**0.5 * np.eye(rank)])

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pty
+import re
 import shlex
 import signal
 import subprocess
@@ -20,11 +21,11 @@ COMMAND = [sys.executable, "-m", "starcast"]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys, ratings, films):
+def run(tmp_path, monkeypatch, capsys, ratings, titles):
     """Runs a command line in a folder that holds r.csv, films.csv and a `bias` model, m."""
     monkeypatch.chdir(tmp_path)
     ratings.write_csv("r.csv")
-    films.write_csv("films.csv")
+    titles.write_csv("films.csv")
     starcast.train("r.csv", "bias", items="films.csv").save("m")
 
     def run(line, status=0):
@@ -62,6 +63,39 @@ def test_probabilities_and_a_study_from_the_command(run):
     printed = run("reproduce nsvade r.csv --quick --seeds 1")
     assert printed.out.startswith("claim,data,verdict") and "[3/10] r.csv, seed 0" in printed.err
     assert Path("nsvade-quick.html").exists()
+
+
+def test_an_update_may_replace_its_model_and_succeeds_with_nothing_new(run):
+    Path("new.csv").write_text("user,item,rating\nann,1,5\nann,new,4\n")
+    assert "2 new ratings, 1 new user and 1 new item" in run("update m new.csv -o m").err
+    assert table(run("predict m new.csv").out)["basis"].to_list() == ["model"] * 2
+    before = Path("m").read_bytes()
+    for rows in ("user,item,rating\n", "", Path("r.csv").read_text()):
+        Path("new.csv").write_text(rows)
+        assert "Nothing is new" in run("update m new.csv -o m").err
+    Path("new.csv").write_text("user,item,rating\nann,2,55\n")
+    assert "line 2: the rating '55' is outside the scale" in run("update m new.csv -o m", 1).err
+    assert Path("m").read_bytes() == before
+
+
+def test_a_model_says_what_it_cannot_use(run, timed, films):
+    timed.write_csv("r.csv")
+    films.write_csv("films.csv")
+    notes = run("train r.csv -o m --model bias --items films.csv --events r.csv --effort best").err
+    for words in ("cannot use item attributes or events", "not use timestamps", "no effort to set"):
+        assert words in notes
+    assert "genre (6 tags)" in run("train r.csv -o m --items films.csv --effort quick").err
+    assert "RMSE gain" in run("inspect m").out
+
+
+def test_a_wide_table_loses_nothing_in_a_terminal(run):
+    Path("half.csv").write_text("".join(f"9999{k % 7},{k},{k % 10 / 2 + 0.5}\n" for k in range(30)))
+    run("train half.csv -o m --model bias")
+    shown = in_a_terminal("predict", "m", "half.csv", "--probabilities")
+    assert max(map(len, re.sub(r"\x1b\[\d*m", "", shown).splitlines())) <= 120
+    assert {"99996", "prediction", "median", "p_0.5", "p_4.5", "p_5"} <= set(
+        re.findall(r"[\w.]+", re.sub(r"\x1b\[\d*m", "", shown))
+    )
 
 
 def test_the_commands_give_what_python_gives(run):

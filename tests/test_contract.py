@@ -24,8 +24,8 @@ def model(request):
 
 
 @pytest.fixture(scope="module")
-def trained(model, halves, films):
-    return starcast.train(halves[0], model, items=films)
+def trained(model, halves, titles):
+    return starcast.train(halves[0], model, items=titles)
 
 
 @pytest.fixture(scope="module")
@@ -127,10 +127,23 @@ def test_the_scale_makes_no_difference(model, trained, halves, factor, shift):
         np.testing.assert_allclose(back, expected, atol=0.01)
 
 
+def test_an_update_learns_new_users_and_items(model, trained, halves, error):
+    is_new = (pl.col("user") % 10 == 0) | (pl.col("item") % 40 == 0)
+    old = starcast.train(halves[0].filter(~is_new), model)
+    before, updated = old.predict(halves[1]), old.update(halves[0].filter(is_new))
+    theirs, others = halves[1].filter(is_new), halves[1].filter(~is_new)
+    assert set(updated.predict(theirs)["basis"]) == {"model"}
+    gap = error(old, theirs) - error(trained, theirs)
+    assert error(old, theirs) - error(updated, theirs) > gap * (0.8 if model == "blend" else 0.25)
+    assert error(updated, others) < error(old, others) + 0.01
+    assert_frame_equal(old.predict(halves[1]), before)
+    assert updated.update(halves[0]) is updated
+
+
 def test_noise_is_not_fitted(model, ratings):
     noise = ratings.with_columns(pl.col("rating").shuffle(seed=0))
     spread = starcast.split(noise)[1]["rating"].std(ddof=0)
-    assert starcast.evaluate(noise, model)["rmse"].item() == pytest.approx(spread, abs=0.005)
+    assert -0.002 < starcast.evaluate(noise, model)["rmse"].item() - spread < 0.005
 
 
 @pytest.mark.parametrize(

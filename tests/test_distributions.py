@@ -13,6 +13,7 @@ import starcast
 from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
 from starcast.data.levels import Levels
+from starcast.data.ratings import Ratings, Scale
 from starcast.data.splits import validation_cut
 from starcast.distributions import Distributions, Forecast, softmax, tilted
 from starcast.metrics import distribution_errors
@@ -98,7 +99,12 @@ def test_the_calibrator_recovers_planted_probabilities(fault):
         "no logits": Forecast(means),
     }[fault]
     habits = Habits(*np.zeros((2, *truth.shape), int))
-    calibrator = Calibrator.fit(STARS, forecast, habits, actual)
+    calibrator = Calibrator.fit(
+        STARS,
+        forecast,
+        habits,
+        Ratings(*np.indices((20_000, 1)).reshape(2, -1), actual, 20_000, 1, Scale(1, 5)),
+    )
     chances, _ = tilted(STARS, calibrator.shape(forecast, habits), calibrator.means(forecast.means))
     assert np.abs(chances - truth).mean() < 0.006
     assert calibrator.line.any() == (fault == "too bold")
@@ -156,6 +162,23 @@ def test_less_is_claimed_about_a_stranger(halves, model):
         errors = answers["prediction"] - test["rating"]
         assert (errors**2).mean() / (answers["sd"] ** 2).mean() == pytest.approx(1, abs=0.2)
         assert answers["sd"].mean() > 1.2 * recommender.predict(test)["sd"].mean()
+
+
+@pytest.mark.parametrize("kind", ["counts", "mostly 0", "far end"])
+def test_lopsided_scales_get_an_honest_spread(halves, kind):
+    noise, scale = pl.int_range(pl.len()).shuffle(seed=0) / pl.len(), None
+    if kind == "counts":
+        rating = (1.3 * (pl.col("rating") + 3 * noise**8)).exp().round()
+    elif kind == "mostly 0":
+        rating = (pl.col("rating") + noise - 3.8).clip(0)
+    else:
+        rating, scale = pl.col("rating"), (0, 100)
+    train, test = (part.with_columns(rating=rating) for part in halves)
+    answers = starcast.train(train, "cf-nade", scale=scale).predict(test)
+    errors = answers["prediction"] - test["rating"]
+    assert 0.5 < (errors**2).mean() / (answers["sd"] ** 2).mean() < 2
+    assert test["rating"].is_between(answers["low"], answers["high"]).mean() > 0.75
+    assert (answers["median"] - test["rating"]).abs().mean() < errors.abs().mean()
 
 
 def test_levels_are_the_ratings_as_written_and_the_stated_ends():

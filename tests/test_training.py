@@ -3,6 +3,8 @@
 import functools
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -14,7 +16,8 @@ from starcast.data.dataset import Dataset
 from starcast.data.splits import validation_cut
 from starcast.kernels import autograd, dense, portable
 from starcast.models import MODELS
-from starcast.models.autorec.learner import AutoRecLearner
+from starcast.training import loop
+from starcast.training.run import Run
 
 SMOOTH = ["autorec", "cf-nade", "cf-nsvade"]  # the RBM's samples magnify a last digit
 NETWORKS = [*SMOOTH, "rbm"]
@@ -42,6 +45,10 @@ CHANGES = {
     "smoothing": 0.2,
     "gibbs_steps": 3,
     "nonnegative": False,
+    "effort": "quick",
+    "components": 0,
+    "sweeps": 3,
+    "members": ["nmf", "bias"],
 }
 
 
@@ -61,13 +68,18 @@ def default(predictions):
 
 @pytest.mark.parametrize(
     ("name", "setting"),
-    [(n, s) for n in [*NETWORKS, "nmf"] for s in MODELS[n].model_fields if s != "patience"],
+    [
+        (n, s)
+        for n in sorted(MODELS.keys() - {"bias"})
+        for s in MODELS[n].model_fields
+        if s != "patience"
+    ],
 )
 def test_every_setting_matters(name, setting, predictions, default):
     assert (predictions(name, **{setting: CHANGES[setting]}) - default(name)).abs().mean() > 0.002
 
 
-@pytest.mark.parametrize("name", [*NETWORKS, "nmf"])
+@pytest.mark.parametrize("name", [*NETWORKS, "nmf", "bayes"])
 def test_another_seed_gives_another_model(name, predictions, default):
     assert not predictions(name, seed=1).equals(default(name))
 
@@ -83,24 +95,25 @@ def test_other_kernels_train_the_same_model(name, kernels, predictions, default,
     np.testing.assert_allclose(actual, expected, atol=0.01)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_validation_ratings_shape_nothing_until_they_rejoin(ratings, name):
-    data = Dataset.read(ratings).ratings
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"blend"}))
+def test_validation_ratings_shape_nothing_until_they_rejoin(timed, name, monkeypatch):
+    """Neither their values, nor who rated what, nor when. One stays, to be asked about."""
+    monkeypatch.setattr(loop, "rmse", lambda *_, falling=count(1): 1 / next(falling))
+    data = Dataset.read(timed).ratings
     held_out = validation_cut(data, seed=0)
-    values = np.where(held_out, 6 - data.values, data.values)
-    items = np.where(held_out, 0, data.items)  # not even who rated what may get through
-    forged = starcast.Ratings(data.users, items, values, data.n_users, data.n_items, data.scale)
+    forge = held_out & (held_out.cumsum() > 1)
+    forged = replace(
+        data,
+        items=np.where(forge, 0, data.items),
+        values=np.where(held_out, 6 - data.values, data.values),
+        times=np.where(forge, data.times + 1e7, data.times),
+    )
     model = MODELS[name]().settled(data)
-    kind = AutoRecLearner if name == "autorec" else model.learner()
-    learners = [kind(model, each, held_out, 0, torch.device("cpu")) for each in (data, forged)]
-    for learner in learners:
-        for _ in range(3):
-            learner.epoch(np.ones(learner.steps))
-            learner.forecast()
-    np.testing.assert_array_equal(*(each.predictor().score_all(np.arange(9)) for each in learners))
-    for learner in learners:
-        learner.rejoin()
-    assert not np.allclose(*(each.predictor().score_all(np.arange(9)) for each in learners))
+    (true, asked), (false, misled) = (
+        model.fit(model.usable(d), held_out, Run()) for d in (data, forged)
+    )
+    assert asked.means[0] == pytest.approx(misled.means[0], abs=1e-4)
+    assert not np.allclose(*(each.score_all(np.arange(9)) for each in (true, false)), atol=0.01)
 
 
 def in_a_new_process(script):
@@ -117,7 +130,8 @@ import resource, numpy as np, polars as pl, starcast
 ids = np.arange(200_000)
 table = pl.DataFrame({"user": ids // 2, "item": ids % 100_000, "rating": 1 + ids % 5})
 for name in ("autorec", "cf-nade", "cf-nsvade", "rbm", "nmf"):
-    assert len(starcast.train(table, f"{name} epochs=1").recommend(range(300))) == 3000
+    assert len(starcast.train(table, f"{name} epochs=1").recommend(range(30))) == 300
+assert len(starcast.train(table, "bayes effort=quick sweeps=1").recommend(range(30))) == 300
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
     assert int(in_a_new_process(script)) < 2.5e6  # kB
@@ -128,7 +142,7 @@ def test_the_thread_limit_holds_from_the_first_run():
 import starcast, torch
 seen = set()
 rows = [(k % 7, k % 11, k % 5) for k in range(70)]
-starcast.train(rows, threads=1, progress=lambda _: seen.add(torch.get_num_threads()))
+starcast.train(rows, "blend effort=quick", threads=1, progress=lambda _: seen.add(torch.get_num_threads()))
 print(seen)
 """
     assert in_a_new_process(script) == "{1}"

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from starcast.evaluation.studies.runner import reproduce
     from starcast.inspection import inspect
     from starcast.models.autorec import AutoRec
+    from starcast.models.bayes import Bayes
     from starcast.models.bias import Bias
+    from starcast.models.blend import Blend
     from starcast.models.nade import CFNade, CFNsvade
     from starcast.models.nmf import NMF
     from starcast.models.rbm import RBM
@@ -24,7 +26,9 @@ __all__ = [
     "NMF",
     "RBM",
     "AutoRec",
+    "Bayes",
     "Bias",
+    "Blend",
     "CFNade",
     "CFNsvade",
     "Progress",
@@ -44,7 +48,9 @@ __all__ = [
 # Names load on first use, so that `starcast --help` waits for no heavy library.
 _HOMES = {
     "AutoRec": "models.autorec",
+    "Bayes": "models.bayes",
     "Bias": "models.bias",
+    "Blend": "models.blend",
     "CFNade": "models.nade",
     "CFNsvade": "models.nade",
     "NMF": "models.nmf",

@@ -1,16 +1,16 @@
 """The two ways to get a recommender: train one, or load one."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from starcast import model_file
-from starcast.data.dataset import Dataset, read_titles
+from starcast.data.dataset import Dataset
+from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path
 from starcast.data.ratings import Scale
 from starcast.data.table import Source
 from starcast.fitting import fit
 from starcast.models import DEFAULT_MODEL, as_model
-from starcast.models.base import Model
+from starcast.models.base import Effort, Model
 from starcast.recommender import Recommender
 from starcast.training.run import Device, Progress, Run
 
@@ -20,6 +20,9 @@ def train(
     model: Model | str = DEFAULT_MODEL,
     *,
     items: Source = None,
+    users: Source = None,
+    events: Source = None,
+    effort: Effort | None = None,
     scale: tuple[float, float] | None = None,
     seed: int = 0,
     device: Device = "auto",
@@ -31,17 +34,21 @@ def train(
     Args:
         ratings: A file, or a pandas or Polars table: user, item, rating and, if known, timestamp.
         model: Such as `AutoRec(side="user")`, or the same as text: `"autorec side=user"`.
-        items: A file or table of item ids and titles.
+        items: A file or table of item ids, with titles, attributes or both.
+        users: The same for users' attributes.
+        events: Views or clicks without a rating: user, item and, if known, weight and timestamp.
+        effort: `quick`, `normal` or `best`, for `blend` and `bayes`.
         scale: The lowest and highest possible rating. By default, the lowest and highest given.
         seed: The same seed, ratings and number of threads give the same model on a CPU.
         device: `auto` takes a CUDA GPU where there is one.
         threads: By default, one for each core.
         progress: Called after every epoch.
     """
-    model, run = as_model(model), Run(seed, device, threads, progress)
+    model, run = as_model(model).with_effort(effort), Run(seed, device, threads, progress)
     dataset = Dataset.read(ratings, None if scale is None else Scale.stated(scale))
-    titles = None if items is None else read_titles(items, dataset.items)
-    return Recommender(replace(fit(model, dataset, run), titles=titles))
+    extras = Extras.read(items, users, events)
+    extras.check_ids(dataset)
+    return Recommender(fit(model, dataset, extras, run))
 
 
 def load(path: FilePath) -> Recommender:

@@ -78,6 +78,7 @@ class Audience:
         heard = voices(ratings, fallback, np.ones_like(is_known))
         if is_known.any():
             earlier = self.ratings.of_users(known[known != UNKNOWN])
+            earlier = replace(earlier, times=None) if ratings.times is None else earlier
             heard += voices(earlier, self.fallback.for_histories(earlier), -is_known)
             heard.append(Voice(trained.predictor, trained.calibrator, known, is_known))
         return type(self)(trained, history.users[answerable], ratings, fallback, heard)
@@ -90,12 +91,15 @@ class Audience:
             means[rows] += voice.weights[users[rows]] * voice.calibrator.means(scores)
         return bounded(self.trained.levels, means)
 
-    def answer(self, users: Indices, items: Indices) -> tuple[Floats, Floats]:
+    def answer(
+        self, users: Indices, items: Indices, times: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         """The predicted ratings, and the calibrated probabilities whose means they are."""
         means, chances = np.empty(len(users)), np.empty((len(self.trained.levels), len(users)))
+        times = np.full(len(users), np.nan) if times is None else times
         for start in range(0, len(users), PAIRS_AT_ONCE):
             part = slice(start, start + PAIRS_AT_ONCE)
-            means[part], chances[:, part] = self._answer(users[part], items[part])
+            means[part], chances[:, part] = self._answer(users[part], items[part], times[part])
         return means, chances
 
     def score_all(self, users: Indices) -> Floats:
@@ -107,11 +111,11 @@ class Audience:
             scores[rows] += voice.weights[users[rows], None] * voice.calibrator.means(part)
         return scores
 
-    def _answer(self, users: Indices, items: Indices) -> tuple[Floats, Floats]:
+    def _answer(self, users: Indices, items: Indices, times: Floats) -> tuple[Floats, Floats]:
         levels = self.trained.levels
         means, logits = np.zeros(len(users)), np.zeros((len(levels), len(users)))
         for voice, rows in self._speaking(users, items):
-            forecast = voice.scorer.forecast(voice.numbers[users[rows]], items[rows])
+            forecast = voice.scorer.forecast(voice.numbers[users[rows]], items[rows], times[rows])
             weights, habits = voice.weights[users[rows]], self._habits.at(users[rows], items[rows])
             means[rows] += weights * voice.calibrator.means(forecast.means)
             logits[:, rows] += weights * voice.calibrator.shape(forecast, habits)

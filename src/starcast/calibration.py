@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 
+from starcast.corrections import correction
 from starcast.data.levels import Levels
 from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.distributions import Forecast, softmax, tilted
@@ -21,7 +22,6 @@ from starcast.distributions import Forecast, softmax, tilted
 MARGIN = 0.03  # of the way from each end of the scale to the mean rating: nothing is certain
 HABIT_PRIOR = 6  # ratings, spread as everyone's are, that are added to each user's and item's
 PENALTY = 4.0  # on the weights, which keeps a calibrator with few ratings near its start
-CHANCE_GAIN = 6.0  # noise variances: what a line's three numbers gain by luck, one time in ten
 MOST_STEPS = 25
 ENOUGH = 1e-4  # the gain in log loss at which fitting stops
 LEAST_CHANCE = 1e-6
@@ -44,14 +44,8 @@ class Habits:
     @classmethod
     def of(cls, ratings: Ratings, levels: Levels) -> Self:
         given = levels.nearest(ratings.values)
-
-        def counts(owners: Indices, size: int) -> Indices:
-            cells = np.bincount(given * size + owners, minlength=len(levels) * size)
-            return cells.reshape(len(levels), size)
-
-        return cls(
-            counts(ratings.users, ratings.n_users + 1), counts(ratings.items, ratings.n_items + 1)
-        )
+        users = levels.histograms(given, ratings.users, ratings.n_users + 1)
+        return cls(users, levels.histograms(given, ratings.items, ratings.n_items + 1))
 
     def at(self, users: Indices, items: Indices) -> Self:
         """With a user and an item for each pair."""
@@ -66,11 +60,14 @@ class Calibrator:
 
     @classmethod
     def fit(
-        cls, levels: Levels, forecast: Forecast, habits: Habits, actual: Floats, bend: bool = True
+        cls, levels: Levels, forecast: Forecast, habits: Habits, actual: Ratings, bend: bool = True
     ) -> Self:
-        line = _line(levels.standard(forecast.means), levels.standard(actual)) * bend
+        line = (
+            _line(levels.standard(forecast.means), levels.standard(actual.values), actual.users)
+            * bend
+        )
         unshaped = cls(levels, line, np.zeros(0))
-        return cls(levels, line, _weights(levels, unshaped._terms(forecast, habits), actual))
+        return cls(levels, line, _weights(levels, unshaped._terms(forecast, habits), actual.values))
 
     def means(self, scores: Floats) -> Floats:
         if not self.line.any():
@@ -93,13 +90,9 @@ class Calibrator:
         return cls(levels, arrays["line"], arrays["weights"])
 
 
-def _line(means: Floats, actual: Floats) -> Floats:
-    """Least squares on the errors, shrunk by the share of its gain that luck could explain."""
+def _line(means: Floats, actual: Floats, users: Indices) -> Floats:
     features = np.stack([np.ones(len(means)), means.clip(max=0), means.clip(min=0)])
-    errors = actual - means
-    line = np.linalg.solve(features @ features.T + PENALTY * np.eye(3), features @ errors)
-    gain, luck = line @ features @ errors, CHANCE_GAIN * (errors @ errors) / max(len(errors), 1)
-    return (line * (1 - luck / gain)).clip(min=-0.9) if gain > luck else np.zeros(3)
+    return correction(features, actual - means, users).clip(min=-0.9)
 
 
 def _weights(levels: Levels, terms: "_Terms", actual: Floats) -> Floats:

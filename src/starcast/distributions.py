@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats, Indices
+from starcast.data.ratings import Floats
 
 MOST_TILTS = 60
 TILT_TOLERANCE = 1e-6  # standard deviations of the ratings
@@ -18,13 +18,11 @@ class Forecast:
 
     means: Floats
     logits: Floats | None = None
+    timing: Floats | None = None  # how far the pairs' times have moved the means
 
     @classmethod
     def from_logits(cls, levels: Levels, logits: Floats) -> Self:
         return cls(levels.mean + levels.spread * (levels.positions[:, 0] @ softmax(logits)), logits)
-
-    def __getitem__(self, which: Indices) -> Self:
-        return type(self)(self.means[which], None if self.logits is None else self.logits[:, which])
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Distributions:
         return np.sqrt((squares * self.probabilities).sum(0))
 
     def quantile(self, share: float) -> Floats:
-        """The lowest rating with this share at or below it. A bin's share is spread over its own."""
+        """The lowest rating with this share at or below it. A bin's share goes to its members."""
         members, running = self.levels.members, self.probabilities.cumsum(0)
         places = (running[:-1] < share).sum(0)
         at = places, np.arange(len(places))

@@ -10,6 +10,10 @@ class StarcastError(ValueError):
     """A fault in the input or the settings. The message names the cause and the remedy."""
 
 
+class EmptySource(StarcastError):
+    """A file or table has no rows."""
+
+
 class StarcastWarning(UserWarning):
     """Part of the input could not be used."""
 

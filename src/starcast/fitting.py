@@ -1,47 +1,103 @@
-"""The one way that a model is fitted: the validation cut, the fallback and the calibrators."""
+"""The one way that a model is fitted or updated, with its validation cut and calibrators."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
+from starcast.data.extras import Extras
 from starcast.data.ids import UNKNOWN
 from starcast.data.levels import Levels
 from starcast.data.ratings import Mask, Ratings
 from starcast.data.splits import validation_cut
 from starcast.distributions import Forecast
-from starcast.model_file import Trained
-from starcast.models.base import Model
+from starcast.errors import StarcastWarning
+from starcast.model_file import Origin, Trained
+from starcast.models.base import Model, Predictor
 from starcast.models.bias import Bias
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
 
 FALLBACK_RATINGS = 9_000  # enough to calibrate the fallback
+MOST_GROWTH = 1.5  # past which settings, calibrators and combiner no longer suit the ratings
+INPUTS = {"items": "item attributes", "users": "user attributes", "events": "events"}
 
 
-def fit(model: Model, dataset: Dataset, run: Run) -> Trained:
-    ratings, reports = dataset.ratings, []
+def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
+    reports = []
 
     def report(state: Progress) -> None:
         reports.append(state)
         if run.progress:
             run.progress(state)
 
-    model, validation = model.settled(ratings), validation_cut(ratings, run.seed)
+    extras = _usable(given, extras)
+    dataset = extras.widen(dataset)
+    vocabularies = extras.vocabularies(dataset)
+    ratings = given.usable(extras.in_context(dataset, vocabularies))
+    model, validation = (
+        given.settled(ratings),
+        validation_cut(ratings, run.seed, given.validation_most),
+    )
     predictor, forecast = model.fit(ratings, validation, replace(run, progress=report))
-    if not all(np.isfinite(array).all() for array in predictor.arrays().values()):
-        raise diverged()
     return Trained(
         model,
-        predictor,
+        _finite(predictor),
         Bias().offsets(ratings),
         *_calibrators(ratings, validation, forecast),
         dataset,
-        titles=None,
-        seed=int(run.seed),
-        outcome=reports[-1] if reports else None,
+        extras,
+        vocabularies,
+        Origin(
+            given.model_dump(mode="json"),
+            int(run.seed),
+            len(ratings),
+            reports[-1] if reports else None,
+        ),
     )
+
+
+def update(old: Trained, newer: Dataset | None, extras: Extras, run: Run) -> Trained:
+    """From the old weights, or afresh where the data has outgrown them; `origin` then changes."""
+    dataset = old.dataset if newer is None else old.dataset.overlaid(newer)
+    extras = old.extras.overlaid(_usable(old.model, extras))
+    extras.check_ids(dataset)
+    if dataset is old.dataset and extras.same_as(old.extras):
+        return old
+    dataset = extras.widen(dataset)
+    if _outgrown(old, dataset, extras):
+        return fit(type(old.model)(**old.origin.settings), dataset.tidied(), extras, run)
+    ratings = old.model.usable(extras.in_context(dataset, old.vocabularies))
+    predictor, fallback = (
+        _finite(old.model.update(old.predictor, ratings, run)),
+        Bias().offsets(ratings),
+    )
+    return replace(old, predictor=predictor, fallback=fallback, dataset=dataset, extras=extras)
+
+
+def _outgrown(old: Trained, dataset: Dataset, extras: Extras) -> bool:
+    """Whether there are far more ratings, new levels, or a new kind of input."""
+    return (
+        len(dataset.ratings) > MOST_GROWTH * old.origin.ratings
+        or not old.levels.can_express(dataset.ratings)
+        or extras.kinds() != old.extras.kinds()
+    )
+
+
+def _usable(model: Model, extras: Extras) -> Extras:
+    if unused := [INPUTS[name] for name in extras.evidence() if name not in model.uses]:
+        titles = " Titles are kept." * (extras.titles_alone().items is not None)
+        message = f"{model.name} cannot use {' or '.join(unused)}; blend, bayes and cf-nsvade can."
+        warnings.warn(message + titles, StarcastWarning, stacklevel=4)
+    return extras if model.uses else extras.titles_alone()
+
+
+def _finite(predictor: Predictor) -> Predictor:
+    if not all(np.isfinite(array).all() for array in predictor.arrays().values()):
+        raise diverged()
+    return predictor
 
 
 def _calibrators(
@@ -50,9 +106,7 @@ def _calibrators(
     """The model's and the fallback's, from what each made of the validation ratings unseen."""
     levels, seen, held_out = Levels.of(ratings), ratings[~validation], ratings[validation]
     habits = Habits.of(seen, levels)
-    own = Calibrator.fit(
-        levels, forecast, habits.at(held_out.users, held_out.items), held_out.values
-    )
+    own = Calibrator.fit(levels, forecast, habits.at(held_out.users, held_out.items), held_out)
 
     # The fallback answers for strangers, so a third of the users pose as such, and of the items.
     some = held_out[np.arange(0, len(held_out), len(held_out) // FALLBACK_RATINGS + 1)]
@@ -60,4 +114,4 @@ def _calibrators(
     users = np.where(turns % 3 == 0, UNKNOWN, some.users)
     items = np.where(turns // 3 % 3 == 0, UNKNOWN, some.items)
     fallback = Bias().offsets(seen).with_unknown().forecast(users, items)
-    return own, Calibrator.fit(levels, fallback, habits.at(users, items), some.values, bend=False)
+    return own, Calibrator.fit(levels, fallback, habits.at(users, items), some, bend=False)

@@ -11,6 +11,8 @@ from starcast.data.dataset import Dataset
 from starcast.data.files import as_path
 from starcast.data.levels import MOST_LEVELS
 from starcast.data.table import Source
+from starcast.models.blend import Blend
+from starcast.models.blend.predictor import Blended
 from starcast.recommender import Recommender
 
 
@@ -21,17 +23,29 @@ def inspect(source: Source | Recommender) -> dict[str, Any]:
     if not isinstance(source, Recommender):
         return describe(Dataset.read(source))
     trained = source.trained
+    origin, dataset = trained.origin, trained.dataset
     facts = {
         "model": trained.model.name,
-        "settings": trained.model.model_dump(mode="json", exclude_none=True),
-        "seed": trained.seed,
+        "settings": trained.model.model_dump(mode="json", exclude_none=True, exclude={"members"}),
+        "seed": origin.seed,
     }
-    if trained.outcome:
-        facts["epochs_run"] = trained.outcome.epoch
-        facts["best_epoch"] = trained.outcome.best_epoch
-        facts["validation_rmse"] = trained.outcome.validation_rmse
+    if isinstance(blend := trained.predictor, Blended) and isinstance(trained.model, Blend):
+        figures = zip(blend.combiner.stack.tolist(), blend.merits.tolist(), strict=True)
+        facts["members"] = [
+            {"model": str(model), "weight": weight, "rmse_alone": alone, "rmse_gain": gain}
+            for model, (weight, (alone, gain)) in zip(trained.model.models(), figures, strict=True)
+        ]
+    elif origin.outcome:
+        facts["epochs_run"], facts["best_epoch"] = origin.outcome.epoch, origin.outcome.best_epoch
+    if origin.outcome:
+        facts["validation_rmse"] = origin.outcome.validation_rmse
+    facts["ratings_from_updates"] = len(dataset.ratings) - origin.ratings
     facts["titles"] = 0 if trained.titles is None else trained.titles.count()
-    return facts | describe(trained.dataset)
+    for name, words in trained.vocabularies.items():
+        facts[f"{name.removesuffix('s')}_attributes"] = words.summary()
+    if trained.extras.events is not None:
+        facts["events"] = len(trained.extras.events)
+    return facts | describe(dataset)
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:

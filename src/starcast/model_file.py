@@ -1,7 +1,8 @@
 """All that training produces, and how it is laid out in a model file."""
 
+import io
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,9 @@ from numpy.typing import NDArray
 
 from starcast import storage
 from starcast.calibration import Calibrator, Habits
+from starcast.data.attributes import Vocabulary
 from starcast.data.dataset import Dataset
+from starcast.data.extras import Extras, Vocabularies
 from starcast.data.ids import Ids
 from starcast.data.levels import Levels
 from starcast.data.ratings import Arrays, Ratings, Scale
@@ -27,16 +30,30 @@ DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".gz", ".parquet", ".j
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The last training from nothing."""
+
+    settings: dict[str, Any]  # as they were given, before the defaults
+    seed: int
+    ratings: int
+    outcome: Progress | None  # the last report, from a model that trains by epochs
+
+
+@dataclass(frozen=True)
 class Trained:
     model: Model
     predictor: Predictor
     fallback: Offsets
     calibrator: Calibrator
     fallback_calibrator: Calibrator
-    dataset: Dataset  # lists leave out what a user has rated, and histories add to it
-    titles: pl.Series | None
-    seed: int
-    outcome: Progress | None  # the last report, from a model that trains by epochs
+    dataset: Dataset  # lists leave out what a user has rated, and histories and updates add to it
+    extras: Extras
+    vocabularies: Vocabularies
+    origin: Origin
+
+    @cached_property
+    def titles(self) -> pl.Series | None:
+        return self.extras.titles(self.dataset.items)
 
     @property
     def levels(self) -> Levels:
@@ -62,16 +79,11 @@ def write(trained: Trained, path: Path) -> None:
         "settings": trained.model.model_dump(mode="json"),
         "scale": [ratings.scale.low, ratings.scale.high],
         "integer_ids": {"users": dataset.users.integer, "items": dataset.items.integer},
-        "seed": trained.seed,
+        "vocabularies": {name: asdict(words) for name, words in trained.vocabularies.items()},
+        "origin": asdict(trained.origin),
     }
-    if outcome := trained.outcome:
-        header["training"] = {
-            "epochs": outcome.epoch,
-            "best_epoch": outcome.best_epoch,
-            "validation_rmse": outcome.validation_rmse,
-        }
     entries = {name: getattr(ratings, name) for name in ("users", "items", "values", "times")}
-    texts = {"users": dataset.users.text, "items": dataset.items.text, "titles": trained.titles}
+    texts = {"users": dataset.users.text, "items": dataset.items.text}
     arrays = storage.nest(
         model=trained.predictor.arrays(),
         fallback=trained.fallback.arrays(),
@@ -79,7 +91,8 @@ def write(trained: Trained, path: Path) -> None:
         calibrator=trained.calibrator.arrays(),
         fallback_calibrator=trained.fallback_calibrator.arrays(),
         ratings={name: array for name, array in entries.items() if array is not None},
-        text={name: _to_bytes(text) for name, text in texts.items() if text is not None},
+        text={name: _to_bytes(text) for name, text in texts.items()},
+        tables={name: _to_parquet(table) for name, table in trained.extras.tables().items()},
     )
     storage.save(path, header, arrays)
 
@@ -107,9 +120,8 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
         Scale(*header["scale"]),
         arrays.get("ratings.times"),
     )
-    levels, outcome = Levels.restore(storage.unnest(arrays, "levels")), None
-    if run := header.get("training"):
-        outcome = Progress(run["epochs"], run["epochs"], run["best_epoch"], run["validation_rmse"])
+    levels, origin = Levels.restore(storage.unnest(arrays, "levels")), header["origin"]
+    tables = storage.unnest(arrays, "tables")
     return Trained(
         model,
         model.restore(storage.unnest(arrays, "model")),
@@ -117,14 +129,19 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
         Calibrator.restore(levels, storage.unnest(arrays, "calibrator")),
         Calibrator.restore(levels, storage.unnest(arrays, "fallback_calibrator")),
         Dataset(users, items, ratings),
-        texts.get("titles"),
-        header["seed"],
-        outcome,
+        Extras(**{name: pl.read_parquet(array.tobytes()) for name, array in tables.items()}),
+        {name: Vocabulary(**words) for name, words in header["vocabularies"].items()},
+        Origin(**origin | {"outcome": origin["outcome"] and Progress(**origin["outcome"])}),
     )
 
 
 def _to_bytes(text: pl.Series) -> NDArray[np.uint8]:
     return np.frombuffer(json.dumps(text.to_list()).encode(), np.uint8)
+
+
+def _to_parquet(table: pl.DataFrame) -> NDArray[np.uint8]:
+    table.write_parquet(file := io.BytesIO())
+    return np.frombuffer(file.getvalue(), np.uint8)
 
 
 def _from_bytes(array: NDArray[np.uint8]) -> pl.Series:

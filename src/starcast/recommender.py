@@ -1,17 +1,18 @@
 """What users hold: a trained model that speaks in their own ids."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from starcast import model_file
+from starcast import fitting, model_file
 from starcast.audience import BASES, Audience, basis
 from starcast.data import frames
 from starcast.data.columns import PAIRS
 from starcast.data.dataset import Dataset
+from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path
 from starcast.data.ids import UNKNOWN
 from starcast.data.ratings import Indices, Mask
@@ -20,6 +21,7 @@ from starcast.distributions import Distributions
 from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
 from starcast.model_file import Trained
 from starcast.ranking import top
+from starcast.training.run import Device, Progress, Run
 
 NEWCOMER = "you"  # the user of a history that is given as {item: rating}
 SCORES_AT_ONCE = 2**20
@@ -43,11 +45,32 @@ class Recommender:
         """Write one file that holds all that `starcast.load` needs."""
         model_file.write(self.trained, as_path(path))
 
+    def update(
+        self,
+        ratings: Source = None,
+        *,
+        items: Source = None,
+        users: Source = None,
+        events: Source = None,
+        device: Device = "auto",
+        threads: int | None = None,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> "Recommender":
+        """A new recommender that has also learnt from these, starting from this one's weights.
+
+        Each input is as for `train`, and may be only the new rows or a full export. Nothing is
+        ever removed. If nothing is new, the result is this recommender.
+        """
+        run = Run(self.trained.origin.seed, device, threads, progress)
+        newer = None if ratings is None else Dataset.read_any(ratings, self._scale)
+        trained = fitting.update(self.trained, newer, Extras.read(items, users, events), run)
+        return self if trained is self.trained else Recommender(trained)
+
     def predict(self, pairs: Source, *, history: Source = None, probabilities: bool = False) -> Any:
         """Predict the rating of each (user, item) pair, and say how sure that is.
 
         Args:
-            pairs: A file, a table or a list of tuples.
+            pairs: A file, a table or a list of tuples: user, item and, if known, timestamp.
             history: Ratings of new users, or newer ones of known users, used without retraining.
                 `{item: rating}` serves where the pairs are all one user's.
             probabilities: Add the chance of each level of the scale: `p_1`, `p_1.5` and so on.
@@ -58,13 +81,16 @@ class Recommender:
             to `high`. A table gives the same kind of table, and anything else a Polars one.
         """
         table = Table.read(pairs, PAIRS)
+        times = np.full(len(table.cells), np.nan)
+        if self.trained.model.usable(self.trained.dataset.ratings).times is not None:
+            times = table.with_time_last().optional_times().to_numpy()
         user_ids, item_ids = table.ids("user"), table.ids("item")
         items = self._items.numbers(item_ids)
         levels = self.trained.levels
         means, bases = np.empty(len(items)), np.empty(len(items), int)
         chances = np.empty((len(levels), len(items)))
         for audience, rows, users in self._audiences(user_ids, self._history(history, user_ids)):
-            means[rows], chances[:, rows] = audience.answer(users, items[rows])
+            means[rows], chances[:, rows] = audience.answer(users, items[rows], times[rows])
             bases[rows] = basis(users, items[rows])
         predicted = Distributions(levels, chances)
         low, high = predicted.interval()

@@ -28,7 +28,7 @@ def main() -> None:
         note(f"Error: {error}")
         sys.exit(1)
     except MemoryError:
-        note("Error: out of memory. Use fewer ratings, or a smaller --set hidden=N.")
+        note("Error: out of memory. Use fewer ratings, or a smaller model.")
         sys.exit(1)
     except OSError as error:
         note(f"Error: {error}")

@@ -60,13 +60,19 @@ def train(
     output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The file to write.")],
     model: Annotated[
         str | None,
-        Option(metavar="NAME", help="autorec (the default), cf-nade, cf-nsvade, rbm, nmf or bias."),
+        Option(
+            metavar="NAME",
+            help="blend (the default), bayes, autorec, cf-nade, cf-nsvade, rbm, nmf or bias.",
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Such as side=user or hidden=500,250,500."),
     ] = None,
-    items: Annotated[Path | None, Option(metavar="FILE", help="Item ids and titles.")] = None,
+    effort: options.Effort = None,
+    items: options.Items = None,
+    users: options.Users = None,
+    events: options.Events = None,
     scale: Annotated[
         str | None, Option(metavar="LOW,HIGH", help="By default, the lowest and highest rating.")
     ] = None,
@@ -84,7 +90,7 @@ def train(
 
     started = time.perf_counter()
     chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
-    check_output(output, [ratings, items])
+    check_output(output, [ratings, items, users, events])
     check_target(output)
     dataset = Dataset.read(ratings, Scale.stated(scale.split(",")) if scale else None)
     display.note_reading(dataset)
@@ -93,6 +99,9 @@ def train(
             dataset,
             chosen,
             items=items,
+            users=users,
+            events=events,
+            effort=effort,
             seed=seed,
             device=device,
             threads=threads,
@@ -104,9 +113,53 @@ def train(
 
 
 @app.command()
+def update(
+    model: options.ModelFile,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="MODEL", help="The file to write; it may be MODEL.")
+    ],
+    ratings: Annotated[
+        Path | None, Argument(metavar="RATINGS", help="The new ratings, or all of them.")
+    ] = None,
+    items: options.Items = None,
+    users: options.Users = None,
+    events: options.Events = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Take new ratings, users and items into a trained model."""
+    from starcast.cli import display, progress
+    from starcast.data.files import check_output
+    from starcast.model_file import check_target
+
+    if not (ratings or items or users or events):
+        raise BadParameter("give RATINGS, --items, --users or --events.")
+    started = time.perf_counter()
+    check_output(output, [ratings, items, users, events])
+    check_target(output)
+    old = starcast.load(model)
+    with progress.bars() as report:
+        new = old.update(
+            ratings,
+            items=items,
+            users=users,
+            events=events,
+            device=device,
+            threads=threads,
+            progress=partial(report, old.trained.model.name),
+        )
+    if new is not old or not (output.exists() and output.samefile(model)):
+        new.save(output)
+    display.note_update(old.trained, new.trained)
+    note(f"Done in {time.perf_counter() - started:.1f} s. {output} is up to date.")
+
+
+@app.command()
 def predict(
     model: options.ModelFile,
-    pairs: Annotated[Path, Argument(metavar="PAIRS", help="A file of user and item.")],
+    pairs: Annotated[
+        Path, Argument(metavar="PAIRS", help="A file of user, item and, if known, timestamp.")
+    ],
     output: options.TableOutput = None,
     history: options.History = None,
     probabilities: Annotated[
@@ -149,7 +202,7 @@ def evaluate(
         list[str] | None,
         Option(
             metavar='"NAME KEY=VALUE ..."',
-            help="Once for each model. By default, autorec and bias.",
+            help="Once for each model. By default, blend and bias.",
         ),
     ] = None,
     split: options.SplitKind = None,
@@ -159,6 +212,10 @@ def evaluate(
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Test ratings, in place of a split.")
     ] = None,
+    effort: options.Effort = None,
+    items: options.Items = None,
+    users: options.Users = None,
+    events: options.Events = None,
     json: options.Json = False,
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -179,6 +236,10 @@ def evaluate(
             test_size=test_size,
             after=after,
             test=test,
+            items=items,
+            users=users,
+            events=events,
+            effort=effort,
             seed=seed,
             device=device,
             threads=threads,
@@ -232,6 +293,7 @@ def reproduce(
     from starcast.cli import display, progress
 
     output = output or Path(f"{study}{'-quick' * quick}.html")
+    note("Results are saved after each trial. If this is stopped, the same command resumes it.")
     with progress.trials() as report:
         result = starcast.reproduce(
             study,

@@ -15,6 +15,7 @@ from starcast.data.files import check_output
 from starcast.data.output import to_csv, write_table, writer_for
 from starcast.errors import quote
 from starcast.model_file import Trained
+from starcast.models import as_model
 from starcast.models.base import show_setting
 
 if TYPE_CHECKING:
@@ -96,14 +97,36 @@ def note_reading(dataset: Dataset) -> None:
 
 
 def note_training(trained: Trained) -> None:
-    if trained.titles is not None:
-        titles, items = trained.titles.drop_nulls(), count(len(trained.titles), "item")
+    if trained.titles is not None and len(titles := trained.titles.drop_nulls()):
+        items = count(len(trained.titles), "item")
         note(f"Titles for {len(titles):,} of {items}, such as {quote(titles[0])}.")
-    if trained.outcome and trained.outcome.best_epoch == 0:
+    for name, words in trained.vocabularies.items():
+        readings = ", ".join(f"{column} ({how})" for column, how in words.summary().items())
+        note(f"Attributes of {name}: {readings or 'none that enough of them share'}.")
+    if trained.extras.events is not None:
+        note(f"Read {count(len(trained.extras.events), 'event')}.")
+    if trained.dataset.ratings.times is not None and "times" not in trained.model.uses:
+        note(f"{trained.model.name} does not use timestamps; blend, bayes and cf-nsvade do.")
+    if trained.origin.outcome and trained.origin.outcome.best_epoch == 0:
         note(
-            "The network did no better on validation ratings than its user and item offsets, so "
-            "it answers as `bias` does. The ratings may be too few, or learning_rate too high."
+            "Training did no better on validation ratings than where it started, so the model has "
+            "learnt no tastes. The ratings may be too few, or a setting too extreme."
         )
+
+
+def note_update(old: Trained, new: Trained) -> None:
+    if new is old:
+        return note("Nothing is new.")
+    gains = (
+        count(
+            len(getattr(new.dataset, f"{name}s")) - len(getattr(old.dataset, f"{name}s")),
+            f"new {name}",
+        )
+        for name in ("rating", "user", "item")
+    )
+    if new.origin is not old.origin:
+        note("The data has outgrown the old weights, so the model was trained afresh.")
+    return note("Took in {}, {} and {}, with any changes to the others.".format(*gains))
 
 
 def note_fallbacks(result: pl.DataFrame) -> None:
@@ -115,25 +138,46 @@ def note_fallbacks(result: pl.DataFrame) -> None:
 
 
 def _draw(result: pl.DataFrame) -> None:
+    """No cell is cut. Columns that do not fit go into further tables, with the first ones."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-    for name, dtype in result.schema.items():
-        longest = max((len(_cell(name, value)) for value in result[name]), default=0)
-        wraps = name in WRAPPING
-        drawn.add_column(
-            Text(inert(name) if name.startswith("p_") else inert(name).replace("_", "\n")),
-            justify="right" if dtype.is_numeric() else "left",
-            no_wrap=not wraps,
-            overflow="fold",
-            min_width=min(longest, 16) if wraps else longest,
-        )
-    for row in result.iter_rows(named=True):
-        drawn.add_row(*(Text(inert(_cell(name, value))) for name, value in row.items()))
-    Console().print(drawn, crop=False)
+    cells = {column.name: [Text(inert(_cell(column.name, x))) for x in column] for column in result}
+    headings = {
+        n: Text(inert(n) if n.startswith("p_") else inert(n).replace("_", "\n")) for n in cells
+    }
+    widths = {}
+    for name, texts in cells.items():
+        longest = max((text.cell_len for text in texts), default=0)
+        heading = max(line.cell_len for line in headings[name].split())
+        widths[name] = max(min(longest, 16) if name in WRAPPING else longest, heading)
+
+    def needed(names: list[str]) -> int:
+        return sum(widths[name] + 2 for name in names)
+
+    keys, room = result.columns[: 2 if "user" in cells else 1], Console().width
+    parts = [list(keys)]
+    for name in result.columns[len(keys) :]:
+        if needed([*parts[-1], name]) > room and parts[-1] != keys:
+            parts.append(list(keys))
+        parts[-1].append(name)
+    for number, names in enumerate(parts):
+        drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+        for name in names:
+            justify: Any = "right" if result.schema[name].is_numeric() else "left"
+            wraps = name in WRAPPING
+            drawn.add_column(
+                headings[name],
+                justify=justify,
+                no_wrap=not wraps,
+                overflow="fold",
+                min_width=widths[name],
+            )
+        for row in zip(*(cells[name] for name in names), strict=True):
+            drawn.add_row(*row)
+        Console(width=max(room, needed(names))).print(*[""] * bool(number), drawn)
 
 
 def _cell(name: str, value: Any) -> str:
@@ -147,10 +191,15 @@ def _lines(name: str, value: Any) -> list[str]:
         case dict() if name == "histogram":
             most = max(value.values())
             return [f"{k:>5} {n:>11,} {'#' * round(30 * n / most)}" for k, n in value.items()]
-        case dict():
-            return [f"{key}={show_setting(part)}" for key, part in value.items()] or [
-                "the defaults"
+        case list() if name == "members":
+            heading = f"{'':<20} weight  RMSE alone  RMSE gain"
+            row = "{label:<20} {weight:6.2f} {rmse_alone:11.4f} {rmse_gain:10.4f}"
+            return [
+                heading,
+                *(row.format(label=as_model(each["model"]).label, **each) for each in value),
             ]
+        case dict():
+            return [f"{key}={show_setting(part)}" for key, part in value.items()] or ["none"]
         case [low, high]:
             return [f"{low:g} to {high:g}" if name == "scale" else f"{low} to {high}"]
         case None:

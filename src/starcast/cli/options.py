@@ -34,6 +34,15 @@ History = Annotated[
     Path | None,
     Option(metavar="RATINGS", help="Ratings of new users, or newer ones of known users."),
 ]
+Items = Annotated[Path | None, Option(metavar="FILE", help="Item ids, with titles and attributes.")]
+Users = Annotated[Path | None, Option(metavar="FILE", help="User ids, with attributes.")]
+Events = Annotated[
+    Path | None, Option(metavar="FILE", help="Views or clicks: user, item, weight and timestamp.")
+]
+Effort = Annotated[
+    Literal["quick", "normal", "best"] | None,
+    Option(help="Trades time for error. By default, normal."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Seed = Annotated[int, Option(metavar="N", help="The same seed repeats a run.")]

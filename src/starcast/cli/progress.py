@@ -13,7 +13,7 @@ from starcast.training.run import Progress
 
 @contextmanager
 def bars() -> Iterator[Callable[[str, Progress], None]]:
-    """A callback that keeps a bar for each label. A log gets a line for every fifth epoch."""
+    """A callback that keeps a bar for each label. A log gets a line for some of the epochs."""
     console = Console(stderr=True)
     if not console.is_terminal:
         yield _log
@@ -22,7 +22,8 @@ def bars() -> Iterator[Callable[[str, Progress], None]]:
     tasks: dict[str, rich.TaskID] = {}
 
     def update(label: str, state: Progress) -> None:
-        if state.epoch == 0:
+        label = _label(label, state)
+        if label not in tasks or display.tasks[tasks[label]].finished:
             tasks[label] = display.add_task(label, status="")
         display.update(
             tasks[label], completed=state.epoch, total=state.epochs, status=_status(state)
@@ -60,8 +61,14 @@ def _display(console: Console, status_width: int = 35) -> rich.Progress:
 
 
 def _log(label: str, state: Progress) -> None:
-    if state.epoch == state.epochs or (state.epoch and state.epoch % 5 == 0):
-        note(f"{label}: {_status(state)}")
+    if state.epoch == state.epochs or (
+        state.epoch and state.epoch % max(state.epochs // 4, 5) == 0
+    ):
+        note(f"{_label(label, state)}: {_status(state)}")
+
+
+def _label(label: str, state: Progress) -> str:
+    return f"{label}, {state.part}" if state.part else label
 
 
 def _status(state: Progress) -> str:

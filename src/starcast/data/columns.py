@@ -25,6 +25,11 @@ NAMES: dict[str, list[set[str]]] = {
         {"date", "createdat", "ts"},
         {"time"},
     ],
+    "weight": [
+        {"weight"},
+        {"count", "views", "clicks", "plays", "strength", "value"},
+        {"dwell", "dwelltime", "duration", "seconds"},
+    ],
     "title": [{"title"}, {"name"} | {f"{x}{y}" for x in _ITEMS.split() for y in ("title", "name")}],
 }
 
@@ -35,13 +40,14 @@ class Layout:
 
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
+    keeps_others: bool = False
 
     @property
     def roles(self) -> tuple[str, ...]:
         return self.required + self.optional
 
     def names(self, role: str) -> list[set[str]]:
-        if role == "item" and "user" not in self.roles:  # in a table of items, "id" is the item's
+        if self.required == (role,):  # in a table of items, "id" is the item's
             return [{"id"} | NAMES[role][0], NAMES[role][1]]
         return NAMES[role]
 
@@ -55,7 +61,7 @@ class Layout:
         named = self.names_roles(row)
         if named > 1 or (named and not any(cell[:1].isdigit() for cell in row)):
             return True
-        return "rating" in self.roles and len(row) > 2 and not re.search(r"\d", "".join(row))
+        return "rating" in self.required and len(row) > 2 and not re.search(r"\d", "".join(row))
 
     def by_position(self, width: int, source: str, remedy: str) -> dict[str, int]:
         if width < len(self.required):
@@ -63,12 +69,13 @@ class Layout:
                 f"{source} has no {self.required[width]} column. It needs "
                 f"{', '.join(self.required)}{remedy}."
             )
-        if "user" in self.roles and width > len(RATINGS.roles):
+        if not self.keeps_others and width > len(RATINGS.roles):
             raise StarcastError(
                 f"{source} has {width} columns and no header. Name its {', '.join(self.required)} "
                 "columns; if it is a users × items matrix, reshape it to one row for each rating."
             )
-        return dict(zip(self.roles, range(width), strict=False))
+        places = dict(zip(self.roles, range(width), strict=False))
+        return self._with_others(places, [f"column {at + 1}" for at in range(width)])
 
     def by_name(self, header: Sequence[str], source: str, remedy: str = "") -> dict[str, int]:
         places = {}
@@ -98,12 +105,23 @@ class Layout:
                 f"{source} has no {missing[0]} column among {', '.join(map(quote, header[:12]))}. "
                 f"Name it {missing[0]!r}{remedy}."
             )
-        return places
+        return self._with_others(places, header)
+
+    def _with_others(self, places: dict[str, int], header: Sequence[str]) -> dict[str, int]:
+        """Another column's role is its heading after a `+`. One without a heading is an index."""
+        others = {
+            f"+{name.lstrip(':')}": at
+            for at, name in enumerate(header)
+            if self.keeps_others and name and at not in places.values()
+        }
+        return places | others
 
 
 RATINGS = Layout(("user", "item", "rating"), ("timestamp",))
-PAIRS = Layout(("user", "item"))
-TITLES = Layout(("item", "title"))
+PAIRS = Layout(("user", "item"), ("rating", "timestamp"))  # test ratings serve as pairs
+EVENTS = Layout(("user", "item"), ("weight", "timestamp"))
+ITEMS = Layout(("item",), ("title",), keeps_others=True)
+USERS = Layout(("user",), keeps_others=True)
 
 
 def _key(name: str) -> str:

@@ -1,16 +1,17 @@
 """Ratings with their ids: read from a source, or cut from a larger set."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from starcast.data.columns import RATINGS, TITLES
+from starcast.data.columns import RATINGS
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale
 from starcast.data.table import Source, Table
-from starcast.errors import StarcastError
+from starcast.errors import EmptySource
 
 LIKELY_HIGHEST = 1000
 
@@ -67,6 +68,13 @@ class Dataset:
         reading = Reading(bool(table.header), table.columns(), len(ratings) - len(latest), empty)
         return cls(users, items, latest, reading)
 
+    @classmethod
+    def read_any(cls, source: Source, scale: Scale) -> Self | None:
+        """Like `read`, where a source may well hold no ratings."""
+        with suppress(EmptySource):
+            return cls.read(source, scale)
+        return None
+
     def __getitem__(self, keep: Mask) -> Self:
         """Some of the ratings, as if no others had been read: ids and scale are theirs alone."""
         ratings = self.ratings[keep]
@@ -93,6 +101,31 @@ class Dataset:
         ratings = ratings[(ratings.users != UNKNOWN) & (ratings.items != UNKNOWN)]
         return ratings[ratings.pair_codes().argsort(kind="stable")]
 
+    def overlaid(self, newer: Self) -> Self:
+        """With newer ratings; this very set if they hold nothing new. No number changes.
+
+        Of a pair in both, the later rating counts. Where only these have times, the newer ratings
+        take the latest of them.
+        """
+        users, items = self.users.extended(newer.users.text), self.items.extended(newer.items.text)
+        old, new = (
+            replace(self.ratings, n_users=len(users), n_items=len(items)),
+            newer.numbered(users, items),
+        )
+        places = old.pair_codes().searchsorted(new.pair_codes()).clip(max=len(old) - 1)
+        same_pair = old.pair_codes()[places] == new.pair_codes()
+        stale = same_pair & (old.values[places] == new.values)
+        if old.times is not None and new.times is not None:
+            lag = old.times[places] - new.times
+            stale = (stale & (lag == 0)) | (same_pair & (lag > 0))
+        elif old.times is not None:
+            new = replace(new, times=np.full(len(new), old.times.max()))
+        return self if stale.all() else type(self)(users, items, old.overlaid(new[~stale]))
+
+    def tidied(self) -> Self:
+        """Numbered as if it had just been read."""
+        return self.read(self.table(), self.ratings.scale)
+
     def pairs_of(self, other: Self) -> tuple[Indices, Indices]:
         """The users and items of another set's ratings, as they are numbered here."""
         users, items = self.users.numbers(other.users.text), self.items.numbers(other.items.text)
@@ -110,28 +143,13 @@ class Dataset:
         return pl.DataFrame(columns)
 
 
-def read_titles(source: Source, items: Ids) -> pl.Series:
-    """Each item's title, or null. Of an item listed twice, the later row counts."""
-    table = Table.read(source, TITLES)
-    listed = pl.DataFrame({"item": items.numbers(table.ids("item")), "title": table.cells["title"]})
-    listed = listed.drop_nulls().unique("item", keep="last").cast({"title": pl.String})
-    numbers = pl.DataFrame({"item": np.arange(len(items), dtype=np.int32)})
-    titles = numbers.join(listed, "item", "left", maintain_order="left")["title"]
-    if titles.count() == 0:
-        raise StarcastError(
-            f"{table.name} has a title for none of the rated items. "
-            "Its item ids must be written as they are in the ratings."
-        )
-    return titles
-
-
 def _rated_rows(table: Table, unrated: pl.Series) -> Table:
     """An empty rating is skipped, but a row that stops before it is a fault."""
     if table.file and unrated.any():
         short = table.cells["row"].is_in(table.file.short_rows())
         table.refuse(unrated & short, "rating", "is missing: the row is too short. Complete it")
     if unrated.all():
-        raise StarcastError(f"{table.name} holds no ratings.")
+        raise EmptySource(f"{table.name} holds no ratings.")
     return replace(table, cells=table.cells.filter(~unrated))
 
 

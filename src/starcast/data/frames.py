@@ -53,10 +53,16 @@ def to_polars(column: nw.Series[Any]) -> pl.Series:
 def from_values(values: Iterable[Any]) -> pl.Series:
     """Python values as a column. Those of no plain type, such as UUIDs, become text."""
     plain = (str, Real, date, np.generic, NoneType)
-    values = [value if isinstance(value, plain) else str(value) for value in values]
+    values = [value if isinstance(value, plain) else _text(value) for value in values]
     if len(set(map(type, values))) > 1:  # NumPy's scalars mix badly with others
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
     return pl.Series(values, strict=False)
+
+
+def _text(value: Any) -> str:
+    """A list becomes tags."""
+    is_list = isinstance(value, list | set | np.ndarray | pl.Series)
+    return "|".join(map(str, value)) if is_list else str(value)
 
 
 def is_table(value: Any) -> bool:

@@ -39,6 +39,13 @@ class Ids:
             found = found.fill_null(self._find(text.str.replace(r"^(\d+)$", "${1}.0")))
         return found.cast(pl.Int32).fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
+    def extended(self, column: pl.Series) -> Self:
+        """With the column's unknown ids at the end, so that no number changes."""
+        distinct = column.cast(pl.String).unique()
+        new = distinct.filter(self.numbers(distinct) == UNKNOWN).sort()
+        whole = new.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(new).all()
+        return type(self)(pl.concat([self.text, new]), self.integer and whole)
+
     def labels(self) -> pl.Series:
         """The ids as the caller gave them."""
         return self.text.cast(pl.Int64) if self.integer else self.text

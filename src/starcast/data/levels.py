@@ -13,7 +13,7 @@ MEMBERS = 50
 
 @dataclass(frozen=True)
 class Levels:
-    """The ratings that occur and the ends of the scale or, past MOST_LEVELS, even bins."""
+    """The ratings that occur and the scale's ends or, past MOST_LEVELS, some as bins' centres."""
 
     values: Floats  # ascending
     shares: Floats  # of the ratings, and never 0
@@ -22,14 +22,21 @@ class Levels:
     @classmethod
     def of(cls, ratings: Ratings, counted: Mask | None = None) -> Self:
         """The values suit all the ratings, and the rest is from those that are `counted`."""
-        scale = ratings.scale
-        values = np.union1d(
-            np.unique(ratings.values), np.array([scale.low, scale.high], np.float32)
-        )
+        values, frequencies = np.unique(ratings.values, return_counts=True)
         if binned := len(values) > MOST_LEVELS:
-            values = np.unique(scale.round(np.linspace(scale.low, scale.high, MOST_LEVELS)))
+            # Half by distance and half by share, so that neither a tail nor a pile is lost.
+            running = frequencies.cumsum() / len(ratings) + (values - values[0]) / np.ptp(values)
+            values = np.unique(
+                values[running.searchsorted(np.linspace(0, running[-1], MOST_LEVELS))]
+            )
         else:
-            values = _as_written(values)
+            ends = np.array([ratings.scale.low, ratings.scale.high], np.float32)
+            # Unused ends count, but for one so far out that its least chance would rule the spread.
+            near = np.abs(ends - values[[0, -1]]) <= (2 * np.ptp(values) or np.inf)
+            values = np.union1d(
+                values, np.setdiff1d(ends[near], values)[: MOST_LEVELS - len(values)]
+            )
+        values = _as_written(values)
         given = ratings.values if counted is None else ratings.values[counted]
         counts, members = (
             np.bincount(_nearest(values, given), minlength=len(values)),
@@ -44,8 +51,19 @@ class Levels:
     def __len__(self) -> int:
         return len(self.values)
 
+    def can_express(self, ratings: Ratings) -> bool:
+        binned = self.members.shape[1] > 1
+        return binned or bool(
+            np.isin(np.unique(ratings.values), self.values.astype(np.float32)).all()
+        )
+
     def nearest(self, ratings: Floats) -> Indices:
         return _nearest(self.values, ratings)
+
+    def histograms(self, given: Indices, owners: Indices, n_owners: int) -> Indices:
+        """Levels × owners: how often each has each."""
+        cells = given.astype(np.int64) * n_owners + owners
+        return np.bincount(cells, minlength=len(self) * n_owners).reshape(len(self), n_owners)
 
     def names(self) -> list[str]:
         return [np.format_float_positional(value + 0.0, trim="-") for value in self.values]

@@ -58,6 +58,21 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class Attributes:
+    values: Floats  # users or items × features, centred
+    groups: Indices  # the column that each feature came from
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a model may know beside the ratings."""
+
+    users: Attributes | None = None
+    items: Attributes | None = None
+    events: "Ratings | None" = None  # strengths, of pairs that have no rating
+
+
+@dataclass(frozen=True)
 class Ratings:
     """One entry per rated (user, item) pair, in parallel arrays, sorted by user and then item."""
 
@@ -68,6 +83,7 @@ class Ratings:
     n_items: int
     scale: Scale
     times: Floats | None = None  # seconds since 1970
+    context: Context = Context()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -85,7 +101,8 @@ class Ratings:
     @property
     def support(self) -> float:
         """The ratings of a typical user or item: how much evidence each weight has."""
-        return len(self) / math.sqrt(self.n_users * self.n_items)
+        users, items = np.count_nonzero(self.user_counts), np.count_nonzero(self.item_counts)
+        return len(self) / math.sqrt(users * items)
 
     @cached_property
     def user_counts(self) -> Indices:
@@ -131,6 +148,15 @@ class Ratings:
             items=items.astype(np.int32),
             values=np.concatenate([newer.values, self.values])[first],
             times=np.concatenate(times)[first] if len(times) == 2 else None,
+        )
+
+    def as_asked(self) -> tuple[Indices, Indices, Floats | None]:
+        """Held-out ratings as questions. Many real ones have no time, so every other is NaN."""
+        timed = np.arange(len(self)) % 2 == 0
+        return (
+            self.users,
+            self.items,
+            None if self.times is None else np.where(timed, self.times, np.nan),
         )
 
     def pair_codes(self) -> Indices:

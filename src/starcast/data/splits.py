@@ -19,11 +19,25 @@ Moment = str | float | date
 
 TEST_SIZE = 0.1
 VALIDATION_SHARE = 0.1
-VALIDATION_MOST = 30_000  # enough to compare epochs; more would only be missed in training
+FUTURE_SHARE = 0.2  # of the validation ratings, for each of the two kinds of future
 
 
-def validation_cut(ratings: Ratings, seed: int) -> Mask:
-    return random_cut(ratings, min(int(VALIDATION_SHARE * len(ratings)), VALIDATION_MOST), seed)
+def validation_cut(ratings: Ratings, seed: int, most: int = 30_000) -> Mask:
+    """Random ratings and, where there are times, the two kinds that real questions are about.
+
+    Those are the latest ratings of some users, and the newest of all by users who came back.
+    """
+    size = min(int(VALIDATION_SHARE * len(ratings)), most)
+    if ratings.times is None or not (each := int(FUTURE_SHARE * size)):
+        return random_cut(ratings, size, seed)
+    rng, times = generator(seed, "future"), ratings.times
+    chosen = rng.random(ratings.n_users) < each / (TEST_SIZE * len(ratings))
+    theirs = chosen[ratings.users].nonzero()[0]
+    future = np.zeros(len(ratings), bool)
+    future[theirs] = _latest(ratings[theirs], TEST_SIZE, rng.permutation(len(theirs)))
+    newest = times > np.partition(times, -each - 1)[-each - 1]
+    future |= newest & (ratings[~newest].user_counts > 0)[ratings.users]
+    return future | random_cut(ratings, max(size - int(future.sum()), 0), seed)
 
 
 def random_cut(ratings: Ratings, size: int, seed: int) -> Mask:

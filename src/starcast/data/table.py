@@ -1,7 +1,7 @@
 """The one reader: a file or a table in, checked and typed columns out."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import polars as pl
@@ -15,6 +15,8 @@ from starcast.data.times import as_times
 from starcast.errors import StarcastError, quote
 
 Source: TypeAlias = Any  # a path, a pandas, Polars or Arrow table, or a list of rows
+
+EARLIEST_GUESS = 1e7  # seconds: an unnamed column of such numbers holds times
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Table:
             places = layout.by_position(
                 width, name, ", divided by commas, tabs, semicolons or '::'"
             )
-            if "rating" in places and header == _counting(width):
+            if "rating" in layout.required and header == _counting(width):
                 raise StarcastError(
                     f"{file.locate(0)}: {','.join(header)} could be a rating or column numbers. "
                     f"Start the file with the header {','.join(places)}."
@@ -93,16 +95,35 @@ class Table:
         self.refuse(faulty, role, "is not a finite number. Correct it, or leave the cell empty")
         return numbers
 
-    def times(self, role: str) -> pl.Series:
+    def times(self, role: str, gaps: bool = False) -> pl.Series:
         """A column of times, as seconds since 1970."""
-        times = as_times(self.cells[role])
+        cells = self.cells[role]
+        times, cells = as_times(cells), cells.fill_nan(None) if cells.dtype.is_float() else cells
         remedy = (
             "Write seconds since 1970, or a date as 2024-01-31 18:30:00; "
             f"or {'rename' if self.header else 'remove'} the column, to do without times"
         )
-        self.refuse(self.cells[role].is_null(), role, f"is empty. {remedy}")
-        self.refuse(times.is_null(), role, f"is not a time. {remedy}")
+        self.refuse(cells.is_null() & (not gaps), role, f"is empty. {remedy}")
+        self.refuse(times.is_null() & cells.is_not_null(), role, f"is not a time. {remedy}")
         return times
+
+    def optional_times(self) -> pl.Series:
+        """Null where a row has no time."""
+        if "timestamp" in self.cells and self.cells["timestamp"].count():
+            return self.times("timestamp", gaps=True)
+        return pl.repeat(None, len(self.cells), dtype=pl.Float64, eager=True)
+
+    def with_time_last(self) -> Self:
+        """Of three unnamed columns, the last is the timestamp if it holds times."""
+        if self.header or len(self.places) != 3:
+            return self
+        third = self.cells[list(self.places)[2]]
+        is_time = (
+            third.count() and (as_times(third).fill_null(0) > EARLIEST_GUESS).sum() == third.count()
+        )
+        return (
+            replace(self, cells=self.cells.rename({third.name: "timestamp"})) if is_time else self
+        )
 
     def refuse(self, faulty: pl.Series, role: str, complaint: str) -> None:
         """Stop at the first faulty row, if there is one, with its place and value."""

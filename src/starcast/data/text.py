@@ -14,7 +14,7 @@ import charset_normalizer
 import clevercsv
 import polars as pl
 
-from starcast.errors import StarcastError, quote
+from starcast.errors import EmptySource, StarcastError, quote
 
 MAX_BYTES = 8 * 2**30  # unpacked; the Netflix Prize's 100 million ratings take under 3 GiB
 SAMPLE_BYTES = 2**14
@@ -137,7 +137,7 @@ def _decode(path: Path, raw: bytes) -> bytes:
             f"{path} is not text in UTF-8, UTF-16 or Latin-1. Save it as a UTF-8 CSV file."
         )
     if not text or text.isspace():
-        raise StarcastError(f"{path} is empty.")
+        raise EmptySource(f"{path} is empty.")
     return io.StringIO(text, newline=None).read().encode() if "\r" in text else text.encode()
 
 

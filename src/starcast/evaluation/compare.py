@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,21 +14,22 @@ import polars as pl
 from starcast.audience import Audience, basis
 from starcast.data import frames
 from starcast.data.dataset import Dataset
+from starcast.data.extras import Extras
 from starcast.data.ratings import Floats, Indices, Ratings
 from starcast.data.splits import Kind, Moment, Split
 from starcast.data.table import Source
 from starcast.distributions import Distributions
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, StarcastWarning
 from starcast.fitting import fit
 from starcast.metrics import distribution_errors, mae, rmse
 from starcast.models import DEFAULT_MODEL, as_model
-from starcast.models.base import Model
+from starcast.models.base import Effort, Model
 from starcast.models.bias import Bias, Offsets
 from starcast.training.run import Device, Progress, Run
 
 OF_DISTRIBUTIONS = ("median_mae", "log_loss", "coverage", "calibration")
 
-Answer: TypeAlias = Callable[[Indices, Indices], tuple[Floats, Distributions | None]]
+Answer: TypeAlias = Callable[[Indices, Indices, Floats | None], tuple[Floats, Distributions | None]]
 
 
 @runtime_checkable
@@ -48,6 +50,10 @@ def evaluate(
     test_size: float | None = None,
     after: Moment | None = None,
     test: Source = None,
+    items: Source = None,
+    users: Source = None,
+    events: Source = None,
+    effort: Effort | None = None,
     seed: int = 0,
     device: Device = "auto",
     threads: int | None = None,
@@ -64,6 +70,11 @@ def evaluate(
         test_size: The share to hold out; 0.1 by default.
         after: The time at which the test part starts, in place of a share.
         test: Test ratings, in place of a split. Their pairs are left out of `ratings`.
+        items: As for `train`.
+        users: As for `train`.
+        events: As for `train`. Those of test pairs are left out, and so are those from the test
+            part's time on, in a split by time.
+        effort: As for `train`, for the models that have it.
         seed: Of the split and of training.
         device: As for `train`.
         threads: As for `train`.
@@ -77,27 +88,30 @@ def evaluate(
     """
     models = (DEFAULT_MODEL, Bias.name) if models is None else models
     given = [models] if isinstance(models, str) or not isinstance(models, Sequence) else models
-    rivals = [_as_rival(model) for model in given]
+    rivals = [_as_rival(model, effort) for model in given]
     plan, run = Split(split, folds, test_size, after), Run(seed, device, threads)
     if not rivals:
         raise StarcastError("Give at least one model to evaluate.")
     if test is not None and plan != Split():
         raise StarcastError("Test ratings take the place of a split. Give one or the other.")
     dataset = Dataset.read(ratings)
+    extras = Extras.read(items, users, events)
+    extras.check_ids(dataset)
     parts = plan.parts(dataset, seed) if test is None else _given(dataset, Dataset.read(test))
 
     _warm_up(rivals, run)
     rows = []
     for fold, (training, testing) in enumerate(parts, start=1):
-        users, items = training.pairs_of(testing)
+        known = replace(extras, events=_unaware(extras.events, testing, plan))
         for place, model in enumerate(rivals):
             name = _name(model)
             label = f"fold {fold}, {name}" if folds else name
             fold_run = replace(run, progress=partial(progress, label) if progress else None)
             started = time.perf_counter()
-            answer = _fit(model, training, fold_run)
+            numbered, answer = _fit(model, training, known, fold_run)
             fitted = time.perf_counter()
-            means, distributions = answer(users, items)
+            pairs = numbered.pairs_of(testing)
+            means, distributions = answer(*pairs, testing.ratings.times)
             answered = time.perf_counter()
             predictions, actual = training.ratings.scale.clip(means), testing.ratings.values
             rows.append(
@@ -110,8 +124,8 @@ def evaluate(
                     **(distribution_errors(distributions, actual) if distributions else {}),
                     "fit_seconds": fitted - started,
                     "predict_seconds": answered - fitted,
-                    "test_ratings": len(users),
-                    "unknown": np.count_nonzero(basis(users, items)),
+                    "test_ratings": len(actual),
+                    "unknown": np.count_nonzero(basis(*pairs)),
                 }
             )
     table = (
@@ -133,31 +147,60 @@ def _given(dataset: Dataset, test: Dataset) -> Iterator[tuple[Dataset, Dataset]]
     keep = ~np.isin(dataset.ratings.pair_codes(), shared)
     if not keep.any():
         raise StarcastError("Every rating is among the test ratings, so none is left to train on.")
+    scale, tested = dataset.ratings.scale, test.ratings.scale
+    if tested.low < scale.low or tested.high > scale.high:
+        message = f"The test ratings run from {tested}, and the training ratings from {scale}."
+        warnings.warn(message, StarcastWarning, stacklevel=3)
     yield dataset[keep], test
+
+
+def _unaware(events: pl.DataFrame | None, test: Dataset, plan: Split) -> pl.DataFrame | None:
+    """The events that give no test rating away."""
+    if events is None:
+        return None
+    users, items, ratings = (
+        test.users.numbers(events["user"]),
+        test.items.numbers(events["item"]),
+        test.ratings,
+    )
+    pairs = np.where(basis(users, items) == 0, users.astype(np.int64) * ratings.n_items + items, -1)
+    starts = np.full(ratings.n_users + 1, np.inf)  # the last is for users without test ratings
+    if ratings.times is not None and plan.kind == "latest":
+        np.minimum.at(starts, ratings.users, ratings.times)
+    elif ratings.times is not None and (plan.kind == "after" or plan.after is not None):
+        starts[:] = ratings.times.min()
+    late = events["timestamp"].to_numpy() >= starts[users]
+    return events.filter(~late & ~np.isin(pairs, ratings.pair_codes()))
 
 
 def _warm_up(rivals: list[Model | OwnModel], run: Run) -> None:
     """Load libraries and compile kernels, or the first model's time would include that."""
-    tiny = Dataset.read([(k % 5, k % 4, k % 3) for k in range(20)])
+    tiny = Dataset.read([(k % 5, k % 4, k % 3, k) for k in range(20)])
     for kind in {type(model) for model in rivals if isinstance(model, Model)}:
-        fit(kind(), tiny, run)
+        fit(kind(), tiny, Extras(), run)
 
 
-def _fit(model: Model | OwnModel, dataset: Dataset, run: Run) -> Answer:
+def _fit(
+    model: Model | OwnModel, dataset: Dataset, extras: Extras, run: Run
+) -> tuple[Dataset, Answer]:
+    """The ids that the fitted model knows, and its answers."""
     if isinstance(model, Model):
-        return partial(_answer, Audience.known(fit(model, dataset, run)))
+        trained = fit(model, dataset, extras, run)
+        return trained.dataset, partial(_answer, Audience.known(trained))
     own = copy.deepcopy(model)
     own.fit(copy.deepcopy(dataset.ratings))
-    return partial(_own_answer, own, Bias().offsets(dataset.ratings))
+    return dataset, partial(_own_answer, own, Bias().offsets(dataset.ratings))
 
 
-def _answer(audience: Audience, users: Indices, items: Indices) -> tuple[Floats, Distributions]:
-    means, chances = audience.answer(users, items)
+def _answer(
+    audience: Audience, users: Indices, items: Indices, times: Floats | None
+) -> tuple[Floats, Distributions]:
+    means, chances = audience.answer(users, items, times)
     return means, Distributions(audience.trained.levels, chances)
 
 
 def _own_answer(
-    own: OwnModel, fallback: Offsets, users: Indices, items: Indices
+    own: OwnModel, fallback: Offsets, users: Indices, items: Indices, _: Floats | None
 ) -> tuple[Floats, None]:
     means, known = fallback.with_unknown().score(users, items), basis(users, items) == 0
     if known.any():
@@ -168,9 +211,10 @@ def _own_answer(
     return means, None
 
 
-def _as_rival(model: Model | OwnModel | str) -> Model | OwnModel:
+def _as_rival(model: Model | OwnModel | str, effort: Effort | None) -> Model | OwnModel:
     if isinstance(model, Model | str):
-        return as_model(model)
+        own = as_model(model)
+        return own if "effort" not in type(own).model_fields else own.with_effort(effort)
     if isinstance(model, type) or not isinstance(model, OwnModel):
         raise StarcastError(f"{model!r} is no model. Give an object with `fit` and `score`.")
     return model

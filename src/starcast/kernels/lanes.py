@@ -1,7 +1,7 @@
 """A vector of float32 that Numba keeps in registers.
 
 Numba's own vectoriser sends a running sum through memory, and stops at 256 bits. These few
-operations let a kernel hold LANES floats in whichever registers the processor has. A
+operations let a kernel hold LANES floats, or NARROW, in whichever registers the processor has. A
 stack is a tuple of such vectors, one for each channel; its length is fixed as a kernel compiles.
 """
 
@@ -14,44 +14,77 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 LANES = 64  # 4 registers of AVX-512, 8 of AVX2 or 16 of NEON
+NARROW = 16
 
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-
 
 class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"Lanes({width})")
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
+        super().__init__(manager, numba_type, _vector(numba_type.width))  # type: ignore[no-untyped-call]
 
 
-_lanes = _Lanes()
+def _sources(width: int) -> tuple[Callable[..., Any], ...]:
+    """The operations that make vectors of this width. The others take any width."""
+    lanes, vector = _Lanes(width), _vector(width)
+
+    @intrinsic
+    def load(_: Any, matrix: Any, row: Any, start: Any) -> Any:
+        """matrix[row, start : start + width], unchecked."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(
+                _pointer(context, builder, signature, args, vector), align=4, typ=vector
+            )
+
+        return lanes(matrix, row, start), generate
+
+    @intrinsic
+    def splat(_: Any, number: Any) -> Any:
+        """The number in every lane."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            first = builder.insert_element(vector(None), args[0], ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
+
+        return lanes(types.float32), generate
+
+    @intrinsic
+    def empty_stack(_: Any, channels: Any) -> Any:
+        """Zeros, for each member of a tuple."""
+        stack = types.UniTuple(lanes, len(channels))
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return context.get_constant_null(stack)
+
+        return stack(channels), generate
+
+    return load, splat, empty_stack
 
 
-@intrinsic
-def load(_: Any, matrix: Any, row: Any, start: Any) -> Any:
-    """matrix[row, start : start + LANES], unchecked."""
+def _vector(width: int) -> Any:
+    return ir.VectorType(ir.FloatType(), width)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args), align=4, typ=_VECTOR)
 
-    return _lanes(matrix, row, start), generate
+load, splat, empty_stack = _sources(LANES)
+load_narrow, splat_narrow, empty_narrow_stack = _sources(NARROW)
 
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, start: Any, value: Any) -> Any:
-    """matrix[row, start : start + LANES] = value, unchecked."""
+    """matrix[row, start : start + width] = value, unchecked."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[3], _pointer(context, builder, signature, args), align=4)
+        builder.store(args[3], _pointer(context, builder, signature, args, args[3].type), align=4)
 
-    return types.void(matrix, row, start, _lanes), generate
+    return types.void(matrix, row, start, value), generate
 
 
 @intrinsic
@@ -59,26 +92,15 @@ def prefetch(_: Any, matrix: Any, row: Any, start: Any) -> Any:
     """Start fetching what `load` would read. Any address is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        integer, line = ir.IntType(32), ir.VectorType(ir.FloatType(), 16).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [line, integer, integer, integer])
+        integer, line = ir.IntType(32), _vector(16)
+        kind = ir.FunctionType(ir.VoidType(), [line.as_pointer(), integer, integer, integer])
         fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        first = builder.bitcast(_pointer(context, builder, signature, args), line)
+        first = _pointer(context, builder, signature, args, line)
         for number in range(LANES // 16):
             address = builder.gep(first, [integer(number)])
             builder.call(fetch, [address, integer(0), integer(2), integer(1)])  # read, L2, data
 
     return types.void(matrix, row, start), generate
-
-
-@intrinsic
-def splat(_: Any, number: Any) -> Any:
-    """The number in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-    return _lanes(types.float32), generate
 
 
 @intrinsic
@@ -89,7 +111,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
         product = builder.fmul(args[0], args[1], flags=["contract"])
         return builder.fadd(product, args[2], flags=["contract"])
 
-    return _lanes(_lanes, _lanes, _lanes), generate
+    return a(a, a, a), generate
 
 
 @intrinsic
@@ -97,23 +119,12 @@ def across(_: Any, value: Any) -> Any:
     """The sum of the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
-        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), args[0].type])
+        name = f"llvm.vector.reduce.fadd.v{value.width}f32"
         add = cgutils.get_or_insert_function(builder.module, kind, name)
         return builder.call(add, [ir.FloatType()(-0.0), args[0]], fastmath=["reassoc"])
 
-    return types.float32(_lanes), generate
-
-
-@intrinsic
-def empty_stack(_: Any, channels: Any) -> Any:
-    """Zeros, for each member of a tuple."""
-    stack = types.UniTuple(_lanes, len(channels))
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.get_constant_null(stack)
-
-    return stack(channels), generate
+    return types.float32(value), generate
 
 
 @intrinsic
@@ -127,12 +138,12 @@ def with_lanes(_: Any, stack: Any, place: Any, value: Any) -> Any:
         ]
         return context.make_tuple(builder, stack, members)
 
-    return stack(stack, types.intp, _lanes), generate
+    return stack(stack, types.intp, value), generate
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> Any:
     matrix_type = signature.args[0]
     matrix = context.make_array(matrix_type)(context, builder, args[0])
     index = [context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2)]
     address = cgutils.get_item_pointer(context, builder, matrix_type, matrix, index)
-    return builder.bitcast(address, _VECTOR.as_pointer())
+    return builder.bitcast(address, to.as_pointer())

@@ -3,15 +3,17 @@
 from starcast.errors import StarcastError, unknown_name
 from starcast.models.autorec import AutoRec
 from starcast.models.base import Model
+from starcast.models.bayes import Bayes
 from starcast.models.bias import Bias
+from starcast.models.blend import Blend
 from starcast.models.nade import CFNade, CFNsvade
 from starcast.models.nmf import NMF
 from starcast.models.rbm import RBM
 
 MODELS: dict[str, type[Model]] = {
-    model.name: model for model in (AutoRec, CFNade, CFNsvade, RBM, NMF, Bias)
+    model.name: model for model in (Blend, Bayes, AutoRec, CFNade, CFNsvade, RBM, NMF, Bias)
 }
-DEFAULT_MODEL = AutoRec.name
+DEFAULT_MODEL = Blend.name
 
 
 def as_model(description: Model | str) -> Model:

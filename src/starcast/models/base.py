@@ -1,15 +1,20 @@
 """What a model is: settings (`Model`) that fit ratings into something that scores (`Predictor`)."""
 
+import warnings
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.data.ratings import Arrays, Context, Floats, Indices, Mask, Ratings
 from starcast.distributions import Forecast
-from starcast.errors import StarcastError, unknown_name
+from starcast.errors import StarcastError, StarcastWarning, unknown_name
 from starcast.training.run import Run
+
+Effort = Literal["quick", "normal", "best"]
+EVERYTHING = frozenset({"times", "users", "items", "events"})
 
 
 class Scorer(ABC):
@@ -19,8 +24,8 @@ class Scorer(ABC):
     def score(self, users: Indices, items: Indices) -> Floats:
         """The predicted rating of each (user, item) pair."""
 
-    def forecast(self, users: Indices, items: Indices) -> Forecast:
-        """`score`, with the levels' logits from a model that has them."""
+    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
+        """`score`, with the levels' logits from a model that has them. An unknown time is NaN."""
         return Forecast(self.score(users, items))
 
     @abstractmethod
@@ -49,6 +54,8 @@ class Model(BaseModel, ABC):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     name: ClassVar[str]
+    uses: ClassVar[frozenset[str]] = frozenset()  # beside the ratings: some of EVERYTHING
+    validation_most: ClassVar[int] = 30_000  # enough to compare epochs and to calibrate
 
     def __init__(self, /, **settings: Any) -> None:
         try:
@@ -59,12 +66,34 @@ class Model(BaseModel, ABC):
             if key not in fields:
                 raise unknown_name(f"{self.name} setting", key, fields) from None
             reason = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
+            reason = reason.removeprefix("Value ").split(" after validation")[0]
             raise StarcastError(f"{self.name}: {key}={settings[key]} {reason}.") from None
 
     def __str__(self) -> str:
         """The name and the settings that were given, as `as_model` reads them."""
         given = self.model_dump(exclude_unset=True, exclude_none=True)
         return " ".join([self.name, *(f"{key}={show_setting(given[key])}" for key in given)])
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def with_effort(self, effort: Effort | None) -> Self:
+        if effort is None:
+            return self
+        if effort not in get_args(Effort):
+            raise unknown_name("effort", str(effort), get_args(Effort))
+        if "effort" in type(self).model_fields:
+            return self.model_copy(update={"effort": effort})
+        message = f"{self.name} has no effort to set; blend and bayes have."
+        warnings.warn(message, StarcastWarning, stacklevel=3)
+        return self
+
+    def usable(self, ratings: Ratings) -> Ratings:
+        """Without what this model cannot use."""
+        context = {name: part for name, part in vars(ratings.context).items() if name in self.uses}
+        times = ratings.times if "times" in self.uses else None
+        return replace(ratings, times=times, context=Context(**context))
 
     def settled(self, ratings: Ratings) -> Self:
         """This model, with each setting that follows the data filled in."""
@@ -80,6 +109,10 @@ class Model(BaseModel, ABC):
 
         Also returns the forecast of those, from before the model had learnt from them.
         """
+
+    @abstractmethod
+    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
+        """Go on from `old`, to all these ratings. New users and items have the last numbers."""
 
     @abstractmethod
     def restore(self, arrays: Arrays) -> Predictor:

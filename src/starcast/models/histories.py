@@ -1,6 +1,7 @@
 """What models share in solving for a user whom they were not trained on."""
 
 from collections.abc import Iterator
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -14,11 +15,9 @@ def growing_trust(lengths: Indices) -> Floats:
     return (1 - np.exp(-lengths / SHORT_HISTORY)).astype(np.float32)
 
 
-def each_user(histories: Ratings) -> Iterator[tuple[int, Indices, Floats]]:
-    """Each user's number, items and ratings."""
-    ends = histories.user_counts.cumsum()
-    for user, (start, end) in enumerate(zip(ends - histories.user_counts, ends, strict=True)):
-        yield user, histories.items[start:end], histories.values[start:end]
+def each_user(histories: Ratings) -> Iterator[tuple[int, slice]]:
+    """Each user's number and entries."""
+    return enumerate(starmap(slice, pairwise([0, *histories.user_counts.cumsum()])))
 
 
 def ridge(features: Floats, targets: Floats) -> Floats:

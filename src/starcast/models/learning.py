@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 
 from starcast.data.ratings import Floats, Indices, Mask, Ratings
@@ -26,7 +27,13 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
     batches: list[Batch]
 
     def __init__(
-        self, model: Settings, ratings: Ratings, validation: Mask, seed: int, device: torch.device
+        self,
+        model: Settings,
+        ratings: Ratings,
+        validation: Mask,
+        seed: int,
+        device: torch.device,
+        old: Any = None,
     ) -> None:
         assert model.batch_size
         self.model, self.ratings, self.device = model, ratings, device
@@ -36,7 +43,7 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
         self.shape = model.orient(ratings.n_users, ratings.n_items)
         self.steps = math.ceil(self.shape[0] / model.batch_size)
         self.partition = Partition.deal(self.shape, self.steps, self.rng, device)
-        self.prepare(torch.Generator().manual_seed(int(self.rng.integers(2**63))))
+        self.prepare(torch.Generator().manual_seed(int(self.rng.integers(2**63))), old)
         self.batches, self.held_out_batches = self.batched(self.seen), self.batched(self.held_out)
 
     @classmethod
@@ -51,9 +58,22 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
             )
             return learner.predictor(), forecast
 
+    @classmethod
+    def update(cls, model: Settings, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
+        assert model.epochs
+        with hardware(run) as device:
+            learner = cls(model, ratings, np.zeros(len(ratings), bool), run.seed, device, old)
+            learner.rejoin()
+            if learner.has_learnt():  # or validation found the network no help, and it stays idle
+                loop.refresh(learner, run, epochs=model.epochs, steps=learner.steps)
+            return learner.predictor()
+
     @abstractmethod
-    def prepare(self, source: torch.Generator) -> None:
-        """Set up the network, from the ratings in `seen` alone."""
+    def prepare(self, source: torch.Generator, old: Any) -> None:
+        """Set up the network from the ratings in `seen` alone, or from an `old` predictor."""
+
+    @abstractmethod
+    def has_learnt(self) -> bool: ...
 
     @abstractmethod
     def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Floats | Indices]: ...

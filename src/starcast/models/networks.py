@@ -10,16 +10,18 @@ from starcast.data.ratings import Ratings
 from starcast.models.base import Model
 
 T = TypeVar("T")
+MOST_WIDTH = 10_000
 
 
 def listed(value: Any) -> Any:
     """`500,250`, or a lone number, as a list."""
     if isinstance(value, str):
-        return value.split(",")
+        return value.strip("()[]").split(",")
     return [value] if isinstance(value, Integral) else value
 
 
-Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(listed), Field(min_length=1)]
+Width = Annotated[int, Field(gt=0, le=MOST_WIDTH)]
+Widths = Annotated[tuple[Width, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 class RowNetwork(Model):
@@ -34,6 +36,10 @@ class RowNetwork(Model):
     patience: PositiveInt | None = Field(
         None, description="Stop after this many epochs without a lower validation error."
     )
+
+    @property
+    def label(self) -> str:
+        return self.name + " side=user" * (self.side == "user")
 
     def orient(self, of_users: T, of_items: T) -> tuple[T, T]:
         """The pair as (of the rows, of the columns). Applied twice, it swaps back."""

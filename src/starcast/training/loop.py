@@ -4,9 +4,12 @@ The pace (a multiple of the learning rate) warms up, then falls in a straight li
 For the first four fifths of the epochs the validation ratings are held out and watched. Then, or
 sooner if their error stops falling, the best state comes back, they rejoin the training ratings,
 and the last fifth of the schedule finishes the run on everything.
+
+A sampler has no pace and no best state: it averages its sweeps, before and after they rejoin.
 """
 
 import math
+from functools import partial
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -19,6 +22,8 @@ from starcast.training.run import Progress, Run
 
 WARM_UP = 0.1
 FINISH = 0.2
+REFRESH = 0.05  # of the epochs, for an update
+CHECKS = 3  # of a sampler's validation error
 
 State = TypeVar("State")
 
@@ -40,17 +45,23 @@ class Learner(Protocol[State]):
     def restore(self, state: State) -> None: ...
 
 
+class Sampler(Protocol):
+    held_out: Ratings
+
+    def sweep(self) -> None: ...
+
+    def keep(self, progress: float) -> None:
+        """Add the last sweep to the average, which is this share of the way to being whole."""
+
+    def forecast(self) -> Forecast: ...
+
+    def rejoin(self) -> None:
+        """Also starts the average anew."""
+
+
 def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patience: int) -> Forecast:
     """Returns the best forecast of the held-out ratings, made before they rejoined."""
-
-    def validate() -> tuple[Forecast, float | None]:
-        forecast, actual = learner.forecast(), learner.held_out
-        error = rmse(actual.scale.clip(forecast.means), actual.values) if len(actual) else None
-        return forecast, error
-
-    def run_epoch(paces: Floats) -> None:
-        if not math.isfinite(learner.epoch(paces)):
-            raise diverged()
+    validate, run_epoch = partial(_validate, learner), partial(_run_epoch, learner)
 
     def report(epoch: int, total: int) -> None:
         if run.progress:
@@ -82,6 +93,44 @@ def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patienc
     return best_forecast
 
 
+def refresh(learner: Learner[State], run: Run, *, epochs: int, steps: int) -> None:
+    """Run the end of the schedule again, in fewer epochs, for a model with new ratings."""
+    total = math.ceil(epochs * REFRESH)
+    for epoch, paces in enumerate(_paces(1 - FINISH, 1, total, steps), start=1):
+        _run_epoch(learner, paces)
+        if run.progress:
+            run.progress(Progress(epoch, total, epoch, None))
+
+
+def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Forecast:
+    """A stage is so many sweeps to drop and then to keep. Ratings rejoin after the first one."""
+    done, total, error = 0, sum(map(sum, stages)), None
+    for stage, (dropped, kept) in enumerate(stages):
+        if stage:
+            sampler.rejoin()
+        for sweep in range(-dropped, kept):
+            sampler.sweep()
+            if sweep >= 0:
+                sampler.keep(sweep / kept)
+                if not stage and (kept - 1 - sweep) % math.ceil(kept / CHECKS) == 0:
+                    forecast, error = _validate(sampler)
+            done += 1
+            if run.progress:
+                run.progress(Progress(done, total, done, error))
+    return forecast
+
+
+def _validate(learner: Learner[State] | Sampler) -> tuple[Forecast, float | None]:
+    forecast, actual = learner.forecast(), learner.held_out
+    error = rmse(actual.scale.clip(forecast.means), actual.values) if len(actual) else None
+    return forecast, error
+
+
+def _run_epoch(learner: Learner[State], paces: Floats) -> None:
+    if not math.isfinite(learner.epoch(paces)):
+        raise diverged()
+
+
 def _paces(start: float, end: float, epochs: int, steps: int) -> Floats:
     """The schedule between two shares of the whole run, as epochs × steps."""
     edges = np.linspace(start, end, epochs * steps + 1)
@@ -91,5 +140,6 @@ def _paces(start: float, end: float, epochs: int, steps: int) -> Floats:
 
 def diverged() -> StarcastError:
     return StarcastError(
-        "Training diverged: the loss became NaN or infinite. Lower learning_rate, or raise l2."
+        "Training diverged: the loss became NaN or infinite. Lower learning_rate, or bring l2 "
+        "nearer its default."
     )

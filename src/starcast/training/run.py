@@ -1,8 +1,8 @@
 """How a model is trained, as opposed to what it is: seed, hardware and progress."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
 
 from starcast.errors import check_whole, unknown_name
 
@@ -17,6 +17,7 @@ class Progress:
     epochs: int  # falls when training stops early
     best_epoch: int  # 0 while training has done no better than where it started
     validation_rmse: float | None  # the best so far; None with too few ratings to hold any out
+    part: str = ""  # of a blend: the member that is training, or the combiner
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,7 @@ class Run:
         check_whole("seed", self.seed)
         if self.threads is not None:
             check_whole("threads", self.threads, least=1)
+
+    def of_part(self, part: str) -> Self:
+        report = self.progress
+        return replace(self, progress=report and (lambda state: report(replace(state, part=part))))

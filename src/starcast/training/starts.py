@@ -1,7 +1,10 @@
 """Weights as they start. They are drawn on the CPU, so that every device starts alike."""
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from starcast.data.ratings import Floats
 
 
 def noise(shape: tuple[int, ...], source: torch.Generator) -> Tensor:
@@ -10,3 +13,9 @@ def noise(shape: tuple[int, ...], source: torch.Generator) -> Tensor:
 
 def rotation(shape: tuple[int, int], source: torch.Generator) -> Tensor:
     return torch.nn.init.orthogonal_(torch.empty(shape, dtype=torch.float32), generator=source)
+
+
+@torch.no_grad()
+def take_over(weights: Tensor, old: Floats) -> None:
+    """Go on from older weights. Rows that they lack keep their start."""
+    torch.atleast_1d(weights)[: len(np.atleast_1d(old))] = torch.tensor(old)

@@ -57,7 +57,8 @@ def arms(ratings: Ratings, quick: bool) -> list[Arm]:
 def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
     points, sections = over_seeds(results, "rmse"), []
     for title, rows in TABLES.items():
-        table = points.filter(experiment=title).pivot("data", index="series", values="text")
+        table = points.filter(experiment=title).with_columns(data="on " + pl.col("data"))
+        table = table.pivot("data", index="series", values="text")
         published = pl.DataFrame(
             [figures for _, *figures in rows.values()],
             {"published, ML-1M": pl.Float64, "published, ML-10M": pl.Float64},

@@ -53,6 +53,8 @@ class Journal:
                 raise taken from None
             if saved.schema != PLAN | OUTCOME or len(saved.join(plan, KEY, "anti")):
                 raise taken
+            if any(saved[name].has_nulls() for name in OUTCOME if name != "epoch"):
+                raise taken
         return cls(plan, saved.select(*KEY, *OUTCOME).unique(maintain_order=True), path)
 
     def has(self, *key: object) -> bool:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import polars as pl
 
-from starcast.data import sample
+from starcast.data import frames, sample
 from starcast.data.dataset import Dataset
 from starcast.data.files import FilePath, as_path, check_output
 from starcast.data.seeds import generator
 from starcast.data.table import Source
-from starcast.errors import StarcastError, check_whole, unknown_name
+from starcast.errors import StarcastError, check_whole, quote, unknown_name
 from starcast.evaluation.page import Section, write_page
 from starcast.evaluation.studies import autorec, nsvade
 from starcast.evaluation.studies.journal import PLAN, Journal, checksum
@@ -22,7 +22,7 @@ from starcast.evaluation.studies.trials import L2_STEP, Trial
 from starcast.training.run import Device, Run
 
 STUDIES = {"autorec": autorec.STUDY, "nsvade": nsvade.STUDY}
-QUICK_RATINGS = 20_000
+QUICK_RATINGS, LEAST_RATINGS = 20_000, 500
 TUNING = (
     f"In each run, the penalty walks from its default by factors of {L2_STEP:g} while the "
     "validation error falls. Validation ratings rejoin for a finished model's last epochs."
@@ -71,7 +71,10 @@ def reproduce(
     check_whole("seeds", seeds, least=1)
     chosen, run, sources = STUDIES[study], Run(seed, device, threads), _named(data)
     page, table = (None, None) if output is None else _outputs(as_path(output), sources)
-    datasets = {name: _read(source, quick) for name, source in sources.items()}
+    datasets = {
+        name.encode(errors="replace").decode(): _read(name, source, quick)
+        for name, source in sources.items()
+    }
 
     plan = []
     trials: dict[tuple[int, int, str], tuple[str, Arm]] = {}
@@ -112,6 +115,8 @@ def _named(data: Source) -> dict[str, Source]:
             return _by_name([data])
         case [str() | os.PathLike(), *_]:
             return _by_name(data)
+        case [first, *_] if frames.is_table(first):
+            return {f"table {n}": table for n, table in enumerate(data, start=1)}
     return {"ratings": data}
 
 
@@ -133,8 +138,12 @@ def _outputs(page: Path, sources: dict[str, Source]) -> tuple[Path, Path]:
     return paths
 
 
-def _read(source: Source, quick: bool) -> Dataset:
+def _read(name: str, source: Source, quick: bool) -> Dataset:
     dataset = Dataset.read(source)
+    if len(dataset.ratings) < LEAST_RATINGS:
+        raise StarcastError(
+            f"A study needs {LEAST_RATINGS} ratings or more, and {quote(name)} has fewer."
+        )
     if not quick:
         return dataset
     counts = dataset.ratings.user_counts
@@ -150,4 +159,4 @@ def _method(study: Study, datasets: dict[str, Dataset], seeds: int) -> Section:
     ]
     table = pl.DataFrame(sizes, ["data", "ratings", "users", "items", "scale"], orient="row")
     repeats = f"An error is the mean ± standard deviation over {seeds} seeds, each its own split."
-    return Section("Method", f"{study.method} {TUNING} {repeats}", table)
+    return Section("Method of a full run", f"{study.method} {TUNING} {repeats}", table)

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -52,7 +52,7 @@ class Trial:
         size = max(int(study.validation_share * len(training.ratings)), 1)
         validation = random_cut(training.ratings, size, run.seed)
         test = *training.pairs_of(testing), testing.ratings.values
-        return cls(study, run, training.ratings, validation, test)
+        return cls(study, run, replace(training.ratings, times=None), validation, test)
 
     def outcomes(self, arm: Arm, tuned: bool) -> list[Outcome]:
         """At the `l2` that walks from its default, down or up, while validation error falls."""

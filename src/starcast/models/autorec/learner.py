@@ -19,6 +19,7 @@ from starcast.models.learning import RowLearner
 from starcast.training.adam import Adam
 from starcast.training.batches import Batch, in_entry_order, survivors
 from starcast.training.hardware import pick, to_array, to_tensor
+from starcast.training.starts import take_over
 
 SHORT_ROW = 60  # ratings, at which one that the encoder is shown counts half in the loss
 CODE_LEEWAY = 3.0  # how far a new user's code may stray from the encoder's, in code variances
@@ -31,7 +32,7 @@ class AutoRecLearner(RowLearner[AutoRec]):
     Tensors hold ratings in units of the spread; `_stars` brings them back.
     """
 
-    def prepare(self, source: torch.Generator) -> None:
+    def prepare(self, source: torch.Generator, old: AutoRecPredictor | None) -> None:
         model = self.model
         assert model.hidden and model.l2 and model.learning_rate
         self.spread, self.users_turn = float(self.seen.values.std(dtype=np.float64)) or 1.0, True
@@ -46,6 +47,19 @@ class AutoRecLearner(RowLearner[AutoRec]):
         self.network = Network(self.shape[1], model.hidden, model.activation, source, self.device)
         self.trained = self.network.trained(model.learning_rate, model.l2, share=not model.plain)
         self.adam = Adam(self.trained)
+        if old:
+            self._take_over(old)
+
+    def _take_over(self, old: AutoRecPredictor) -> None:
+        self.spread, self.inputs = old.spread, replace(old.inputs, baseline=self.inputs.baseline)
+        network, (_, columns) = self.network, self.model.orient(old.users, old.items)
+        for name, weights in network.encoder.named().items():
+            take_over(weights, old.encoder[name])
+        take_over(network.shared, old.shared)
+        take_over(network.decoder, (columns - old.shared)[:, None])
+
+    def has_learnt(self) -> bool:
+        return bool(self.network.decoder.any())
 
     def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Floats]:
         return self.inputs.of(ratings)[None], ratings.values[None] / self.spread

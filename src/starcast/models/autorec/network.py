@@ -46,8 +46,11 @@ class Encoder:
         return self.activation(signal + bias) + -self.activation(bias)
 
     def arrays(self) -> Arrays:
+        return {name: to_array(tensor) for name, tensor in self.named().items()}
+
+    def named(self) -> dict[str, Tensor]:
         return {
-            f"{kind}.{layer}": to_array(tensor)
+            f"{kind}.{layer}": tensor
             for kind, tensors in (("weights", self.weights), ("biases", self.biases))
             for layer, tensor in enumerate(tensors)
         }

@@ -59,7 +59,8 @@ class AutoRecPredictor(Predictor):
         offsets = np.zeros(n_users, np.float32)
         # Scaled so that every coefficient has a penalty of 1.
         of_vector, of_offset = math.sqrt(self.leeway), 1 / math.sqrt(self.offsets.user_shrinkage)
-        for user, items, values in each_user(histories):
+        for user, entries in each_user(histories):
+            items, values = histories.items[entries], histories.values[entries]
             features = self.items[items]
             prior = self.offsets.mean + self.offsets.items[items] + features @ vectors[user]
             features = np.column_stack([features * of_vector, np.full_like(prior, of_offset)])

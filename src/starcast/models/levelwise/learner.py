@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import ClassVar, TypeAlias, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,9 +15,11 @@ from starcast.kernels.cells import Cells
 from starcast.models.learning import RowLearner
 from starcast.models.levelwise.predictor import LevelPredictor
 from starcast.models.levelwise.settings import LevelNetwork
+from starcast.models.periods import SPANS, Periods, at_periods
 from starcast.training.adam import Adam, Trainable
 from starcast.training.batches import Batch, in_entry_order
-from starcast.training.hardware import to_array
+from starcast.training.hardware import to_array, to_tensor
+from starcast.training.starts import take_over
 
 Settings = TypeVar("Settings", bound=LevelNetwork)
 Weights: TypeAlias = dict[str, Tensor]
@@ -32,9 +35,11 @@ class LevelLearner(RowLearner[Settings]):
 
     leeway: ClassVar[float]  # over l2, the prior variance of a newcomer's tastes on the item side
 
-    def prepare(self, source: torch.Generator) -> None:
-        self.levels = Levels.of(self.ratings, ~self.validation)
+    def prepare(self, source: torch.Generator, old: LevelPredictor | None) -> None:
+        self.levels = old.levels if old else Levels.of(self.ratings, ~self.validation)
         self.weights, trained = self.start(source)
+        for name, array in self.inherited(old).items() if old else ():
+            take_over(self.weights[name], array)
         self.adam, self.count = Adam(trained), 0
         self.answering = _copy(self.weights) if self.model.averaging else self.weights
 
@@ -51,6 +56,19 @@ class LevelLearner(RowLearner[Settings]):
 
     @abstractmethod
     def column_terms(self, weights: Weights) -> Tensor: ...
+
+    def inherited(self, old: LevelPredictor) -> Arrays:
+        return old.weights
+
+    def has_learnt(self) -> bool:
+        return bool(self.weights["decoder"].any())
+
+    def rows(self, weights: Weights, batch: Batch) -> Rows:
+        return self.encode(weights, batch.cells, batch.inputs, batch.targets)
+
+    def periods(self) -> dict[str, Periods]:
+        """Offsets in time, of the outputs' `rise`."""
+        return {}
 
     def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Indices]:
         _, columns = self.model.orient(ratings.users, ratings.items)
@@ -81,11 +99,12 @@ class LevelLearner(RowLearner[Settings]):
             self.outputs(weights, batch.cells, rows)
             for batch, rows in zip(asked, self._rows(), strict=True)
         ]
-        logits = self.model.top(in_entry_order(asked, parts), weights)
+        offsets = to_tensor(at_periods(self.periods(), *self.held_out.as_asked())[0], self.device)
+        logits = self.model.top(in_entry_order(asked, parts) + weights["rise"] * offsets, weights)
         return Forecast.from_logits(self.levels, to_array(logits))
 
     def rejoin(self) -> None:
-        self.seen = self.ratings
+        self.seen, self.validation = self.ratings, np.zeros_like(self.validation)
         self.batches = self.batched(self.ratings)
 
     def snapshot(self) -> tuple[Weights, Weights]:
@@ -106,10 +125,15 @@ class LevelLearner(RowLearner[Settings]):
         return LevelPredictor(
             self.model,
             self.levels,
-            {name: to_array(tensor) for name, tensor in self.answering.items()},
+            {
+                name: to_array(tensor)
+                for name, tensor in self.answering.items()
+                if name not in SPANS
+            },
             to_array(codes),
             to_array(self.partition.in_row_order([part.T for part in terms])).T.copy(),
             to_array(self.column_terms(self.answering)).copy(),
+            self.periods(),
             self.leeway / self.model.l2 if on_items else CODE_LEEWAY * code_variance,
         )
 
@@ -126,10 +150,7 @@ class LevelLearner(RowLearner[Settings]):
         return codes.numpy(), terms.numpy()
 
     def _rows(self) -> list[Rows]:
-        return [
-            self.encode(self.answering, batch.cells, batch.inputs, batch.targets)
-            for batch in self.batches
-        ]
+        return [self.rows(self.answering, batch) for batch in self.batches]
 
 
 def _given(

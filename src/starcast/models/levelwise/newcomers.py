@@ -36,9 +36,10 @@ class Newcomers(Scorer):
         features = np.pad(vectors, [(0, 0), (0, 1)], constant_values=GENEROSITY)
         tastes = np.zeros((histories.n_users, features.shape[1]), np.float32)
         levels, positions = network.levels, network.levels.positions
-        for user, items, values in each_user(histories):
+        for user, entries in each_user(histories):
+            items, values = histories.items[entries], histories.values[entries]
             theirs, given = features[items], levels.standard(values)
-            logits = network.logits(np.full(len(items), user), items)
+            logits = network.logits(histories.users[entries], items, None)
             for _ in range(NEWTON_STEPS):
                 tilts = theirs @ tastes[user]
                 chances = softmax(logits + positions * tilts)
@@ -51,9 +52,9 @@ class Newcomers(Scorer):
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.forecast(users, items).means
 
-    def forecast(self, users: Indices, items: Indices) -> Forecast:
+    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
         tilts = np.vecdot(self.tastes[users], self.features[items])
-        return self._tilted(self.network.logits(users, items), tilts)
+        return self._tilted(self.network.logits(users, items, times), tilts)
 
     def score_all(self, users: Indices) -> Floats:
         scores = self.tastes[users] @ self.features.T

@@ -12,6 +12,7 @@ from starcast.distributions import Forecast
 from starcast.models.base import Predictor, Scorer
 from starcast.models.histories import growing_trust
 from starcast.models.levelwise.newcomers import Newcomers
+from starcast.models.periods import Periods, at_periods, periods_from_arrays, periods_to_arrays
 from starcast.storage import nest, unnest
 
 if TYPE_CHECKING:
@@ -28,13 +29,14 @@ class LevelPredictor(Predictor):
     codes: Floats  # rows × width
     row_terms: Floats  # outputs × rows
     column_terms: Floats
+    periods: dict[str, Periods]
     leeway: float  # the prior variance of a newcomer's tastes
 
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.forecast(users, items).means
 
-    def forecast(self, users: Indices, items: Indices) -> Forecast:
-        return Forecast.from_logits(self.levels, self.logits(users, items))
+    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
+        return Forecast.from_logits(self.levels, self.logits(users, items, times))
 
     def score_all(self, users: Indices) -> Floats:
         n_items = self.model.orient(len(self.codes), len(self.weights["decoder"]))[1]
@@ -43,7 +45,7 @@ class LevelPredictor(Predictor):
             row[:] = Forecast.from_logits(self.levels, self.logits_of_all(user)).means
         return scores
 
-    def logits(self, users: Indices, items: Indices) -> Floats:
+    def logits(self, users: Indices, items: Indices, times: Floats | None) -> Floats:
         rows, columns = self.model.orient(users, items)
         decoder = self.weights["decoder"]
         products = np.empty((len(rows), decoder.shape[1]), np.float32)
@@ -51,14 +53,15 @@ class LevelPredictor(Predictor):
             part = slice(start, start + PAIRS_AT_ONCE)
             products[part] = np.vecdot(decoder[columns[part]], self.codes[rows[part], None])
         terms = self.row_terms.take(rows, axis=1) + self.column_terms.take(columns, axis=1)
-        return self._top(products.T, terms)
+        return self._top(products.T, terms, at_periods(self.periods, users, items, times)[0])
 
     def logits_of_all(self, user: int) -> Floats:
         """One user's, of every item."""
         rows, columns = self.model.orient(slice(user, user + 1), slice(None))
         decoder, codes = self.weights["decoder"][columns], self.codes[rows]
         products = (codes @ decoder.reshape(-1, codes.shape[1]).T).reshape(-1, decoder.shape[1])
-        return self._top(products.T, self.row_terms[:, rows] + self.column_terms[:, columns])
+        usual = sum(p.usual[user] if p.span.of_users else p.usual for p in self.periods.values())
+        return self._top(products.T, self.row_terms[:, rows] + self.column_terms[:, columns], usual)
 
     def for_histories(self, histories: Ratings) -> Scorer:
         decoder, n = self.weights["decoder"], histories.n_users
@@ -72,7 +75,10 @@ class LevelPredictor(Predictor):
             }
             terms = self.column_terms.mean(1, keepdims=True).repeat(n, axis=1)
             network, vectors = replace(self, weights=weights, column_terms=terms), self.codes
-        return Newcomers.solve(network, vectors * self.leeway**0.5, histories)
+        seasons = {name: each for name, each in self.periods.items() if not each.span.of_users}
+        return Newcomers.solve(
+            replace(network, periods=seasons), vectors * self.leeway**0.5, histories
+        )
 
     def trust(self, lengths: Indices) -> Floats:
         return growing_trust(lengths)
@@ -81,12 +87,17 @@ class LevelPredictor(Predictor):
     def _average(self) -> Floats:
         return self.weights["decoder"].mean(0)
 
-    def _top(self, products: Floats, terms: Floats) -> Floats:
-        return self.model.top(self.weights["basis"].T @ products + terms, self.weights)
+    def _top(self, products: Floats, terms: Floats, offsets: Floats | float) -> Floats:
+        outputs = self.weights["basis"].T @ products + terms + self.weights["rise"] * offsets
+        return self.model.top(outputs, self.weights)
 
     def arrays(self) -> Arrays:
         own = {"codes": self.codes, "row_terms": self.row_terms, "column_terms": self.column_terms}
-        parts = nest(levels=self.levels.arrays(), weights=self.weights)
+        parts = nest(
+            levels=self.levels.arrays(),
+            weights=self.weights,
+            periods=periods_to_arrays(self.periods),
+        )
         return own | parts | {"leeway": np.array(self.leeway)}
 
     @classmethod
@@ -98,5 +109,6 @@ class LevelPredictor(Predictor):
             arrays["codes"],
             arrays["row_terms"],
             arrays["column_terms"],
+            periods_from_arrays(unnest(arrays, "periods")),
             arrays["leeway"].item(),
         )

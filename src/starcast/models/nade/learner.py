@@ -1,6 +1,7 @@
 """The network of CF-NADE and CF-NSVADE, and what each learns from a batch."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from itertools import count, pairwise
 from typing import TypeVar
 
@@ -9,15 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from starcast.data.ratings import Floats, Ratings
+from starcast.data.ratings import Arrays, Floats, Ratings
 from starcast.distributions import Forecast
 from starcast.kernels.autograd import ColumnWeights, encode, kernels_for
 from starcast.kernels.cells import Cells
 from starcast.models.bias import Bias
 from starcast.models.levelwise import knots
 from starcast.models.levelwise.learner import LevelLearner, Rows, Weights
+from starcast.models.levelwise.predictor import LevelPredictor
 from starcast.models.nade import costs, split_points
+from starcast.models.nade.context import Context
 from starcast.models.nade.settings import Autoregressive, CFNade, CFNsvade
+from starcast.models.periods import Periods
 from starcast.training.adam import INNER_L2, INNER_RATE, Trainable
 from starcast.training.batches import Batch
 from starcast.training.hardware import pick, to_tensor
@@ -63,7 +67,7 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         trained = []
 
         def add(name: str, start: Tensor, rate: float, l2: float = 0.0) -> None:
-            kind = ColumnWeights if name in ("encoder", "decoder") else Parameter
+            kind = ColumnWeights if name in ("encoder", "decoder", "events") else Parameter
             weights[name] = kind(start.to(device, torch.float32, copy=True))
             trained.append(Trainable(weights[name], rate, l2))
 
@@ -85,14 +89,39 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         add("offsets", torch.tensor(baseline), TERM_RATE, column_shrinkage * OFFSET_L2)
         if len(rise) > 1:
             add("level_terms", torch.zeros(n_columns, len(rise)), TERM_RATE, LEVEL_TERM_L2)
+        self.context = Context(model, self.ratings, self.partition)
+        self.places = np.flatnonzero(~self.validation)  # of the ratings in `seen`, among all
+        self.context.start(add, n_columns, first, rate, l2)
         return weights, trained
 
+    def inherited(self, old: LevelPredictor) -> Arrays:
+        return old.weights | {
+            name: np.nan_to_num(old.periods[name].find(periods.keys))
+            for name, (periods, _) in self.context.periods.items()
+        }
+
+    def periods(self) -> dict[str, Periods]:
+        return self.context.fitted_periods(self.answering, ~self.validation)
+
+    def rows(self, weights: Weights, batch: Batch) -> Rows:
+        signal, terms = self.context.inputs(weights, batch)
+        codes, own = self.encode(weights, batch.cells, batch.inputs, batch.targets, signal)
+        return codes, own + terms
+
     @classmethod
-    def encode(cls, weights: Weights, cells: Cells, residuals: Tensor, levels: Tensor) -> Rows:
+    def encode(
+        cls,
+        weights: Weights,
+        cells: Cells,
+        residuals: Tensor,
+        levels: Tensor,
+        signal: Tensor | None = None,
+    ) -> Rows:
         lengths = to_tensor(np.bincount(cells.rows, minlength=cells.shape[0]), residuals.device)
         inputs = weights["inputs"].gather(1, levels.expand(len(weights["inputs"]), -1))
         code = encode(cells, inputs, weights["encoder"])
         code = code * (USUAL_ROW / (lengths + LEAST_ROW)).sqrt()[:, None]
+        code = code if signal is None else code + signal
         for layer in count():
             if (bias := weights.get(f"bias.{layer}")) is None:
                 break
@@ -105,16 +134,22 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         return code, weights["neutral"] + weights["shortcut"] * offsets + weights["shared"] @ code.T
 
     def column_terms(self, weights: Weights) -> Tensor:
-        terms = weights["rise"] * weights["offsets"]
+        terms = weights["rise"] * (weights["offsets"] + self.context.column_terms(weights))
         return terms + weights["level_terms"].T if "level_terms" in weights else terms
 
     def loss(self, batch: Batch) -> Tensor:
         shown, scaling = split_points.draw(batch, self.model.split_range, self.rng)
         (inputs, given), (targets, asked) = batch.cells.where(shown), batch.cells.where(~shown)
-        rows = self.encode(
-            self.weights, inputs, pick(batch.inputs, given), pick(batch.targets, given)
+        inputs_at, levels_at = pick(batch.inputs, given), pick(batch.targets, given)
+        rows = self.rows(
+            self.weights, replace(batch, cells=inputs, inputs=inputs_at, targets=levels_at)
         )
-        each = self.cost(self.outputs(self.weights, targets, rows), pick(batch.targets, asked))
+        outputs = self.outputs(self.weights, targets, rows)
+        if self.context.periods:
+            outputs = outputs + self.context.offsets(
+                self.weights, self.places[batch.entries[asked]]
+            )
+        each = self.cost(outputs, pick(batch.targets, asked))
         return each @ pick(to_tensor(scaling, self.device), targets.rows)
 
     @torch.no_grad()
@@ -124,6 +159,7 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         for weights in (self.weights, self.answering):
             weights["offsets"] += baseline - weights["baseline"]
             weights["baseline"].copy_(baseline)
+        self.places = np.arange(len(self.ratings))
         super().rejoin()
 
     def _baseline(self, ratings: Ratings) -> tuple[Floats, float, float]:

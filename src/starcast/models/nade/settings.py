@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from starcast.data.ratings import Ratings
+from starcast.models.base import EVERYTHING
 from starcast.models.levelwise.settings import LevelNetwork
-from starcast.models.networks import listed
+from starcast.models.networks import MOST_WIDTH, listed
 
 if TYPE_CHECKING:
     from starcast.models.nade.learner import NadeLearner, NsvadeLearner
@@ -37,7 +38,10 @@ class Autoregressive(LevelNetwork):
         (0.25, 0.75), description="The least and most of a row that is shown. The paper has `0,1`."
     )
     rank: int | None = Field(
-        None, ge=0, description="Factor the columns' weights through this width; `0` does not."
+        None,
+        ge=0,
+        le=MOST_WIDTH,
+        description="Factor the columns' weights through this width; `0` does not.",
     )
 
     def settled(self, ratings: Ratings) -> Self:
@@ -72,6 +76,7 @@ class CFNsvade(Autoregressive):
     """An autoregressive network whose top layer is a support vector regression."""
 
     name: ClassVar[str] = "cf-nsvade"
+    uses: ClassVar[frozenset[str]] = EVERYTHING
     penalty: ClassVar[float] = 3.1
 
     loss: Literal["hybrid", "svr"] = Field(

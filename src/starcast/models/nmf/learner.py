@@ -28,6 +28,19 @@ def fit(model: "NMF", ratings: Ratings, validation: Mask, run: Run) -> tuple[Fac
         return learner.factors, forecast
 
 
+def update(model: "NMF", old: Factors, ratings: Ratings, run: Run) -> Factors:
+    """New users and items start as average ones."""
+    users, items = (
+        np.pad(vectors, [(0, n - len(vectors)), (0, 0)], "mean")
+        for vectors, n in ((old.users, ratings.n_users), (old.items, ratings.n_items))
+    )
+    with hardware(run):
+        learner = NMFLearner(model, ratings, np.zeros(len(ratings), bool), run.seed)
+        learner.restore(replace(old, users=users, items=items))
+        loop.refresh(learner, run, epochs=model.epochs, steps=1)
+        return learner.factors
+
+
 class NMFLearner:
     def __init__(self, model: "NMF", ratings: Ratings, validation: Mask, seed: int) -> None:
         self.ratings, self.held_out = ratings, ratings[validation]

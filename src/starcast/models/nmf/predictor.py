@@ -47,12 +47,12 @@ class Factors(Predictor):
         sweeps: int,
     ) -> Floats:
         """Better `vectors` for one side, whose ratings come in its own order, `counts` for each."""
-        from starcast.kernels.rows import solve
+        from starcast.kernels.rows import Rows, solve
 
         assert self.model.l2
         starts, targets = np.append(0, counts.cumsum()), (values - self.origin) / self.spread
         floor = 0.0 if self.model.nonnegative else -np.inf
-        return solve(starts, partners, targets, fixed, vectors, self.model.l2, floor, sweeps)
+        return solve(Rows(starts, partners, targets), fixed, vectors, self.model.l2, floor, sweeps)
 
     def arrays(self) -> Arrays:
         units = np.array([self.origin, self.spread])

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 
 from starcast.data.ratings import Arrays, Mask, Ratings
 from starcast.distributions import Forecast
-from starcast.models.base import Model
+from starcast.models.base import Model, Predictor
 from starcast.models.nmf.predictor import Factors
 from starcast.training.run import Run
 
@@ -17,7 +17,7 @@ class NMF(Model):
 
     name: ClassVar[str] = "nmf"
 
-    rank: PositiveInt = Field(24, description="The number of factors.")
+    rank: PositiveInt = Field(24, le=1000, description="The number of factors.")
     l2: float | None = Field(None, gt=0, description="Pulls each vector to the mean one.")
     nonnegative: bool = Field(True, description="`false` gives ordinary matrix factorisation.")
     epochs: PositiveInt = Field(30, description="The most passes over the ratings.")
@@ -29,6 +29,12 @@ class NMF(Model):
         from starcast.models.nmf.learner import fit
 
         return fit(self, ratings, validation, run)
+
+    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Factors:
+        from starcast.models.nmf.learner import update
+
+        assert isinstance(old, Factors)
+        return update(self, old, ratings, run)
 
     def restore(self, arrays: Arrays) -> Factors:
         return Factors.restore(self, arrays)

@@ -1,0 +1,119 @@
+"""What is known of users or items: from a table of text to numbers that a model can use.
+
+A column is numbers if all its cells are, and they take many values: it becomes a few overlapping
+ramps along its quantiles. Any other column is tags, parted by `|`. A category is a lone tag.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+
+from starcast.data.columns import ITEMS, USERS
+from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.ratings import Attributes, Floats, Mask
+from starcast.data.table import Source, Table
+from starcast.errors import StarcastError
+
+ID, TITLE, YEAR = ":id", ":title", ":year"  # no heading can be one of these
+MOST_CODES = 24  # a column of so few numbers holds codes, such as occupations
+KNOTS = 8
+LEAST_HOLDERS = 4  # rated users or items, for a tag to count
+MOST_TAGS = 160
+
+
+def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFrame:
+    """A row of text for each id. Of one that is listed twice, the later row counts."""
+    table = Table.read(source, ITEMS if role == "item" else USERS)
+    cells = table.cells.drop("row").with_columns(table.ids(role)).cast(pl.String)
+    if (
+        table.file
+        and not table.header
+        and not any(c.isdigit() for c in str(cells.row(0)))
+        and cells[role].str.contains(r"\d").any()
+    ):
+        raise StarcastError(f"{table.name} has no {role} column in its header. Name it {role!r}.")
+    names = {role: ID, "title": TITLE}
+    cells = cells.rename(lambda name: names.get(name, name.removeprefix("+")))
+    if TITLE in cells:
+        years = cells[TITLE].str.extract(r"\(([12]\d{3})\)$")  # as MovieLens has them
+        cells = cells.with_columns(years.alias(YEAR)) if years.count() > len(years) / 2 else cells
+    return cells.unique(ID, keep="last", maintain_order=True)
+
+
+def aligned(table: pl.DataFrame, ids: Ids) -> pl.DataFrame:
+    """A row for each of the ids, in their order; empty where the table has none."""
+    listed = table.with_columns(pl.Series(ID, ids.numbers(table[ID]))).filter(pl.col(ID) != UNKNOWN)
+    numbers = pl.DataFrame({ID: np.arange(len(ids), dtype=np.int32)})
+    return numbers.join(listed.unique(ID, keep="last"), ID, "left", maintain_order="left")
+
+
+def traits(table: pl.DataFrame) -> list[str]:
+    return [name for name in table.columns if name not in (ID, TITLE)]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """How a model reads attributes. It is fixed in training, so weights keep their meaning."""
+
+    tags: dict[str, list[str]]
+    knots: dict[str, list[float]]
+    centres: list[float]  # of each feature, where its column is filled in
+
+    @classmethod
+    def of(cls, table: pl.DataFrame, rated: Mask) -> Self:
+        knots, counts, holders = {}, [], table.filter(rated)
+        for name in traits(table):
+            numbers = _numbers(holders[name])
+            if numbers.count() == holders[name].count() and numbers.n_unique() > MOST_CODES:
+                shares = np.linspace(0.02, 0.98, KNOTS)
+                knots[name] = np.unique(np.quantile(numbers.drop_nulls(), shares)).tolist()
+            else:
+                held = _tags(holders[name])["tag"].value_counts().rows()
+                counts += [(-n, name, tag) for tag, n in held if LEAST_HOLDERS <= n < len(holders)]
+        tags: dict[str, list[str]] = {}
+        for _, name, tag in sorted(counts)[:MOST_TAGS]:
+            tags.setdefault(name, []).append(tag)
+        parts = cls(tags, knots, [])._raw(holders)
+        return cls(tags, knots, [float(x) for part in parts for x in np.nanmean(part, axis=0)])
+
+    def summary(self) -> dict[str, str]:
+        """How each column that counts is read."""
+        tags = {name: f"{len(tags)} tags" for name, tags in self.tags.items()}
+        readings = tags | dict.fromkeys(self.knots, "numbers")
+        return {"year in title" if name == YEAR else name: how for name, how in readings.items()}
+
+    def encode(self, table: pl.DataFrame) -> Attributes:
+        """Centred, so that an empty cell says nothing."""
+        parts = self._raw(table)
+        values = np.hstack([np.zeros((len(table), 0)), *parts]) - self.centres
+        groups = np.arange(len(parts)).repeat([part.shape[1] for part in parts])
+        return Attributes(np.nan_to_num(values).astype(np.float32), groups)
+
+    def _raw(self, table: pl.DataFrame) -> list[Floats]:
+        """Each column's features, NaN where its cell is empty."""
+        parts = []
+        for name, tags in self.tags.items():
+            held = _tags(table[name]).with_columns(pl.col("tag").cast(pl.Enum(tags), strict=False))
+            rows, columns = held.drop_nulls().select(pl.all().to_physical()).to_numpy().T
+            part = np.zeros((len(table), len(tags)), np.float32)
+            part[rows, columns], part[table[name].is_null().to_numpy()] = 1, np.nan
+            parts.append(part)
+        for name, knots in self.knots.items():
+            numbers = _numbers(table[name]).to_numpy()
+            ramps = np.column_stack([np.interp(numbers, knots, row) for row in np.eye(len(knots))])
+            parts.append(np.where(np.isnan(numbers)[:, None], np.nan, ramps))
+        return parts
+
+
+def _numbers(column: pl.Series) -> pl.Series:
+    numbers = column.cast(pl.Float64, strict=False)
+    return numbers.set(~numbers.is_finite().fill_null(False), None)
+
+
+def _tags(column: pl.Series) -> pl.DataFrame:
+    """A row for each place and tag. `Comedy` and `comedy` are one tag, as are `7` and `7.0`."""
+    tags = column.str.split("|").to_frame("tag").with_row_index().explode("tag")
+    tag = pl.col("tag").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0$", "$1")
+    return tags.with_columns(tag).filter(pl.col("tag") != "").unique()

@@ -1,0 +1,96 @@
+"""What the prior knows of a user or an item: whom or what they met, how often, and attributes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from starcast.data.ratings import Attributes, Floats, Indices, Ratings
+from starcast.kernels import cpu
+from starcast.kernels.cells import Cells
+from starcast.models.bayes.predictor import activity
+
+POWER_STEPS = 2
+COMMON = 5  # encounters, added to each column's in working out how telling it is
+
+
+def encounters(ratings: Ratings) -> scipy.sparse.csr_array:
+    """Users × items: 1 for a rating, and its strength for an event."""
+    shape, events = (ratings.n_users, ratings.n_items), ratings.context.events
+    starts = np.append(0, ratings.user_counts.cumsum())
+    met = scipy.sparse.csr_array((np.ones_like(ratings.values), ratings.items, starts), shape)
+    if events is None:
+        return met
+    return met + scipy.sparse.csr_array((events.values, (events.users, events.items)), shape)
+
+
+@dataclass(frozen=True)
+class Features:
+    """A row's encounters are weighted by `rarity`, scaled to length 1 and projected on `basis`."""
+
+    values: Tensor  # rows × features: `activity`, the projection, and then attributes
+    groups: Indices  # the features of a group share a prior variance for their loadings
+    rarity: Floats
+    basis: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        met: scipy.sparse.csr_array,
+        attributes: Attributes | None,
+        size: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        rarity, counts = (met.sum(0) + COMMON) ** -0.25, np.diff(met.indptr)
+        weighted = met.copy()
+        weighted.data *= rarity[met.indices]
+        weighted.data /= np.sqrt(weighted.power(2).sum(1)).repeat(counts)
+        basis, projection = _principal(weighted, min(size, *met.shape), rng)
+        octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)
+        values, groups = [activity(counts), projection.numpy()], [np.array([0, 1, 1]), 2 + octaves]
+        if attributes is not None:
+            values.append(attributes.values)
+            groups.append(3 + octaves.max(initial=0) + attributes.groups)
+        return cls(torch.from_numpy(np.hstack(values)), np.concatenate(groups), rarity, basis)
+
+
+def _principal(
+    matrix: scipy.sparse.csr_array, size: int, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """The leading right singular vectors, and the rows in their terms (Halko et al., 2011)."""
+    basis = torch.from_numpy(rng.standard_normal((matrix.shape[1], size + size // 8), np.float32))
+    if not size:
+        return basis, basis.new_zeros(matrix.shape[0], 0)
+    transpose = matrix.T.tocsr()
+    for _ in range(POWER_STEPS):
+        basis = _times(transpose, _times(matrix, basis))
+        powers, directions = _spectrum(basis)
+        # Orthonormal, but for directions that the matrix lacks, which become 0.
+        basis = (
+            basis @ (directions * torch.where(powers > 1e-9 * powers[0], powers.rsqrt(), 0)).float()
+        )
+    images = _times(matrix, basis)
+    leading = _spectrum(images)[1][:, :size].float()
+    return basis @ leading, images @ leading
+
+
+def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Its squared singular values, descending, and its right singular vectors."""
+    wide = matrix.double()
+    powers, directions = torch.linalg.eigh(wide.T @ wide)
+    return powers.flip(0), directions.flip(1)
+
+
+def _times(matrix: scipy.sparse.csr_array, dense: Tensor) -> Tensor:
+    """matrix @ dense, on all threads."""
+    layout = (
+        np.arange(matrix.shape[0]),
+        matrix.indptr.astype(np.int64),
+        matrix.indices.astype(np.int32),
+    )
+    return cpu.gather(
+        Cells(matrix.shape[::-1], *layout), torch.from_numpy(matrix.data[None]), dense
+    )[:, 0]

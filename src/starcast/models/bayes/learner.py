@@ -1,0 +1,128 @@
+"""Runs the chain, and averages its sweeps into a `Posterior`."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from starcast.data.levels import Levels
+from starcast.data.ratings import Floats, Mask, Ratings
+from starcast.data.seeds import generator
+from starcast.distributions import Forecast
+from starcast.models.bayes.chain import Chain
+from starcast.models.bayes.merging import merged
+from starcast.models.bayes.predictor import Posterior, State, UserPrior
+from starcast.training import loop
+from starcast.training.hardware import hardware
+from starcast.training.run import Run
+
+if TYPE_CHECKING:
+    from starcast.models.bayes.settings import Bayes
+
+FIRST_SPREAD = 0.3  # wide: a chain that starts with small factors takes long to grow them
+BLOCKS = 3  # the factors drift, so each third of the sweeps is averaged on its own
+UPDATE_SHARE = 7  # an update keeps this many times fewer sweeps
+SETTLING = 2  # sweeps that are dropped after the ratings change
+
+
+def fit(model: "Bayes", ratings: Ratings, validation: Mask, run: Run) -> tuple[Posterior, Forecast]:
+    assert model.rank and model.sweeps
+    rng, levels = generator(run.seed, "bayes"), Levels.of(ratings, ~validation)
+    users, items = (
+        FIRST_SPREAD * rng.standard_normal((n, model.rank + 1), np.float32)
+        for n in (ratings.n_users, ratings.n_items)
+    )
+    with hardware(run):
+        sampler = Sampler(model, ratings, validation, levels, State((users, items), 1.5, {}), rng)
+        burn_in, watched = 6 + model.sweeps // 10, math.ceil(model.sweeps / 3)
+        forecast = loop.sample(sampler, run, (burn_in, watched), (SETTLING, model.sweeps))
+        return sampler.posterior(), forecast
+
+
+def update(model: "Bayes", old: Posterior, ratings: Ratings, run: Run) -> Posterior:
+    """The chain goes on from its last draw. New rows start as copies of old ones."""
+    assert model.sweeps
+    rng, sizes = generator(run.seed, f"bayes {len(ratings)}"), (ratings.n_users, ratings.n_items)
+    users, items = (
+        np.vstack([vectors, rng.choice(vectors, n - len(vectors))])
+        for vectors, n in zip(old.state.vectors, sizes, strict=True)
+    )
+    start, nothing = replace(old.state, vectors=(users, items)), np.zeros(len(ratings), bool)
+    with hardware(run):
+        sampler = Sampler(model, ratings, nothing, old.levels, start, rng)
+        loop.sample(
+            sampler,
+            run,
+            (SETTLING, max(model.sweeps // UPDATE_SHARE, min(model.sweeps, 2 * BLOCKS))),
+        )
+        return merged(old, sampler.posterior())
+
+
+class Sampler:
+    def __init__(
+        self,
+        model: "Bayes",
+        ratings: Ratings,
+        validation: Mask,
+        levels: Levels,
+        start: State,
+        rng: np.random.Generator,
+    ) -> None:
+        self.model, self.ratings, self.levels, self.rng = model, ratings, levels, rng
+        self.held_out = ratings[validation]
+        self._start(ratings[~validation], start)
+
+    def sweep(self) -> None:
+        self.chain.sweep()
+
+    def keep(self, progress: float) -> None:
+        chain, sums = self.chain, self.sums[int(progress * BLOCKS)]
+        users, items = chain.sides
+        sample = {
+            "sweeps": 1,
+            "users": users.means,
+            "items": items.means,
+            "user_noise": 1 / (chain.precision * users.weights),
+            "item_noise": 1 / items.weights,
+            "loadings": users.prior.loadings.numpy(),
+            "covariance": (users.prior.root.T @ users.prior.root).numpy(),
+        }
+        for name, value in (sample | {n: e.means for n, e in chain.effects.items()}).items():
+            sums[name] += value
+
+    def forecast(self) -> Forecast:
+        return self.posterior().forecast(*self.held_out.as_asked())
+
+    def rejoin(self) -> None:
+        self._start(self.ratings, self.chain.state())
+
+    def posterior(self) -> Posterior:
+        def blocks(name: str) -> Floats:
+            means = [sums[name] / sums["sweeps"] for sums in self.sums.values()]
+            return np.stack(means, axis=1, dtype=np.float32)
+
+        chain, loadings = self.chain, blocks("loadings")
+        features, size = chain.sides[0].prior.features, chain.sides[0].prior.features.basis.shape[1]
+        pulls = torch.tensordot(features.basis, torch.from_numpy(loadings[3 : 3 + size]), 1)
+        roots = np.linalg.cholesky(blocks("covariance").swapaxes(0, 1))
+        periods = {
+            name: effect.periods.with_offsets(blocks(name).mean(1), chain.ratings, effect.groups)
+            for name, effect in chain.effects.items()
+        }
+        return Posterior(
+            self.levels,
+            blocks("users"),
+            blocks("items"),
+            blocks("user_noise").mean(1),
+            blocks("item_noise").mean(1),
+            periods,
+            UserPrior(loadings[:3], features.rarity, pulls.numpy(), roots),
+            chain.state(),
+        )
+
+    def _start(self, ratings: Ratings, state: State) -> None:
+        self.chain = Chain(ratings, self.levels, state, self.model.components or 0, self.rng)
+        self.sums: dict[int, dict[str, Any]] = defaultdict(lambda: defaultdict(int))

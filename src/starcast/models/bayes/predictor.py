@@ -1,0 +1,159 @@
+"""What the sampler leaves. It answers in NumPy alone.
+
+A vector is some factors and then an offset. Users and items have one for each block of sweeps, and
+a prediction is the mean over the blocks.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from starcast.data.levels import Levels
+from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.distributions import Forecast
+from starcast.models.base import Predictor
+from starcast.models.histories import each_user, ridge
+from starcast.models.periods import Periods, at_periods, periods_from_arrays, periods_to_arrays
+from starcast.storage import nest, unnest
+
+PAIRS_AT_ONCE = 512  # so that their vectors stay in cache
+DOUBT = 1.15  # on a history's noise, for what is unknown of the items' vectors
+LEAST_RATINGS = 20  # a shorter history is taken for a part of one, and not for a light user
+
+
+def regressors(vectors: Floats) -> Floats:
+    """What a partner's vector is dotted with: the factors, and 1 for the offset."""
+    return np.concatenate([vectors[..., :-1], np.ones_like(vectors[..., :1])], axis=-1)
+
+
+def activity(counts: Indices) -> Floats:
+    """A row's first features: a constant, and a curve in the log of its count."""
+    logs = np.log1p(counts, dtype=np.float32) - 3
+    return np.column_stack([np.ones_like(logs), logs, logs**2 / 4])
+
+
+@dataclass(frozen=True)
+class State:
+    """A draw, from which a chain can go on."""
+
+    vectors: tuple[Floats, Floats]  # of the users and of the items
+    precision: float
+    periods: dict[str, Periods]
+
+
+@dataclass(frozen=True)
+class UserPrior:
+    """What is expected of a user's vector, from the items that they met."""
+
+    of_activity: Floats
+    rarity: Floats
+    of_items: Floats
+    roots: Floats  # of each block's covariance
+
+    def mean(self, items: Indices, count: int) -> Floats:
+        weights = self.rarity[items] / (np.linalg.norm(self.rarity[items]) or 1)
+        busy = np.tensordot(activity(np.array([count]))[0], self.of_activity, 1)
+        return busy + np.tensordot(weights, self.of_items[items], 1)
+
+
+@dataclass(frozen=True)
+class Posterior(Predictor):
+    levels: Levels
+    users: Floats  # users × blocks × vector
+    items: Floats
+    user_noise: Floats  # a rating's variance is the user's times the item's
+    item_noise: Floats
+    periods: dict[str, Periods]
+    prior: UserPrior
+    state: State
+
+    def score(self, users: Indices, items: Indices) -> Floats:
+        return self.forecast(users, items).means
+
+    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
+        (own, (theirs, offsets)), levels = (
+            (self.users.reshape(len(self.users), -1), self._items),
+            self.levels,
+        )
+        means, doubts = at_periods(self.periods, users, items, times)
+        timing = levels.spread * (means - at_periods(self.periods, users, items, None)[0])
+        means += offsets[items]
+        for start in range(0, len(users), PAIRS_AT_ONCE):
+            part = slice(start, start + PAIRS_AT_ONCE)
+            means[part] += np.vecdot(own[users[part]], theirs[items[part]])
+        variances = DOUBT * self.user_noise[users] * self.item_noise[items] + doubts
+        logits = (levels.positions - means) ** 2 / (-2 * variances)
+        return Forecast(levels.mean + levels.spread * means, logits, timing)
+
+    def score_all(self, users: Indices) -> Floats:
+        theirs, offsets = self._items
+        means = self.users[users].reshape(len(users), theirs.shape[1]) @ theirs.T + offsets
+        for each in self.periods.values():
+            means += each.usual[users, None] if each.span.of_users else each.usual
+        return self.levels.mean + self.levels.spread * means
+
+    def for_histories(self, histories: Ratings) -> Self:
+        """Each user's vectors and periods' offsets are one Bayesian regression on their ratings."""
+        (theirs, offsets), (_, blocks, size) = self._items, self.items.shape
+        timed = {
+            n: p for n, p in self.periods.items() if p.span.of_users and histories.times is not None
+        }
+        own = {name: Periods.over(p.span, histories, None, p.variance) for name, p in timed.items()}
+        shared = {name: each for name, each in self.periods.items() if not each.span.of_users}
+        targets = self.levels.standard(histories.values) - offsets[histories.items]
+        targets -= at_periods(shared, histories.users, histories.items, histories.times)[0]
+        noise, roots = np.median(self.user_noise), self.prior.roots * blocks**0.5
+        vectors = np.empty((histories.n_users, blocks, size), np.float32)
+
+        for user, entries in each_user(histories):
+            items = histories.items[entries]
+            vectors[user] = self.prior.mean(items, max(len(items), LEAST_RATINGS))
+            met = theirs[items].reshape(-1, blocks, size).swapaxes(0, 1)
+            # Scaled so that every coefficient has a standard normal prior.
+            columns, places = [np.hstack(met @ roots)], []
+            for periods, groups in own.values():
+                places.append(np.unique(groups[entries]))
+                columns.append((groups[entries, None] == places[-1]) * periods.variance**0.5)
+            sureness = (DOUBT * noise * self.item_noise[items]) ** -0.5
+            left = targets[entries] - theirs[items] @ vectors[user].ravel()
+            solved = ridge(np.hstack(columns) * sureness[:, None], left * sureness)
+            moves, *shifts, _ = np.split(solved, np.cumsum([part.shape[1] for part in columns]))
+            vectors[user] += (roots @ moves.reshape(blocks, size, 1))[..., 0]
+            for (periods, _), at, shift in zip(own.values(), places, shifts, strict=True):
+                periods.offsets[at] = shift * periods.variance**0.5
+
+        solved_periods = {n: p.with_offsets(p.offsets, histories, g) for n, (p, g) in own.items()}
+        user_noise = np.full(histories.n_users, noise)
+        return replace(self, users=vectors, user_noise=user_noise, periods=shared | solved_periods)
+
+    @cached_property
+    def _items(self) -> tuple[Floats, Floats]:
+        """What a user's blocks are dotted with, in one row, and the item's offset."""
+        theirs = regressors(self.items).reshape(len(self.items), -1) / self.items.shape[1]
+        return theirs, self.items[:, :, -1].mean(1)
+
+    def arrays(self) -> Arrays:
+        own = {name: getattr(self, name) for name in ("users", "items", "user_noise", "item_noise")}
+        users, items = self.state.vectors
+        return own | nest(
+            levels=self.levels.arrays(),
+            periods=periods_to_arrays(self.periods),
+            prior=vars(self.prior),
+            last={"users": users, "items": items, "precision": np.array(self.state.precision)},
+        )
+
+    @classmethod
+    def restore(cls, arrays: Arrays) -> Self:
+        periods, last = periods_from_arrays(unnest(arrays, "periods")), unnest(arrays, "last")
+        return cls(
+            Levels.restore(unnest(arrays, "levels")),
+            arrays["users"],
+            arrays["items"],
+            arrays["user_noise"],
+            arrays["item_noise"],
+            periods,
+            UserPrior(**unnest(arrays, "prior")),
+            State((last["users"], last["items"]), last["precision"].item(), periods),
+        )

@@ -1,0 +1,51 @@
+"""The sampler's settings, and the defaults that follow the data and the effort."""
+
+from typing import ClassVar, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from starcast.data.ratings import Arrays, Mask, Ratings
+from starcast.distributions import Forecast
+from starcast.models.base import EVERYTHING, Effort, Model, Predictor
+from starcast.models.bayes.predictor import Posterior
+from starcast.training.run import Run
+
+# With the offset and the rating, these ranks fill whole vectors of the kernels.
+RANKS = {"quick": (14, 30), "normal": (30, 46), "best": (46, 62)}  # for less support, and for more
+COMPONENTS = {"quick": 128, "normal": 384, "best": 512}
+SWEEPS = {"quick": 24, "normal": 90, "best": 300}
+
+
+class Bayes(Model):
+    """Bayesian factors, with who rated what, time, attributes and events."""
+
+    name: ClassVar[str] = "bayes"
+    uses: ClassVar[frozenset[str]] = EVERYTHING
+
+    effort: Effort = Field("normal", description="Sets the defaults below.")
+    rank: PositiveInt | None = Field(None, le=1000, description="The number of factors.")
+    components: NonNegativeInt | None = Field(
+        None, description="Singular vectors of who rated what, as features."
+    )
+    sweeps: PositiveInt | None = Field(None, description="Samples that the answers average.")
+
+    def settled(self, ratings: Ratings) -> Self:
+        return self.with_defaults(
+            rank=RANKS[self.effort][int(ratings.support >= 100)],
+            components=COMPONENTS[self.effort],
+            sweeps=SWEEPS[self.effort],
+        )
+
+    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
+        from starcast.models.bayes.learner import fit
+
+        return fit(self, ratings, validation, run)
+
+    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
+        from starcast.models.bayes.learner import update
+
+        assert isinstance(old, Posterior)
+        return update(self, old, ratings, run)
+
+    def restore(self, arrays: Arrays) -> Posterior:
+        return Posterior.restore(arrays)

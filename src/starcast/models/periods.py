@@ -1,0 +1,101 @@
+"""Time, cut into periods: a user's sittings and days, and an item's seasons. Each has an offset."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.storage import nest, unnest
+
+DAY = 86_400
+
+
+class Span(NamedTuple):
+    of_users: bool  # or of items
+    seconds: int
+
+    def owners(self, users: Indices, items: Indices) -> Indices:
+        return users if self.of_users else items
+
+    def keys(self, users: Indices, items: Indices, times: Floats) -> Indices:
+        """The owner and the period, in one number that sorts by both."""
+        periods = np.floor(times / self.seconds).astype(np.int64) + 2**31
+        return self.owners(users, items).astype(np.int64) << 32 | periods
+
+
+SPANS = {"sitting": Span(True, 600), "day": Span(True, DAY), "season": Span(False, 91 * DAY)}
+
+
+@dataclass(frozen=True)
+class Periods:
+    span: Span
+    keys: Indices  # ascending
+    offsets: Floats
+    usual: Floats  # each owner's mean offset over their ratings, for an unknown time or period
+    variance: float  # of the offsets, before any rating is seen
+
+    @classmethod
+    def over(
+        cls, span: Span, ratings: Ratings, old: Self | None, variance: float
+    ) -> tuple[Self, Indices]:
+        """The periods that have ratings, at their old offsets or 0, and each rating's period."""
+        assert ratings.times is not None
+        keys, groups = np.unique(
+            span.keys(ratings.users, ratings.items, ratings.times), return_inverse=True
+        )
+        offsets = np.nan_to_num(old.find(keys)) if old else np.zeros(len(keys), np.float32)
+        periods = cls(span, keys, offsets, offsets[:0], old.variance if old else variance)
+        return periods, groups.astype(np.int32)
+
+    def with_offsets(self, offsets: Floats, ratings: Ratings, groups: Indices) -> Self:
+        """Ready to answer."""
+        counts = ratings.user_counts if self.span.of_users else ratings.item_counts
+        sums = np.bincount(
+            self.keys >> 32, np.bincount(groups, None, len(offsets)) * offsets, len(counts)
+        )
+        return replace(
+            self, offsets=offsets.copy(), usual=(sums / counts.clip(min=1)).astype(np.float32)
+        )
+
+    def find(self, keys: Indices) -> Floats:
+        """The offsets of these keys; NaN for a period without ratings."""
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, self.offsets[places], np.nan)
+
+    def at(self, users: Indices, items: Indices, times: Floats | None) -> tuple[Floats, Floats]:
+        """Each pair's offset, and the variance that it has for being unknown."""
+        offsets = self.usual[self.span.owners(users, items)]
+        doubts = np.full(len(users), self.variance, np.float32)
+        if times is not None and len(self.keys) and (timed := ~np.isnan(times)).any():
+            found = self.find(self.span.keys(users[timed], items[timed], times[timed]))
+            offsets[timed] = np.where(np.isnan(found), offsets[timed], found)
+            doubts[timed] *= np.isnan(found)
+        return offsets, doubts
+
+    def arrays(self) -> Arrays:
+        own = {"keys": self.keys, "offsets": self.offsets, "usual": self.usual}
+        return own | {"variance": np.array(self.variance)}
+
+
+def at_periods(
+    periods: dict[str, Periods], users: Indices, items: Indices, times: Floats | None
+) -> Floats:
+    """`Periods.at`, summed."""
+    total = np.zeros((2, len(users)), np.float32)
+    for each in periods.values():
+        total += each.at(users, items, times)
+    return total
+
+
+def periods_to_arrays(periods: dict[str, Periods]) -> Arrays:
+    return nest(**{name: each.arrays() for name, each in periods.items()})
+
+
+def periods_from_arrays(arrays: Arrays) -> dict[str, Periods]:
+    stored = {name: unnest(arrays, name) for name in SPANS}
+    return {
+        name: Periods(SPANS[name], a["keys"], a["offsets"], a["usual"], a["variance"].item())
+        for name, a in stored.items()
+        if a
+    }

@@ -1,0 +1,100 @@
+"""The sampler's kernels and draws, against their definitions."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import scipy.sparse
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import starcast
+from starcast.kernels import groups, rows
+from starcast.models.bayes.features import Features
+from starcast.models.bayes.merging import merged
+from starcast.models.bayes.prior import Prior
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 7, 8, 14, 15, 16, 17, 31, 47]))
+def test_row_draws_and_residuals_agree_with_dense_algebra(seed, size):
+    rng = np.random.default_rng(seed)
+
+    def normal(*shape):
+        return rng.standard_normal(shape, np.float32)
+
+    starts = np.cumsum([0, 0, 1, 7, rows.BLOCK, 2 * rows.BLOCK + 3])
+    given = rows.Rows(starts, rng.integers(0, 20, starts[-1], np.int32), normal(starts[-1]))
+    fixed, shifts, pulls, noise = normal(20, size), normal(20), normal(5, size), normal(5, size)
+    weights, precision = (np.exp(normal(5) / 2), np.exp(normal(20) / 2)), normal(size, size)
+    precision = precision @ precision.T + np.eye(size, dtype=np.float32)
+    means, draws = rows.draw(given, fixed, shifts, weights, precision, pulls, noise)
+    left = rows.residuals(given, draws, fixed, shifts)
+    for row in range(5):
+        own = slice(starts[row], starts[row + 1])
+        x, y = fixed[given.partners[own]], given.targets[own] - shifts[given.partners[own]]
+        weighted = x.T * weights[0][row] * weights[1][given.partners[own]].astype(float)
+        gram = precision + weighted @ x
+        mean = np.linalg.solve(gram, pulls[row] + weighted @ y)
+        np.testing.assert_allclose(means[row], mean, atol=2e-3)
+        spread = np.linalg.solve(np.linalg.cholesky(gram).T, noise[row])
+        np.testing.assert_allclose(draws[row], mean + spread, atol=2e-3)
+        np.testing.assert_allclose(left[own], y - x @ draws[row], atol=1e-3)
+
+
+@given(st.integers(0, 1000), st.integers(0, 50))
+def test_group_sums_agree(seed, n):
+    rng = np.random.default_rng(seed)
+    owners, (values, weights) = rng.integers(0, 7, n, np.int32), rng.random((2, n), np.float32)
+    expected = [np.bincount(owners, each, 7) for each in (weights, values * weights)]
+    np.testing.assert_allclose(groups.totals(owners, 7, values, weights), expected, rtol=1e-5)
+    shifts, before = rng.random(7, np.float32), values.copy()
+    groups.subtract(owners, shifts, values)
+    np.testing.assert_array_equal(values, before - groups.spread(owners, shifts))
+
+
+def test_the_components_are_the_leading_singular_vectors():
+    rng = np.random.default_rng(0)
+    chances = np.kron(np.eye(3), np.ones((40, 30))) * 0.8 + 0.02
+    met = (rng.random(chances.shape) < chances).astype(np.float32)
+    features = Features.of(scipy.sparse.csr_array(met), None, 8, rng)
+    weighted = met * features.rarity
+    weighted /= np.linalg.norm(weighted, axis=1, keepdims=True)
+    np.testing.assert_allclose(features.values[:, 3:], weighted @ features.basis.numpy(), atol=1e-4)
+    exact = np.linalg.svd(weighted, compute_uv=False)[:3]
+    np.testing.assert_allclose(features.values[:, 3:6].norm(dim=0), exact, rtol=0.01)
+
+
+def test_the_prior_recovers_planted_loadings_and_covariance():
+    rng = np.random.default_rng(0)
+    values, loadings = rng.standard_normal((5000, 6), np.float32), rng.normal(size=(6, 2))
+    loadings[3:], covariance = 0, np.array([[0.5, 0.3], [0.3, 2]])
+    vectors = values @ loadings + rng.multivariate_normal([0, 0], covariance, len(values))
+    rated = np.arange(len(values)) >= 100
+    vectors[~rated] = 99
+    prior = Prior(Features(torch.from_numpy(values), np.arange(6) // 3, None, None), rated, rng)
+    draws = [prior.draw(vectors.astype(np.float32)) or prior.loadings.numpy() for _ in range(200)]
+    np.testing.assert_allclose(np.mean(draws, 0), loadings, atol=0.06)
+    np.testing.assert_allclose(np.var(draws, 0)[:3].mean(0), np.diag(covariance) / 4900, rtol=0.25)
+    np.testing.assert_allclose(prior.precision.inverse(), covariance, atol=0.15)
+    assert prior.penalties[1] > 20 * prior.penalties[0]
+
+
+def test_an_erratic_user_gets_a_wider_spread(ratings):
+    erratic = pl.col("user") % 4 == 0
+    noisy = ratings.with_columns(
+        pl.when(erratic).then(pl.col("rating").shuffle(seed=0)).otherwise("rating")
+    )
+    posterior = starcast.train(noisy, "bayes").trained
+    is_erratic = posterior.dataset.users.labels().to_numpy() % 4 == 0
+    noise = posterior.predictor.user_noise
+    assert noise[is_erratic].mean() > 1.5 * noise[~is_erratic].mean()
+
+
+def test_merging_is_blind_to_a_rotation_of_the_factors(ratings):
+    old = starcast.train(ratings, "bayes effort=quick").trained.predictor
+    turn = np.eye(old.users.shape[2], dtype=np.float32)
+    turn[:-1, :-1] = np.linalg.qr(np.random.default_rng(0).normal(size=turn[1:, 1:].shape))[0]
+    turned, users = replace(old, users=old.users @ turn, items=old.items @ turn), np.arange(50)
+    assert merged(old, turned).score_all(users) == pytest.approx(old.score_all(users), abs=0.03)
