@@ -101,7 +101,8 @@ def test_a_wide_table_loses_nothing_in_a_terminal(run):
 def test_the_commands_give_what_python_gives(run):
     run("split r.csv -o s --seed 2")
     printed = run(
-        "train s/train.csv -o a --items films.csv --set side=user --set epochs=5 --seed 4"
+        "train s/train.csv -o a --items films.csv --seed 4 "
+        "--model autorec --set side=user --set epochs=5"
     )
     assert printed.out == ""
     assert "validation RMSE" in printed.err
@@ -163,10 +164,14 @@ def test_what_was_dropped_or_guessed_is_said(run):
         ("train r.csv --items films.csv -o ./films.csv", "also an input"),
         ("train r.csv -o absent/x", "folder does not exist"),
         ("train r.csv -o .", "not a plain file"),
-        ("train r.csv -o x --set sides=user", "Did you mean 'side'"),
+        ("train r.csv -o x --set side=user", "These models have: autorec, cf-nade"),
+        ("train r.csv -o x --model autorec --set sides=user", "Did you mean 'side'"),
         ("train r.csv -o x --threads 0", "1 or more"),
         ("train r.csv -o x --scale 5", "--scale 1,5"),
-        ("train r.csv -o x --set learning_rate=1e20 --set activation=identity", "diverged"),
+        (
+            "train r.csv -o x --model autorec --set learning_rate=1e20 --set activation=identity",
+            "diverged",
+        ),
         ("predict r.csv r.csv", "not a Starcast model"),
         ("predict m r.csv -o r.csv", "also an input"),
         ("predict m r.csv -o x.xlsx", ".parquet"),
@@ -197,7 +202,10 @@ def test_a_list_needs_someone_to_be_for(run):
 
 
 def test_a_network_that_learnt_nothing_says_so(run):
-    assert "answers as `bias` does" in run("train r.csv -o x --set learning_rate=100").err
+    assert (
+        "has learnt no tastes"
+        in run("train r.csv -o x --model autorec --set learning_rate=100").err
+    )
 
 
 def test_text_stays_text_in_spreadsheets_and_terminals(run):
@@ -225,7 +233,7 @@ def test_a_terminal_gets_a_progress_bar(run):
 
 def test_ctrl_c_stops_cleanly_and_keeps_the_old_model(run):
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    arguments = shlex.split("train r.csv -o m --set epochs=100000")
+    arguments = shlex.split("train r.csv -o m --model autorec --set epochs=100000")
     with subprocess.Popen(
         [*COMMAND, *arguments],
         stderr=subprocess.PIPE,
@@ -246,7 +254,7 @@ def test_ctrl_c_stops_cleanly_and_keeps_the_old_model(run):
     [("--help", {"numpy", "polars", "pydantic"}), ("recommend a --history r.csv", set())],
 )
 def test_only_training_loads_the_heavy_libraries(run, line, spared):
-    run("train r.csv -o a --set epochs=1")
+    run("train r.csv -o a --model autorec --set epochs=1")
     command = [sys.executable, "-X", "importtime", "-m", "starcast", *line.split()]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {row.rpartition("|")[2].strip() for row in log.splitlines()}

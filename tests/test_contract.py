@@ -143,7 +143,8 @@ def test_an_update_learns_new_users_and_items(model, trained, halves, error):
 def test_noise_is_not_fitted(model, ratings):
     noise = ratings.with_columns(pl.col("rating").shuffle(seed=0))
     spread = starcast.split(noise)[1]["rating"].std(ddof=0)
-    assert -0.002 < starcast.evaluate(noise, model)["rmse"].item() - spread < 0.005
+    excess = starcast.evaluate(noise, model)["rmse"].item() - spread
+    assert -0.002 < excess < (0.01 if "loss=svr" in model else 0.005)  # that loss is not the mean's
 
 
 @pytest.mark.parametrize(

@@ -214,8 +214,8 @@ def test_a_fault_in_a_table_is_named_with_its_row():
 )
 def test_titles(write, content):
     ratings = [(1, 1, 5), (1, 2, 3), (1, 3, 1)]
-    lists = starcast.train(ratings, "bias", items=write(content)).recommend("new")
-    assert lists["title"].to_list() == ['Léon, the "Pro" (1994)', "Up", None]
+    lists = starcast.train(ratings, "bayes", items=write(content)).recommend("new")
+    assert lists.sort("item")["title"][:3].to_list() == ['Léon, the "Pro" (1994)', "Up", None]
 
 
 def test_titles_that_match_no_item_are_refused():

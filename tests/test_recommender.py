@@ -9,7 +9,7 @@ from starcast import StarcastError
 
 @pytest.fixture(scope="module")
 def recommender(ratings, films):
-    return starcast.train(ratings, items=films)
+    return starcast.train(ratings, items=films, effort="quick")
 
 
 def test_columns(recommender):

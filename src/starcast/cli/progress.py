@@ -62,7 +62,7 @@ def _display(console: Console, status_width: int = 35) -> rich.Progress:
 
 def _log(label: str, state: Progress) -> None:
     if state.epoch == state.epochs or (
-        state.epoch and state.epoch % max(state.epochs // 4, 5) == 0
+        state.epoch and state.epoch % min(max(state.epochs // 4, 5), 40) == 0
     ):
         note(f"{_label(label, state)}: {_status(state)}")
 

@@ -150,6 +150,10 @@ class Ratings:
             times=np.concatenate(times)[first] if len(times) == 2 else None,
         )
 
+    def novelty(self, n_users: int, n_items: int) -> float:
+        """The share whose user or item is beyond so many."""
+        return float(np.mean((self.users >= n_users) | (self.items >= n_items)))
+
     def as_asked(self) -> tuple[Indices, Indices, Floats | None]:
         """Held-out ratings as questions. Many real ones have no time, so every other is NaN."""
         timed = np.arange(len(self)) % 2 == 0

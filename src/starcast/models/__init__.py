@@ -30,5 +30,10 @@ def as_model(description: Model | str) -> Model:
         key, equals, value = assignment.partition("=")
         if not (key and equals):
             raise StarcastError(f"Write a setting as KEY=VALUE with no spaces, not {assignment!r}.")
+        owners = [other for other, model in MODELS.items() if key in model.model_fields]
+        if owners and name.lower() not in owners:
+            raise StarcastError(
+                f"{name} has no setting {key!r}. These models have: {', '.join(owners)}."
+            )
         settings[key] = value
     return MODELS[name.lower()](**settings)

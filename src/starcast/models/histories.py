@@ -10,9 +10,9 @@ from starcast.data.ratings import Floats, Indices, Ratings
 SHORT_HISTORY = 8  # ratings, at which a model has 63% of the say and `bias` the rest
 
 
-def growing_trust(lengths: Indices) -> Floats:
+def growing_trust(lengths: Indices, short: int = SHORT_HISTORY) -> Floats:
     """For a model that has seen few very short histories."""
-    return (1 - np.exp(-lengths / SHORT_HISTORY)).astype(np.float32)
+    return (1 - np.exp(-lengths / short)).astype(np.float32)
 
 
 def each_user(histories: Ratings) -> Iterator[tuple[int, slice]]:

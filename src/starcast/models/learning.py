@@ -59,13 +59,16 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
             return learner.predictor(), forecast
 
     @classmethod
-    def update(cls, model: Settings, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
+    def update(cls, model: Settings, old: Any, ratings: Ratings, run: Run) -> Predictor:
         assert model.epochs
         with hardware(run) as device:
             learner = cls(model, ratings, np.zeros(len(ratings), bool), run.seed, device, old)
             learner.rejoin()
             if learner.has_learnt():  # or validation found the network no help, and it stays idle
-                loop.refresh(learner, run, epochs=model.epochs, steps=learner.steps)
+                novelty = ratings.novelty(*old.shape)
+                loop.refresh(
+                    learner, run, epochs=model.epochs, steps=learner.steps, novelty=novelty
+                )
             return learner.predictor()
 
     @abstractmethod

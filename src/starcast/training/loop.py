@@ -93,10 +93,14 @@ def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patienc
     return best_forecast
 
 
-def refresh(learner: Learner[State], run: Run, *, epochs: int, steps: int) -> None:
-    """Run the end of the schedule again, in fewer epochs, for a model with new ratings."""
-    total = math.ceil(epochs * REFRESH)
-    for epoch, paces in enumerate(_paces(1 - FINISH, 1, total, steps), start=1):
+def refresh(learner: Learner[State], run: Run, *, epochs: int, steps: int, novelty: float) -> None:
+    """Run the end of the schedule again, for a model with new ratings.
+
+    `novelty` is the share of all ratings whose user or item is new, and so needs more training.
+    """
+    share = min(REFRESH + 2 * novelty, 0.5)
+    total = max(round(epochs * share), 1)
+    for epoch, paces in enumerate(_paces(1 - max(FINISH, 1.5 * share), 1, total, steps), start=1):
         _run_epoch(learner, paces)
         if run.progress:
             run.progress(Progress(epoch, total, epoch, None))

@@ -37,6 +37,10 @@ class AutoRecPredictor(Predictor):
     spread: float
     leeway: float  # the prior variance of a new user's vector, over the variance of the noise
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.users), len(self.items)
+
     def score(self, users: Indices, items: Indices) -> Floats:
         scores = self.offsets.score(users, items)
         for start in range(0, len(users), PAIRS_AT_ONCE):

@@ -8,7 +8,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Attributes, Floats, Indices, Ratings
+from starcast.data.ratings import Attributes, Floats, Indices, Mask, Ratings
 from starcast.kernels import cpu
 from starcast.kernels.cells import Cells
 from starcast.models.bayes.predictor import activity
@@ -21,7 +21,10 @@ def encounters(ratings: Ratings) -> scipy.sparse.csr_array:
     """Users × items: 1 for a rating, and its strength for an event."""
     shape, events = (ratings.n_users, ratings.n_items), ratings.context.events
     starts = np.append(0, ratings.user_counts.cumsum())
-    met = scipy.sparse.csr_array((np.ones_like(ratings.values), ratings.items, starts), shape)
+    met = scipy.sparse.csr_array(
+        (np.ones_like(ratings.values), ratings.items, starts), shape, copy=True
+    )
+    met.sum_duplicates()
     if events is None:
         return met
     return met + scipy.sparse.csr_array((events.values, (events.users, events.items)), shape)
@@ -50,11 +53,30 @@ class Features:
         weighted.data /= np.sqrt(weighted.power(2).sum(1)).repeat(counts)
         basis, projection = _principal(weighted, min(size, *met.shape), rng)
         octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)
-        values, groups = [activity(counts), projection.numpy()], [np.array([0, 1, 1]), 2 + octaves]
+        groups = [np.array([0, 1, 1]), 2 + octaves]
+        values, known = (
+            np.hstack([activity(counts), projection.numpy()]),
+            np.zeros((len(counts), 0), np.float32),
+        )
         if attributes is not None:
-            values.append(attributes.values)
+            known = attributes.values
             groups.append(3 + octaves.max(initial=0) + attributes.groups)
-        return cls(torch.from_numpy(np.hstack(values)), np.concatenate(groups), rarity, basis)
+        if not counts.all():
+            values[counts == 0] = _imputed(values, known, counts > 0)
+        return cls(
+            torch.from_numpy(np.hstack([values, known])), np.concatenate(groups), rarity, basis
+        )
+
+
+def _imputed(values: Floats, attributes: Floats, present: Mask) -> Floats:
+    """For rows that met nothing, the values that their attributes suggest.
+
+    Encounters say much of what attributes do, so the attributes' own loadings are not enough.
+    """
+    mean, given = values[present].mean(0), torch.from_numpy(attributes[present])
+    gram = given.T @ given + COMMON * torch.eye(given.shape[1])
+    slopes = torch.linalg.solve(gram, given.T @ torch.from_numpy(values[present] - mean))
+    return mean + (torch.from_numpy(attributes[~present]) @ slopes).numpy()
 
 
 def _principal(

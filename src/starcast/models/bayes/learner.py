@@ -108,6 +108,9 @@ class Sampler:
         features, size = chain.sides[0].prior.features, chain.sides[0].prior.features.basis.shape[1]
         pulls = torch.tensordot(features.basis, torch.from_numpy(loadings[3 : 3 + size]), 1)
         roots = np.linalg.cholesky(blocks("covariance").swapaxes(0, 1))
+        users, items = (side.counts for side in chain.sides)
+        popularity = (items / items.sum()).astype(np.float32)
+        light = np.array(np.quantile(users[users > 0], 0.05, method="lower"))
         periods = {
             name: effect.periods.with_offsets(blocks(name).mean(1), chain.ratings, effect.groups)
             for name, effect in chain.effects.items()
@@ -119,7 +122,7 @@ class Sampler:
             blocks("user_noise").mean(1),
             blocks("item_noise").mean(1),
             periods,
-            UserPrior(loadings[:3], features.rarity, pulls.numpy(), roots),
+            UserPrior(loadings[:3], features.rarity, pulls.numpy(), roots, popularity, light),
             chain.state(),
         )
 

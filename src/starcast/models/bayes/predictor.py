@@ -4,7 +4,7 @@ A vector is some factors and then an offset. Users and items have one for each b
 a prediction is the mean over the blocks.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,13 +14,13 @@ from starcast.data.levels import Levels
 from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.distributions import Forecast
 from starcast.models.base import Predictor
-from starcast.models.histories import each_user, ridge
+from starcast.models.histories import each_user, growing_trust, ridge
 from starcast.models.periods import Periods, at_periods, periods_from_arrays, periods_to_arrays
 from starcast.storage import nest, unnest
 
 PAIRS_AT_ONCE = 512  # so that their vectors stay in cache
+SHORT_HISTORY = 3
 DOUBT = 1.15  # on a history's noise, for what is unknown of the items' vectors
-LEAST_RATINGS = 20  # a shorter history is taken for a part of one, and not for a light user
 
 
 def regressors(vectors: Floats) -> Floats:
@@ -45,17 +45,29 @@ class State:
 
 @dataclass(frozen=True)
 class UserPrior:
-    """What is expected of a user's vector, from the items that they met."""
+    """What is expected of a user's vector, from the items that they met.
+
+    A history shorter than any usual one is filled up with average items.
+    """
 
     of_activity: Floats
     rarity: Floats
     of_items: Floats
     roots: Floats  # of each block's covariance
+    popularity: Floats  # each item's share of the ratings
+    least: Indices  # one number: the ratings of a light user
 
-    def mean(self, items: Indices, count: int) -> Floats:
-        weights = self.rarity[items] / (np.linalg.norm(self.rarity[items]) or 1)
+    def mean(self, items: Indices) -> Floats:
+        count, (pull, square) = max(len(items), self.least.item()), self._average
+        missing, weights = count - len(items), self.rarity[items]
         busy = np.tensordot(activity(np.array([count]))[0], self.of_activity, 1)
-        return busy + np.tensordot(weights, self.of_items[items], 1)
+        pulls = np.tensordot(weights, self.of_items[items], 1) + missing * pull
+        return busy + pulls / np.sqrt(weights @ weights + missing * square)
+
+    @cached_property
+    def _average(self) -> tuple[Floats, float]:
+        weights = self.popularity * self.rarity
+        return np.tensordot(weights, self.of_items, 1), float(weights @ self.rarity)
 
 
 @dataclass(frozen=True)
@@ -109,7 +121,7 @@ class Posterior(Predictor):
 
         for user, entries in each_user(histories):
             items = histories.items[entries]
-            vectors[user] = self.prior.mean(items, max(len(items), LEAST_RATINGS))
+            vectors[user] = self.prior.mean(items)
             met = theirs[items].reshape(-1, blocks, size).swapaxes(0, 1)
             # Scaled so that every coefficient has a standard normal prior.
             columns, places = [np.hstack(met @ roots)], []
@@ -128,6 +140,9 @@ class Posterior(Predictor):
         user_noise = np.full(histories.n_users, noise)
         return replace(self, users=vectors, user_noise=user_noise, periods=shared | solved_periods)
 
+    def trust(self, lengths: Indices) -> Floats:
+        return growing_trust(lengths, SHORT_HISTORY)
+
     @cached_property
     def _items(self) -> tuple[Floats, Floats]:
         """What a user's blocks are dotted with, in one row, and the item's offset."""
@@ -140,7 +155,7 @@ class Posterior(Predictor):
         return own | nest(
             levels=self.levels.arrays(),
             periods=periods_to_arrays(self.periods),
-            prior=vars(self.prior),
+            prior={field.name: getattr(self.prior, field.name) for field in fields(self.prior)},
             last={"users": users, "items": items, "precision": np.array(self.state.precision)},
         )
 

@@ -32,6 +32,11 @@ class LevelPredictor(Predictor):
     periods: dict[str, Periods]
     leeway: float  # the prior variance of a newcomer's tastes
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Users and items."""
+        return self.model.orient(len(self.codes), len(self.weights["decoder"]))
+
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.forecast(users, items).means
 
@@ -39,8 +44,7 @@ class LevelPredictor(Predictor):
         return Forecast.from_logits(self.levels, self.logits(users, items, times))
 
     def score_all(self, users: Indices) -> Floats:
-        n_items = self.model.orient(len(self.codes), len(self.weights["decoder"]))[1]
-        scores = np.empty((len(users), n_items), np.float32)
+        scores = np.empty((len(users), self.shape[1]), np.float32)
         for user, row in zip(users, scores, strict=True):  # one by one, the logits stay in cache
             row[:] = Forecast.from_logits(self.levels, self.logits_of_all(user)).means
         return scores

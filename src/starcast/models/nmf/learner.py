@@ -37,7 +37,8 @@ def update(model: "NMF", old: Factors, ratings: Ratings, run: Run) -> Factors:
     with hardware(run):
         learner = NMFLearner(model, ratings, np.zeros(len(ratings), bool), run.seed)
         learner.restore(replace(old, users=users, items=items))
-        loop.refresh(learner, run, epochs=model.epochs, steps=1)
+        novelty = ratings.novelty(len(old.users), len(old.items))
+        loop.refresh(learner, run, epochs=model.epochs, steps=1, novelty=novelty)
         return learner.factors
 
 
