@@ -33,3 +33,9 @@ def test_one_rating_moves_a_new_user_by_its_shrunken_residual(ratings):
         recommender.predict([("new", 2)], history={1: stars})["prediction"][0] for stars in (1, 5)
     ]
     assert both[1] - both[0] == pytest.approx(4 / (1 + 3), abs=1e-4)
+
+
+def test_a_stranger_is_expected_to_be_like_those_with_one_rating(ratings):
+    raves = [(1000 + k, 1 + k % 240, 5) for k in range(2000)]
+    usual, raved = (starcast.train(ratings.rows() + extra, "bias") for extra in ([], raves))
+    assert raved.predict([(-1, 1)]).item(0, 2) > usual.predict([(-1, 1)]).item(0, 2) + 1.2

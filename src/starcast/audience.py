@@ -104,7 +104,9 @@ class Audience:
 
     def score_all(self, users: Indices) -> Floats:
         scores = np.zeros((len(users), self.ratings.n_items), np.float32)
-        scores[users == UNKNOWN] = self.fallback.mean + self.fallback.items
+        scores[users == UNKNOWN] = (
+            self.fallback.mean + self.fallback.strangers[0] + self.fallback.items
+        )
         for voice in self.voices:
             rows = (users != UNKNOWN) & (voice.weights[users] != 0)
             part = voice.scorer.score_all(voice.numbers[users[rows]])

@@ -1,6 +1,7 @@
 """Several models side by side, on the same splits."""
 
 import copy
+import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +35,10 @@ Answer: TypeAlias = Callable[[Indices, Indices, Floats | None], tuple[Floats, Di
 
 @runtime_checkable
 class OwnModel(Protocol):
-    """A researcher's model. Each fold fits its own copy, and asks only about what it has seen."""
+    """A researcher's model. Each fold fits its own copy, and asks only about what it has seen.
+
+    If `score` also has an argument `times`, it gets the pairs' timestamps, or None.
+    """
 
     def fit(self, ratings: Ratings, /) -> object: ...
 
@@ -200,11 +204,13 @@ def _answer(
 
 
 def _own_answer(
-    own: OwnModel, fallback: Offsets, users: Indices, items: Indices, _: Floats | None
+    own: OwnModel, fallback: Offsets, users: Indices, items: Indices, times: Floats | None
 ) -> tuple[Floats, None]:
     means, known = fallback.with_unknown().score(users, items), basis(users, items) == 0
     if known.any():
-        scores = np.asarray(own.score(users[known], items[known]), np.float64)
+        wanted = "times" in inspect.signature(own.score).parameters
+        extra = {"times": None if times is None else times[known]} if wanted else {}
+        scores = np.asarray(own.score(users[known], items[known], **extra), np.float64)
         if scores.shape != (known.sum(),) or not np.isfinite(scores).all():
             raise StarcastError(f"{_name(own)}.score must give one finite number for each pair.")
         means[known] = scores

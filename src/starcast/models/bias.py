@@ -19,6 +19,7 @@ from starcast.models.base import Model, Predictor
 from starcast.training.run import Run
 
 SWEEPS = 8
+LONE_SHRINKAGE = 100
 USUAL_SHRINKAGE = 5.0  # where the estimate starts, and what a handful of ratings stays near
 
 
@@ -69,7 +70,15 @@ class Bias(Model):
                 item_shrinkage=self.item_shrinkage
                 or _shrinkage(offsets.items, item_freedom, noise),
             )
-        return offsets
+        user = _lone(offsets.users, user_counts, offsets.user_shrinkage)
+        item = _lone(offsets.items, item_counts, offsets.item_shrinkage)
+        return replace(offsets, strangers=(user, item))
+
+
+def _lone(offsets: Floats, counts: Indices, shrinkage: float) -> float:
+    """The mean residual of those with one rating: left out, that rating would be a stranger's."""
+    residuals = offsets[counts == 1] * (1 + shrinkage)
+    return float(residuals.sum() / (len(residuals) + LONE_SHRINKAGE))
 
 
 def _shrinkage(offsets: Floats, freedom: float, noise: float) -> float:
@@ -86,6 +95,7 @@ class Offsets(Predictor):
     items: Floats
     user_shrinkage: float
     item_shrinkage: float
+    strangers: tuple[float, float] = (0.0, 0.0)  # the offsets of an unknown user and item
 
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.mean + self.users[users] + self.items[items]
@@ -94,8 +104,9 @@ class Offsets(Predictor):
         return self.mean + self.users[users, None] + self.items
 
     def with_unknown(self) -> Self:
-        """With a last user and a last item, numbered -1, whose offsets are 0."""
-        return replace(self, users=np.pad(self.users, (0, 1)), items=np.pad(self.items, (0, 1)))
+        """With a last user and a last item, numbered -1, who are strangers."""
+        user, item = np.array(self.strangers, np.float32)
+        return replace(self, users=np.append(self.users, user), items=np.append(self.items, item))
 
     def for_histories(self, histories: Ratings) -> Self:
         sums = histories.user_sums(histories.values - self.mean - self.items[histories.items])
@@ -121,12 +132,14 @@ class Offsets(Predictor):
             "users": self.users,
             "items": self.items,
             "shrinkages": np.array([self.user_shrinkage, self.item_shrinkage]),
+            "strangers": np.array(self.strangers),
         }
 
     @classmethod
     def restore(cls, arrays: Arrays) -> Self:
-        shrinkages = arrays["shrinkages"].tolist()
-        return cls(arrays["mean"].item(), arrays["users"], arrays["items"], *shrinkages)
+        shrinkages, strangers = arrays["shrinkages"].tolist(), tuple(arrays["strangers"].tolist())
+        offsets = cls(arrays["mean"].item(), arrays["users"], arrays["items"], *shrinkages)
+        return replace(offsets, strangers=strangers)
 
 
 def _solve(
