@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-import peers
 import polars as pl
+from rivals import TUNED, label, measure
 
 import starcast
-from starcast.metrics import rmse
+from starcast.distributions import Distributions
+from starcast.metrics import distribution_errors, rmse
 
+BEST = ["blend", "blend effort=quick", "bayes"]
 NETWORKS = ["autorec", "cf-nade", "cf-nsvade"]
 SIDES = [f"{name}{side}" for name in NETWORKS for side in ("", " side=user")]
 DEEP = ["autorec hidden=500,250,500", "cf-nade hidden=192,192", "cf-nade side=user hidden=192,192"]
@@ -15,24 +17,50 @@ BASELINES = ["rbm", "nmf", "bias"]
 
 
 def errors(files: list[Path]) -> list[dict[str, str]]:
-    models = [*SIDES, *DEEP, "cf-nsvade loss=svr", *BASELINES, peers.tuned_svd(), peers.knn()]
-    rows: dict[str, dict[str, str]] = {}
-    for file in files:
-        for model, error in starcast.evaluate(file, models).select("model", "rmse").rows():
-            label = model if model.startswith("Surprise") else f"`{model}`"
-            rows.setdefault(model, {"": label})[file.parent.name] = f"{error:.4f}"
-    return list(rows.values())
+    ours = [*BEST, *SIDES, *DEEP, "cf-nsvade loss=svr", *BASELINES]
+    theirs = "myFM", "SMURFF with features, rank 32", *TUNED, "Surprise KNNBaseline"
+    return [
+        {"": label(name)} | {file.parent.name: f"{measure(file, name)[0]:.4f}" for file in files}
+        for name in [*ours, *theirs]
+    ]
 
 
 def distributions(files: list[Path]) -> list[dict[str, str]]:
     measures = {"median_mae": ".4f", "log_loss": ".4f", "coverage": ".1%", "calibration": ".4f"}
-    table = starcast.evaluate(files[0], [*NETWORKS, "cf-nsvade loss=svr", *BASELINES])
+    table = starcast.evaluate(
+        files[0], ["blend", "bayes", *NETWORKS, "cf-nsvade loss=svr", *BASELINES]
+    )
     return [
         {"": f"`{row['model']}`"}
         | {f"`{name}`": format(row[name], form) for name, form in measures.items()}
-        | {"fit": f"{row['fit_seconds']:.1f} s"}
         for row in table.to_dicts()
     ]
+
+
+def futures(files: list[Path]) -> list[dict[str, str]]:
+    """The default model, trained and asked with and without timestamps."""
+    rows = []
+    for kind in ("random", "latest", "after"):
+        training, test = starcast.split(files[0], split=kind)
+        test = test.filter(pl.col("user").is_in(training["user"].implode()))
+        aware, unaware = starcast.train(training), starcast.train(training.drop("timestamp"))
+        row = {"": f"`--split {kind}`"}
+        for name, recommender, pairs in (
+            ("asked with times", aware, test),
+            ("asked without", aware, test.drop("timestamp")),
+            ("trained without", unaware, test),
+        ):
+            answers, actual = (
+                recommender.predict(pairs, probabilities=True),
+                test["rating"].to_numpy(),
+            )
+            chances = Distributions(
+                recommender.trained.levels, answers.select("^p_.*$").to_numpy().T
+            )
+            calibration = distribution_errors(chances, actual)["calibration"]
+            row[name] = f"{rmse(answers['prediction'].to_numpy(), actual):.4f} ({calibration:.3f})"
+        rows.append(row)
+    return rows
 
 
 def histories(files: list[Path]) -> list[dict[str, str]]:
@@ -47,7 +75,7 @@ def histories(files: list[Path]) -> list[dict[str, str]]:
         return f"{rmse(predicted.to_numpy(), test['rating'].to_numpy()):.4f}"
 
     rows = []
-    for model in [*SIDES, "bias"]:
+    for model in ["blend", "bayes", *SIDES, "bias"]:
         without = starcast.train(training.filter(~is_new), model)
         row = {"": f"`{model}`", "trained in": error(starcast.train(training, model))}
         row["whole history"] = error(without, history)

@@ -1,5 +1,8 @@
-"""Surprise's strongest practical models, in the form that `starcast.evaluate` takes."""
+"""The peers' strongest practical models, in the form that `starcast.evaluate` takes."""
 
+import cmfrec
+import lenskit.als
+import lenskit.data
 import numpy as np
 import pandas as pd
 import surprise
@@ -19,6 +22,35 @@ class Surprise:
         return np.array([self.algorithm.predict(user, item).est for user, item in pairs])
 
 
+class LensKit:
+    name = "LensKit biased ALS"
+
+    def __init__(self, penalty: float = 0.07) -> None:
+        self.scorer = lenskit.als.BiasedMFScorer(epochs=15, regularization=penalty)
+
+    def fit(self, ratings: starcast.Ratings) -> None:
+        self.scorer.train(lenskit.data.from_interactions_df(table(ratings)))
+
+    def score(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        scores = np.empty(len(users))
+        for user, places in pd.Series(users).groupby(users).indices.items():
+            scores[places] = self.scorer(int(user), lenskit.data.ItemList(items[places])).scores()
+        return scores
+
+
+class Cmfrec:
+    name = "cmfrec"
+
+    def __init__(self, penalty: float = 20) -> None:
+        self.model = cmfrec.CMF(k=50, lambda_=penalty, add_implicit_features=True, verbose=False)
+
+    def fit(self, ratings: starcast.Ratings) -> None:
+        self.model.fit(table(ratings).set_axis(["UserId", "ItemId", "Rating"], axis=1))
+
+    def score(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self.model.predict(users, items)
+
+
 def table(ratings: starcast.Ratings) -> pd.DataFrame:
     return pd.DataFrame({"user": ratings.users, "item": ratings.items, "rating": ratings.values})
 
@@ -31,7 +63,7 @@ def trainset(ratings: starcast.Ratings) -> surprise.Trainset:
 class Tuned:
     """The best of some candidates on a validation part of the training ratings, then refitted."""
 
-    def __init__(self, candidates: list[Surprise]) -> None:
+    def __init__(self, candidates: list) -> None:
         self.name, self.candidates = candidates[0].name, candidates
 
     def fit(self, ratings: starcast.Ratings) -> None:

@@ -7,15 +7,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 import accuracy
+import race
 import speed
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 TABLES = {
     "errors": accuracy.errors,
     "distributions": accuracy.distributions,
+    "futures": accuracy.futures,
     "histories": accuracy.histories,
-    "command": speed.whole_command,
-    "svd++": speed.against_svd_plus_plus,
+    "race": race.race,
+    "sweeps": speed.sweeps,
     "epochs": speed.epochs,
 }
 
@@ -49,7 +51,8 @@ def rewrite(name: str, text: str) -> None:
 def machine() -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["a CPU"]
     libraries = ", ".join(
-        f"{name} {version(name)}" for name in ("torch", "numba", "scikit-surprise")
+        f"{name} {version(name)}"
+        for name in ("torch", "numba", "scikit-surprise", "lenskit", "cmfrec", "smurff", "myfm")
     )
     return f"{os.cpu_count()} cores of {processor[0]}, with {libraries}."
 

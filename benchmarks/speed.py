@@ -1,9 +1,6 @@
 """Times, as ratios within one run. Rivals take turns, so that a busy machine slows both."""
 
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,14 +8,17 @@ from pathlib import Path
 
 import generated
 import numpy as np
-import peers
 import torch
+from bayesian_peers import Smurff
 from dense_autorec import DenseAutoRec
 from dense_nade import DenseNade
 
 import starcast
 from starcast.data.dataset import Dataset
+from starcast.data.levels import Levels
 from starcast.models.autorec.learner import AutoRecLearner
+from starcast.models.bayes.chain import Chain
+from starcast.models.bayes.learner import first_state
 from starcast.models.nade.learner import NadeLearner
 
 ROUNDS = 5
@@ -48,26 +48,19 @@ def epochs(files: list[Path]) -> list[dict[str, str]]:
     return rows
 
 
-def against_svd_plus_plus(files: list[Path]) -> list[dict[str, str]]:
-    """Once each: SVD++ takes minutes."""
-    table = starcast.evaluate(files[0], ["cf-nade", "cf-nsvade", peers.svd_plus_plus()])
-    return [
-        {"": model, "RMSE": f"{error:.4f}", "fit": f"{seconds:.3g} s"}
-        for model, error, seconds in table.select("model", "rmse", "fit_seconds").rows()
-    ]
-
-
-def whole_command(files: list[Path]) -> list[dict[str, str]]:
-    with tempfile.TemporaryDirectory() as folder:
-        starcast.split(files[0], folder)
-        command = [sys.executable, "-m", "starcast", "train", "train.csv", "-o", "model.starcast"]
-        timed = ["/usr/bin/time", "--format=%M", "--output=kilobytes", *command]
-        train = partial(subprocess.run, timed, cwd=folder, check=True, capture_output=True)
-        trainset = peers.trainset(Dataset.read(Path(folder, "train.csv")).ratings)
-        ours, theirs = _in_turns(train, partial(peers.svd().algorithm.fit, trainset))
-        peak = int(Path(folder, "kilobytes").read_text()) * 1024 / 1e6
-    compared = _compare(("`starcast train`", ours), ("Surprise SVD, fit alone", theirs))
-    return [{"": files[0].parent.name} | compared | {"Starcast's peak memory": f"{peak:.0f} MB"}]
+def sweeps(files: list[Path]) -> list[dict[str, str]]:
+    """Ours with features, times and noise levels; SMURFF's with factors alone."""
+    ratings, rows = Dataset.read(starcast.split(files[0])[0]).ratings, []
+    for rank in (16, 32):
+        model, rng = starcast.Bayes(rank=rank).settled(ratings), np.random.default_rng(0)
+        chain = Chain(
+            ratings, Levels.of(ratings), first_state(model, ratings, rng), model.components, rng
+        )
+        session = Smurff(rank, 10**3, 1).session(ratings, None)
+        session.init()
+        ours, theirs = _in_turns(chain.sweep, session.step)
+        rows.append({"rank": str(rank)} | _compare(("Starcast", ours), ("SMURFF", theirs)))
+    return rows
 
 
 def _in_turns(*jobs: Callable[[], object]) -> list[list[float]]:

@@ -98,7 +98,8 @@ def test_other_kernels_train_the_same_model(name, kernels, predictions, default,
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - {"blend"}))
 def test_validation_ratings_shape_nothing_until_they_rejoin(timed, name, monkeypatch):
     """Neither their values, nor who rated what, nor when. One stays, to be asked about."""
-    monkeypatch.setattr(loop, "rmse", lambda *_, falling=count(1): 1 / next(falling))
+    epochs = count(1)
+    monkeypatch.setattr(loop, "rmse", lambda *_: 1 / next(epochs))  # so that no run stops early
     data = Dataset.read(timed).ratings
     held_out = validation_cut(data, seed=0)
     forge = held_out & (held_out.cumsum() > 1)
@@ -142,7 +143,7 @@ def test_the_thread_limit_holds_from_the_first_run():
 import starcast, torch
 seen = set()
 rows = [(k % 7, k % 11, k % 5) for k in range(70)]
-starcast.train(rows, "blend effort=quick", threads=1, progress=lambda _: seen.add(torch.get_num_threads()))
+starcast.train(rows, threads=1, progress=lambda _: seen.add(torch.get_num_threads()))
 print(seen)
 """
     assert in_a_new_process(script) == "{1}"

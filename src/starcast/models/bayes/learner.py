@@ -23,23 +23,29 @@ if TYPE_CHECKING:
     from starcast.models.bayes.settings import Bayes
 
 FIRST_SPREAD = 0.3  # wide: a chain that starts with small factors takes long to grow them
+FIRST_PRECISION = 1.5
 BLOCKS = 3  # the factors drift, so each third of the sweeps is averaged on its own
 UPDATE_SHARE = 7  # an update keeps this many times fewer sweeps
 SETTLING = 2  # sweeps that are dropped after the ratings change
 
 
 def fit(model: "Bayes", ratings: Ratings, validation: Mask, run: Run) -> tuple[Posterior, Forecast]:
-    assert model.rank and model.sweeps
+    assert model.sweeps
     rng, levels = generator(run.seed, "bayes"), Levels.of(ratings, ~validation)
+    with hardware(run):
+        sampler = Sampler(model, ratings, validation, levels, first_state(model, ratings, rng), rng)
+        burn_in, watched = 6 + model.sweeps // 10, math.ceil(model.sweeps / 3)
+        forecast = loop.sample(sampler, run, (burn_in, watched), (SETTLING, model.sweeps))
+        return sampler.posterior(), forecast
+
+
+def first_state(model: "Bayes", ratings: Ratings, rng: np.random.Generator) -> State:
+    assert model.rank
     users, items = (
         FIRST_SPREAD * rng.standard_normal((n, model.rank + 1), np.float32)
         for n in (ratings.n_users, ratings.n_items)
     )
-    with hardware(run):
-        sampler = Sampler(model, ratings, validation, levels, State((users, items), 1.5, {}), rng)
-        burn_in, watched = 6 + model.sweeps // 10, math.ceil(model.sweeps / 3)
-        forecast = loop.sample(sampler, run, (burn_in, watched), (SETTLING, model.sweeps))
-        return sampler.posterior(), forecast
+    return State((users, items), FIRST_PRECISION, {})
 
 
 def update(model: "Bayes", old: Posterior, ratings: Ratings, run: Run) -> Posterior:

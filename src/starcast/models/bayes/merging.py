@@ -25,7 +25,7 @@ def merged(old: Posterior, new: Posterior) -> Posterior:
 
 
 def _moved(old: Floats, new: Floats, partners: Floats) -> Floats:
-    """Each row goes to its new mean, less the share of that move that the sampler's noise explains."""
+    """Each row goes to its new mean, less the share of the move that may be sampling noise."""
     theirs = regressors(partners[:, 0])
 
     def size(moves: Floats) -> Floats:
