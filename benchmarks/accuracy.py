@@ -16,6 +16,13 @@ DEEP = ["autorec hidden=500,250,500", "cf-nade hidden=192,192", "cf-nade side=us
 BASELINES = ["rbm", "nmf", "bias"]
 
 
+def error(
+    recommender: starcast.Recommender, test: pl.DataFrame, history: pl.DataFrame | None = None
+) -> str:
+    predicted = recommender.predict(test, history=history)["prediction"]
+    return f"{rmse(predicted.to_numpy(), test['rating'].to_numpy()):.4f}"
+
+
 def errors(files: list[Path]) -> list[dict[str, str]]:
     ours = [*BEST, *SIDES, *DEEP, "cf-nsvade loss=svr", *BASELINES]
     theirs = "myFM", "SMURFF with features, rank 32", *TUNED, "Surprise KNNBaseline"
@@ -70,18 +77,14 @@ def histories(files: list[Path]) -> list[dict[str, str]]:
     history = training.filter(is_new).sample(fraction=1, shuffle=True, seed=0)
     test = test.filter(is_new)
 
-    def error(recommender: starcast.Recommender, history: pl.DataFrame | None = None) -> str:
-        predicted = recommender.predict(test, history=history)["prediction"]
-        return f"{rmse(predicted.to_numpy(), test['rating'].to_numpy()):.4f}"
-
     rows = []
     for model in ["blend", "bayes", *SIDES, "bias"]:
         without = starcast.train(training.filter(~is_new), model)
-        row = {"": f"`{model}`", "trained in": error(starcast.train(training, model))}
-        row["whole history"] = error(without, history)
+        row = {"": f"`{model}`", "trained in": error(starcast.train(training, model), test)}
+        row["whole history"] = error(without, test, history)
         for length in (5, 3, 1):
             row[f"{length} of their ratings"] = error(
-                without, history.group_by("user").head(length)
+                without, test, history.group_by("user").head(length)
             )
         rows.append(row)
     return rows

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import accuracy
+import inputs
 import race
 import speed
 
@@ -16,6 +17,8 @@ TABLES = {
     "distributions": accuracy.distributions,
     "futures": accuracy.futures,
     "histories": accuracy.histories,
+    "inputs": inputs.inputs,
+    "updates": inputs.updates,
     "race": race.race,
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,

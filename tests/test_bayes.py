@@ -96,5 +96,23 @@ def test_merging_is_blind_to_a_rotation_of_the_factors(ratings):
     old = starcast.train(ratings, "bayes effort=quick").trained.predictor
     turn = np.eye(old.users.shape[2], dtype=np.float32)
     turn[:-1, :-1] = np.linalg.qr(np.random.default_rng(0).normal(size=turn[1:, 1:].shape))[0]
-    turned, users = replace(old, users=old.users @ turn, items=old.items @ turn), np.arange(50)
-    assert merged(old, turned).score_all(users) == pytest.approx(old.score_all(users), abs=0.1)
+    known, users = old.evidence[0].copy(), np.arange(50)
+    known[0, 0] *= 2  # the first user has as many ratings again, all of them a star higher
+    raised = old.users @ turn
+    raised[:, :, -1] += 1 / old.levels.spread
+    new = replace(old, users=raised, items=old.items @ turn, evidence=(known, old.evidence[1]))
+    moves = merged(old, new).score_all(users) - old.score_all(users)
+    assert moves[0] == pytest.approx(0.96, abs=0.15) and moves[1:] == pytest.approx(0, abs=0.03)
+
+
+def test_the_chain_recovers_planted_noise_and_moods():
+    rng, (users, items) = np.random.default_rng(0), np.indices((300, 100)).reshape(2, -1)
+    days = rng.integers(0, 5, len(users))
+    values = rng.normal(0, 0.6, (300, 5))[users, days] + rng.normal(0, 0.5, len(users))
+    times = 86_400 * (20_000 + days) + rng.integers(0, 86_400, len(users))
+    table = pl.DataFrame({"user": users, "item": items, "rating": values, "timestamp": times})
+    posterior = starcast.train(table, "bayes rank=2").trained.predictor
+    unit, periods = posterior.levels.spread**2, posterior.periods
+    assert periods["day"].variance * unit == pytest.approx(0.36, rel=0.15)
+    noise = posterior.user_noise.mean() * posterior.item_noise.mean() + periods["sitting"].variance
+    assert noise * unit == pytest.approx(0.25, rel=0.15)

@@ -10,7 +10,7 @@ from starcast import StarcastError
 from starcast.data.attributes import Vocabulary, read_attributes
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
-from starcast.data.splits import Split, validation_cut
+from starcast.data.splits import validation_cut
 from starcast.evaluation.compare import _unaware
 
 able = pytest.mark.parametrize("model", ["bayes", "blend effort=quick", "cf-nsvade"])
@@ -25,9 +25,8 @@ def test_a_sittings_mood_is_used_and_costs_nothing_when_unknown(timed, model, er
     assert error(aware, test.drop("timestamp")) < error(unaware, test) + 0.005
     later = test.with_columns(pl.col("timestamp") + 10**9)
     assert error(aware, later) < error(unaware, test) + 0.005
-    assert (
-        aware.predict(later)["sd"].mean() > aware.predict(test)["sd"].mean() or model == "cf-nsvade"
-    )
+    if model != "cf-nsvade":  # whose spread is the same for every pair
+        assert aware.predict(later)["sd"].mean() > aware.predict(test)["sd"].mean()
 
 
 def test_a_history_brings_its_sittings(timed, error):
@@ -58,6 +57,8 @@ def test_pairs_give_their_time_in_any_usual_layout(timed, write):
     assert predicted(f"user,item,timestamp\n{pair},\n{pair},{time}\n") == timeless
     with pytest.raises(StarcastError, match="line 2: the timestamp 'soon' is not a time"):
         predicted(f"user,item,timestamp\n{pair},soon\n")
+    with pytest.raises(StarcastError, match="'1e25' is not a time"):
+        predicted(f"user,item,timestamp\n{pair},1e25\n")
 
 
 @able
@@ -92,6 +93,7 @@ def test_events_are_evidence_of_taste(halves, model, error):
     [
         "1::Up (2009)::Comedy|Family\n2::Léon (1994)::Crime\n",
         "movieId,title,genres\n1,Up (2009),Comedy|Family\n2,Léon (1994),Crime\n",
+        'item,Title,Genres\n1,Up (2009),Comedy\n2,Léon (1994),Crime\n1,Up (2009),"Family, comedy"\n',
         ",genres,id,name\n0,comedy | family,1,Up (2009)\n1,CRIME|,2,Léon (1994)\n",
     ],
 )
@@ -117,7 +119,11 @@ def test_numbers_codes_lists_gaps_and_useless_columns():
     )
     table = read_attributes(table, "user")
     words = Vocabulary.of(table, np.ones(100, bool))
-    assert words.summary() == {"job": "3 tags", "likes": "2 tags", "age": "numbers"}
+    assert words.summary() == {
+        "job": "3 tags",
+        "likes": "2 tags",
+        "age": "numbers",
+    } | dict.fromkeys(("email", "planet"), "unused")
     values = words.encode(table).values
     assert not values[0, 5:].any() and np.abs(values.mean(0)).max() < 1e-6
 
@@ -151,11 +157,12 @@ def test_events_add_up_and_give_way_to_a_rating(write):
     assert timed.row(0) == ("1", "2", None, 1.7e9)
 
 
-@pytest.mark.parametrize(("kind", "kept"), [("random", "bcd"), ("latest", "bd"), ("after", "b")])
-def test_evaluation_hides_the_events_that_would_give_a_test_rating_away(kind, kept):
+@pytest.mark.parametrize(("own", "others", "kept"), [(5, 5, "bcd"), (-5, 5, "bd"), (-5, -5, "b")])
+def test_evaluation_hides_the_events_that_would_give_a_test_rating_away(own, others, kept):
     rows = [(1, "a", 1, 1e9 - 9), (1, "b", 1, 1e9 - 9), (1, "c", 1, 1e9 + 9), (2, "d", 1, 1e9 + 9)]
+    training = Dataset.read([(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)])
     events = _unaware(
-        Extras.read(None, None, rows).events, Dataset.read([(1, "a", 5, 1e9)]), Split(kind)
+        Extras.read(None, None, rows).events, training, Dataset.read([(1, "a", 5, 1e9)])
     )
     assert "".join(events["item"]) == kept
 
@@ -177,9 +184,9 @@ def test_an_update_takes_a_full_export_as_it_takes_the_new_rows(timed, films, mo
     old, views = pl.col("item") % 40 != 0, timed.select("user", item=pl.col("item") % 239 + 1)[::9]
     inputs = {"ratings": timed, "items": films, "events": views}
     before = {name: table.filter(old) for name, table in inputs.items()}
-    starcast.train(model=model, **before).save(tmp_path / "m")
-    recommender = starcast.load(tmp_path / "m")
-    whole = recommender.update(**inputs)
+    recommender = starcast.train(model=model, **before)
+    recommender.save(tmp_path / "m")
+    whole = starcast.load(tmp_path / "m").update(**inputs)
     part = recommender.update(**{name: table.filter(~old) for name, table in inputs.items()})
     assert_frame_equal(whole.predict(timed), part.predict(timed))
     assert whole.trained.origin == recommender.trained.origin
@@ -207,3 +214,45 @@ def test_of_a_pair_in_both_the_later_rating_counts():
     for newer in ([(1, 1, 5, 1e9 + 1)], [(1, 1, 5)]):
         table = recommender.update(newer).trained.dataset.table()
         assert table["rating"].to_list() == [5, 5] and table["timestamp"].min() == 1e9
+
+
+@able
+def test_small_updates_leave_other_answers_alone(timed, films, model, error):
+    train, test = starcast.split(timed)
+    first = recommender = starcast.train(train[5:], model, items=films)
+    for row in train[:5].iter_slices(1):
+        recommender = recommender.update(row)
+    assert error(recommender, test) < error(first, test) + 0.002
+    retitled = first.update(items=[(1, "Another name")])
+    assert retitled.trained.titles[0] == "Another name"
+    assert_frame_equal(retitled.predict(test), first.predict(test))
+    with pytest.raises(StarcastError, match="none of the rated items"):
+        first.update(items=films.with_columns(item="tt" + pl.col("item").cast(str)))
+
+
+def test_a_history_is_not_added_to_what_events_said_of_the_same_tastes(halves, error):
+    new = pl.col("user") % 5 == 0
+    history, test = (part.filter(new) for part in halves)
+    views = history.filter(pl.col("rating") >= 4).drop("rating")
+    plain, viewed = (
+        starcast.train(halves[0].filter(~new), "bayes", events=e) for e in (None, views)
+    )
+    assert error(viewed, test, history=history) < error(plain, test, history=history) + 0.01
+
+
+def test_numbers_as_people_write_them():
+    clean = pl.Series(np.arange(40) * 250.5).cast(str)
+    typed = clean.clone().scatter(
+        [0, 1, 5, 6, 7], ["n/a", "250,5", "$1,252.50", "1503 min", "1753.5€"]
+    )
+    tables = [pl.DataFrame({"price": column}) for column in (clean.scatter(0, None), typed)]
+    assert Vocabulary.of(tables[0], np.ones(40, bool)) == Vocabulary.of(
+        tables[1], np.ones(40, bool)
+    )
+
+
+def test_running_totals_of_events_replace_the_older_ones():
+    old, new = (
+        Extras.read(None, None, rows) for rows in ([(1, 1, 3), (1, 2, 4)], [(1, 1, 5), (1, 2, 1)])
+    )
+    assert sorted(old.overlaid(new).events["weight"]) == [4, 5]

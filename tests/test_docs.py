@@ -24,7 +24,7 @@ def page(name):
 def settings_table(model):
     rows = []
     for name, field in model.model_fields.items():
-        default = "From the data" if field.default is None else f"`{field.default}`"
+        default = "See below" if field.default is None else f"`{field.default}`"
         rows.append(f"| `{name}` | {default} | {field.description} |")
     return "\n".join(["| Setting | Default | Meaning |", "| --- | --- | --- |", *rows])
 

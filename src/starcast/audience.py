@@ -18,6 +18,7 @@ from starcast.models.bias import Offsets
 
 BASES = ("model", "unknown-user", "unknown-item", "unknown-both")
 PAIRS_AT_ONCE = 2**13
+FADING = 5  # ratings
 
 
 def basis(users: Indices, items: Indices) -> Indices:
@@ -55,7 +56,8 @@ class Audience:
         """The users of `history`, each with any ratings that they have here beneath it.
 
         A known user's answers move from the trained ones by the difference that the new ratings
-        make, so that a history with nothing new in it changes nothing.
+        make, so that a history with nothing new in it changes nothing. What the trained answers
+        hold beyond the earlier ratings, such as attributes, fades as the new ones outnumber those.
         """
         trained, known = self.trained, self.users.numbers(history.users.text)
         newer = history.numbered(history.users, trained.dataset.items)
@@ -74,13 +76,17 @@ class Audience:
             ]
 
         fallback = self.fallback.for_histories(ratings)
-        is_known = (known != UNKNOWN).astype(np.float32)
-        heard = voices(ratings, fallback, np.ones_like(is_known))
+        is_known = known != UNKNOWN
+        heard = voices(ratings, fallback, np.ones(len(known), np.float32))
         if is_known.any():
-            earlier = self.ratings.of_users(known[known != UNKNOWN])
+            earlier = self.ratings.of_users(known[is_known])
             earlier = replace(earlier, times=None) if ratings.times is None else earlier
-            heard += voices(earlier, self.fallback.for_histories(earlier), -is_known)
-            heard.append(Voice(trained.predictor, trained.calibrator, known, is_known))
+            kept = np.zeros(len(known), np.float32)
+            kept[is_known] = (earlier.user_counts + FADING) / (
+                ratings.user_counts[is_known] + FADING
+            )
+            heard += voices(earlier, self.fallback.for_histories(earlier), -kept)
+            heard.append(Voice(trained.predictor, trained.calibrator, known, kept))
         return type(self)(trained, history.users[answerable], ratings, fallback, heard)
 
     def score(self, users: Indices, items: Indices) -> Floats:

@@ -37,10 +37,8 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
     dataset = extras.widen(dataset)
     vocabularies = extras.vocabularies(dataset)
     ratings = given.usable(extras.in_context(dataset, vocabularies))
-    model, validation = (
-        given.settled(ratings),
-        validation_cut(ratings, run.seed, given.validation_most),
-    )
+    model = given.settled(ratings)
+    validation = validation_cut(ratings, run.seed, model.validation_most)
     predictor, forecast = model.fit(ratings, validation, replace(run, progress=report))
     return Trained(
         model,
@@ -62,19 +60,34 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
 def update(old: Trained, newer: Dataset | None, extras: Extras, run: Run) -> Trained:
     """From the old weights, or afresh where the data has outgrown them; `origin` then changes."""
     dataset = old.dataset if newer is None else old.dataset.overlaid(newer)
-    extras = old.extras.overlaid(_usable(old.model, extras))
-    extras.check_ids(dataset)
+    newer_extras = _usable(old.model, extras)
+    newer_extras.check_ids(dataset, only_large=True)
+    extras = old.extras.overlaid(newer_extras)
     if dataset is old.dataset and extras.same_as(old.extras):
         return old
+    if dataset is old.dataset and extras.without_titles().same_as(old.extras.without_titles()):
+        return replace(old, extras=extras)
     dataset = extras.widen(dataset)
     if _outgrown(old, dataset, extras):
         return fit(type(old.model)(**old.origin.settings), dataset.tidied(), extras, run)
     ratings = old.model.usable(extras.in_context(dataset, old.vocabularies))
-    predictor, fallback = (
-        _finite(old.model.update(old.predictor, ratings, run)),
-        Bias().offsets(ratings),
-    )
+    predictor = _finite(old.model.update(old.predictor, ratings, _fresh(old, dataset, extras), run))
+    fallback = Bias().offsets(ratings)
     return replace(old, predictor=predictor, fallback=fallback, dataset=dataset, extras=extras)
+
+
+def _fresh(old: Trained, dataset: Dataset, extras: Extras) -> float:
+    """The share of rows that are new: ratings, events and attributes alike."""
+    sizes = [
+        len(d.ratings) + sum(map(len, e.tables().values()))
+        for d, e in ((old.dataset, old.extras), (dataset, extras))
+    ]
+    before = replace(old.dataset.ratings, n_items=len(dataset.items))
+    changed = (
+        before.values
+        != dataset.ratings.values[dataset.ratings.pair_codes().searchsorted(before.pair_codes())]
+    )
+    return max(sizes[1] - sizes[0] + int(changed.sum()), 1) / sizes[1]
 
 
 def _outgrown(old: Trained, dataset: Dataset, extras: Extras) -> bool:
@@ -91,7 +104,7 @@ def _usable(model: Model, extras: Extras) -> Extras:
         titles = " Titles are kept." * (extras.titles_alone().items is not None)
         message = f"{model.name} cannot use {' or '.join(unused)}; blend, bayes and cf-nsvade can."
         warnings.warn(message + titles, StarcastWarning, stacklevel=4)
-    return extras if model.uses else extras.titles_alone()
+    return extras if "items" in model.uses else extras.titles_alone()
 
 
 def _finite(predictor: Predictor) -> Predictor:

@@ -102,7 +102,7 @@ def note_training(trained: Trained) -> None:
         note(f"Titles for {len(titles):,} of {items}, such as {quote(titles[0])}.")
     for name, words in trained.vocabularies.items():
         readings = ", ".join(f"{column} ({how})" for column, how in words.summary().items())
-        note(f"Attributes of {name}: {readings or 'none that enough of them share'}.")
+        note(f"Attributes of {name}: {readings}.")
     if trained.extras.events is not None:
         note(f"Read {count(len(trained.extras.events), 'event')}.")
     if trained.dataset.ratings.times is not None and "times" not in trained.model.uses:
@@ -116,7 +116,9 @@ def note_training(trained: Trained) -> None:
 
 def note_update(old: Trained, new: Trained) -> None:
     if new is old:
-        return note("Nothing is new.")
+        return note(
+            "Nothing is new: the model has these rows already, or later ratings of their pairs."
+        )
     gains = (
         count(
             len(getattr(new.dataset, f"{name}s")) - len(getattr(old.dataset, f"{name}s")),
@@ -125,8 +127,10 @@ def note_update(old: Trained, new: Trained) -> None:
         for name in ("rating", "user", "item")
     )
     if new.origin is not old.origin:
-        note("The data has outgrown the old weights, so the model was trained afresh.")
-    return note("Took in {}, {} and {}, with any changes to the others.".format(*gains))
+        note("Trained afresh, for far more ratings, a new rating value or a new kind of input.")
+    if not new.extras.same_as(old.extras):
+        note("Took in new titles, attributes or events.")
+    return note("Took in {}, {} and {}, and any changed ratings.".format(*gains))
 
 
 def note_fallbacks(result: pl.DataFrame) -> None:

@@ -1,7 +1,7 @@
 """What is known of users or items: from a table of text to numbers that a model can use.
 
-A column is numbers if all its cells are, and they take many values: it becomes a few overlapping
-ramps along its quantiles. Any other column is tags, parted by `|`. A category is a lone tag.
+A column is numbers if most of its cells are, and they take many values: it becomes a few ramps
+along its quantiles. Any other column is tags, parted by `|`, `,` or `;`. A category is a lone tag.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ MOST_TAGS = 160
 
 
 def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFrame:
-    """A row of text for each id. Of one that is listed twice, the later row counts."""
+    """A row of text for each id. Of one that is listed twice, tags add up and the rest is replaced."""
     table = Table.read(source, ITEMS if role == "item" else USERS)
     cells = table.cells.drop("row").with_columns(table.ids(role)).cast(pl.String)
     if (
@@ -39,7 +39,12 @@ def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFra
     if TITLE in cells:
         years = cells[TITLE].str.extract(r"\(([12]\d{3})\)$")  # as MovieLens has them
         cells = cells.with_columns(years.alias(YEAR)) if years.count() > len(years) / 2 else cells
-    return cells.unique(ID, keep="last", maintain_order=True)
+    if not cells[ID].is_duplicated().any():
+        return cells
+    tagged = [name for name in traits(cells) if not _numbers(cells[name]).count()]
+    joined = pl.col(tagged).drop_nulls().unique(maintain_order=True).str.join("|").replace("", None)
+    rest = pl.exclude(ID, *tagged).drop_nulls().last()
+    return cells.group_by(ID, maintain_order=True).agg(joined, rest).select(cells.columns)
 
 
 def aligned(table: pl.DataFrame, ids: Ids) -> pl.DataFrame:
@@ -59,6 +64,7 @@ class Vocabulary:
 
     tags: dict[str, list[str]]
     knots: dict[str, list[float]]
+    unused: list[str]
     centres: list[float]  # of each feature, where its column is filled in
 
     @classmethod
@@ -66,7 +72,7 @@ class Vocabulary:
         knots, counts, holders = {}, [], table.filter(rated)
         for name in traits(table):
             numbers = _numbers(holders[name])
-            if numbers.count() == holders[name].count() and numbers.n_unique() > MOST_CODES:
+            if numbers.count() > 0.8 * holders[name].count() and numbers.n_unique() > MOST_CODES:
                 shares = np.linspace(0.02, 0.98, KNOTS)
                 knots[name] = np.unique(np.quantile(numbers.drop_nulls(), shares)).tolist()
             else:
@@ -75,13 +81,18 @@ class Vocabulary:
         tags: dict[str, list[str]] = {}
         for _, name, tag in sorted(counts)[:MOST_TAGS]:
             tags.setdefault(name, []).append(tag)
-        parts = cls(tags, knots, [])._raw(holders)
-        return cls(tags, knots, [float(x) for part in parts for x in np.nanmean(part, axis=0)])
+        unused = [name for name in traits(table) if name not in tags | knots]
+        parts = cls(tags, knots, unused, [])._raw(holders)
+        return cls(
+            tags, knots, unused, [float(x) for part in parts for x in np.nanmean(part, axis=0)]
+        )
 
     def summary(self) -> dict[str, str]:
-        """How each column that counts is read."""
-        tags = {name: f"{len(tags)} tags" for name, tags in self.tags.items()}
-        readings = tags | dict.fromkeys(self.knots, "numbers")
+        """How each column is read."""
+        readings = {
+            name: f"{len(tags)} tag{'s' * (len(tags) > 1)}" for name, tags in self.tags.items()
+        }
+        readings |= dict.fromkeys(self.knots, "numbers") | dict.fromkeys(self.unused, "unused")
         return {"year in title" if name == YEAR else name: how for name, how in readings.items()}
 
     def encode(self, table: pl.DataFrame) -> Attributes:
@@ -108,12 +119,25 @@ class Vocabulary:
 
 
 def _numbers(column: pl.Series) -> pl.Series:
-    numbers = column.cast(pl.Float64, strict=False)
+    """`$1,200`, `3,5` and `90 min` are numbers. `n/a` and the like are null."""
+    text = column.str.normalize("NFKC").str.extract(
+        r"^\p{Sc}?\s*([-+]?[\d.,]+(?:[eE][-+]?\d+)?)\s*\D{0,8}$"
+    )
+    thousands = text.str.contains(r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$")
+    text = text.str.replace_all(",", "").zip_with(thousands, text.str.replace(",", "."))
+    numbers = text.cast(pl.Float64, strict=False)
     return numbers.set(~numbers.is_finite().fill_null(False), None)
 
 
 def _tags(column: pl.Series) -> pl.DataFrame:
     """A row for each place and tag. `Comedy` and `comedy` are one tag, as are `7` and `7.0`."""
-    tags = column.str.split("|").to_frame("tag").with_row_index().explode("tag")
+    tags = (
+        column.str.normalize("NFKC")
+        .str.replace_all("[,;]", "|")
+        .str.split("|")
+        .to_frame("tag")
+        .with_row_index()
+        .explode("tag")
+    )
     tag = pl.col("tag").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0$", "$1")
     return tags.with_columns(tag).filter(pl.col("tag") != "").unique()

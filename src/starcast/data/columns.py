@@ -110,7 +110,7 @@ class Layout:
     def _with_others(self, places: dict[str, int], header: Sequence[str]) -> dict[str, int]:
         """Another column's role is its heading after a `+`. One without a heading is an index."""
         others = {
-            f"+{name.lstrip(':')}": at
+            "+" + "_".join(re.findall(r"[^\W_]+", name.lower())): at
             for at, name in enumerate(header)
             if self.keeps_others and name and at not in places.values()
         }

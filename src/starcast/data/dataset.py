@@ -1,5 +1,6 @@
 """Ratings with their ids: read from a source, or cut from a larger set."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -119,7 +120,7 @@ class Dataset:
             lag = old.times[places] - new.times
             stale = (stale & (lag == 0)) | (same_pair & (lag > 0))
         elif old.times is not None:
-            new = replace(new, times=np.full(len(new), old.times.max()))
+            new = replace(new, times=np.full(len(new), min(old.times.max(), time.time())))
         return self if stale.all() else type(self)(users, items, old.overlaid(new[~stale]))
 
     def tidied(self) -> Self:

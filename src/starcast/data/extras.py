@@ -33,15 +33,20 @@ class Extras:
             None if events is None else _read_events(events),
         )
 
-    def check_ids(self, dataset: Dataset) -> None:
-        """A table that shares no id with the ratings has its ids in another form."""
+    def check_ids(self, dataset: Dataset, only_large: bool = False) -> None:
+        """A table that shares no id with the ratings has its ids in another form.
+
+        In an update, a small one may well hold only newcomers.
+        """
         listed = [
             ("items", "item", self.items, ID, dataset.items),
             ("users", "user", self.users, ID, dataset.users),
             ("events", "item", self.events, "item", dataset.items),
         ]
         for name, role, table, column, ids in listed:
-            if table is not None and len(table) and (ids.numbers(table[column]) == UNKNOWN).all():
+            if table is None or table[column].n_unique() <= only_large * max(len(ids) // 2, 10):
+                continue
+            if (ids.numbers(table[column]) == UNKNOWN).all():
                 raise StarcastError(
                     f"The table of {name} has none of the rated {role}s. "
                     f"Its {role} ids must be written as they are in the ratings."
@@ -65,6 +70,12 @@ class Extras:
             mine[name].equals(theirs[name]) for name in mine
         )
 
+    def without_titles(self) -> Self:
+        tables = self.tables()
+        return type(self)(
+            **{name: tables[name].drop(TITLE, strict=False) for name in self.evidence()}
+        )
+
     def titles_alone(self) -> Self:
         has_titles = self.items is not None and TITLE in self.items
         return type(self)(
@@ -82,9 +93,7 @@ class Extras:
         for name, table in newer.tables().items():
             older = tables.get(name, table.clear())
             if name == "events":
-                nth = pl.int_range(pl.len()).over(table.columns).alias("nth")
-                both = pl.concat([older.with_columns(nth), table.with_columns(nth)])
-                tables[name] = both.unique(maintain_order=True).drop("nth")
+                tables[name] = _merged_events(older, table)
             else:
                 both = pl.concat([older, table], how="diagonal")
                 tables[name] = both.group_by(ID, maintain_order=True).agg(
@@ -141,6 +150,20 @@ def _read_events(source: Source) -> pl.DataFrame:
     if "weight" in table.cells:
         table.refuse(weights < 0, "weight", "is below 0. A weight is a count or a duration")
     return events.with_columns(weight=weights, timestamp=table.optional_times())
+
+
+def _merged_events(older: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
+    """A row that both have counts once. A pair's rows without times may be running totals, so only
+    those of one table count: the one where they weigh more."""
+    nth = pl.int_range(pl.len()).over(older.columns)
+    both = pl.concat([t.with_columns(nth=nth, is_new=t is newer) for t in (older, newer)])
+    untimed = pl.col("timestamp").is_null()
+    weight = pl.col("weight").fill_null(1) * untimed
+    lead = pl.when("is_new").then(weight).otherwise(-weight).sum().over("user", "item")
+    both = both.filter(~untimed | (pl.col("is_new") == (lead > 0)))
+    return both.unique([*older.columns, "nth"], keep="first", maintain_order=True).select(
+        older.columns
+    )
 
 
 def _numbered(events: pl.DataFrame, dataset: Dataset) -> Ratings:

@@ -25,6 +25,7 @@ def as_times(column: pl.Series) -> pl.Series:
         return _parse(times.cast(pl.Int64).cast(pl.String), "%Y%m%d")
     for _ in range(3):
         times = times.zip_with(times.abs() < LATEST_SECOND, times / 1000)
+    times = times.set(times.abs().fill_null(0) >= LATEST_SECOND, None)
     if times.has_nulls():
         text = (
             column.cast(pl.String).str.strip_suffix(" UTC").str.replace_many({"/": "-", "T": " "})

@@ -77,7 +77,7 @@ def evaluate(
         items: As for `train`.
         users: As for `train`.
         events: As for `train`. Those of test pairs are left out, and so are those from the test
-            part's time on, in a split by time.
+            ratings' time on, where these follow the training ratings.
         effort: As for `train`, for the models that have it.
         seed: Of the split and of training.
         device: As for `train`.
@@ -106,7 +106,7 @@ def evaluate(
     _warm_up(rivals, run)
     rows = []
     for fold, (training, testing) in enumerate(parts, start=1):
-        known = replace(extras, events=_unaware(extras.events, testing, plan))
+        known = replace(extras, events=_unaware(extras.events, training, testing))
         for place, model in enumerate(rivals):
             name = _name(model)
             label = f"fold {fold}, {name}" if folds else name
@@ -158,7 +158,7 @@ def _given(dataset: Dataset, test: Dataset) -> Iterator[tuple[Dataset, Dataset]]
     yield dataset[keep], test
 
 
-def _unaware(events: pl.DataFrame | None, test: Dataset, plan: Split) -> pl.DataFrame | None:
+def _unaware(events: pl.DataFrame | None, training: Dataset, test: Dataset) -> pl.DataFrame | None:
     """The events that give no test rating away."""
     if events is None:
         return None
@@ -169,10 +169,12 @@ def _unaware(events: pl.DataFrame | None, test: Dataset, plan: Split) -> pl.Data
     )
     pairs = np.where(basis(users, items) == 0, users.astype(np.int64) * ratings.n_items + items, -1)
     starts = np.full(ratings.n_users + 1, np.inf)  # the last is for users without test ratings
-    if ratings.times is not None and plan.kind == "latest":
+    if ratings.times is not None and (times := training.ratings.times) is not None:
         np.minimum.at(starts, ratings.users, ratings.times)
-    elif ratings.times is not None and (plan.kind == "after" or plan.after is not None):
-        starts[:] = ratings.times.min()
+        theirs = test.users.numbers(training.users.text)[training.ratings.users]
+        starts[theirs[times > starts[theirs]]] = np.inf  # these users' tests are not of the future
+        if times.max() <= ratings.times.min():
+            starts[:] = ratings.times.min()
     late = events["timestamp"].to_numpy() >= starts[users]
     return events.filter(~late & ~np.isin(pairs, ratings.pair_codes()))
 

@@ -67,11 +67,8 @@ def draw(
 
 def residuals(rows: Rows, own: Floats, fixed: Floats, shifts: Floats) -> Floats:
     """target − shifts[partner] − own[row] @ fixed[partner], for each rating."""
-    wide, wide_fixed, out = (
-        _padded(own, spare=1),
-        _padded(fixed, spare=1),
-        np.empty_like(rows.targets),
-    )
+    wide, wide_fixed = _padded(own, spare=1), _padded(fixed, spare=1)
+    out = np.empty_like(rows.targets)
     wide[:, own.shape[1]], wide_fixed[:, own.shape[1]] = 1, shifts
     _residuals(shares(rows.starts, thread_count()), rows, wide, wide_fixed, out)
     return out

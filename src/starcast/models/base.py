@@ -54,7 +54,6 @@ class Model(BaseModel, ABC):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     name: ClassVar[str]
-    uses: ClassVar[frozenset[str]] = frozenset()  # beside the ratings: some of EVERYTHING
     validation_most: ClassVar[int] = 30_000  # enough to compare epochs and to calibrate
 
     def __init__(self, /, **settings: Any) -> None:
@@ -73,6 +72,11 @@ class Model(BaseModel, ABC):
         """The name and the settings that were given, as `as_model` reads them."""
         given = self.model_dump(exclude_unset=True, exclude_none=True)
         return " ".join([self.name, *(f"{key}={show_setting(given[key])}" for key in given)])
+
+    @property
+    def uses(self) -> frozenset[str]:
+        """What it takes beside the ratings: some of EVERYTHING."""
+        return frozenset()
 
     @property
     def label(self) -> str:
@@ -111,8 +115,11 @@ class Model(BaseModel, ABC):
         """
 
     @abstractmethod
-    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
-        """Go on from `old`, to all these ratings. New users and items have the last numbers."""
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
+        """Go on from `old`, to all these ratings. New users and items have the last numbers.
+
+        `fresh` is the share of the data that is new.
+        """
 
     @abstractmethod
     def restore(self, arrays: Arrays) -> Predictor:

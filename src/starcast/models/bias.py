@@ -37,7 +37,7 @@ class Bias(Model):
         held_out, unaware = ratings[validation], self.offsets(ratings[~validation])
         return self.offsets(ratings), unaware.forecast(held_out.users, held_out.items)
 
-    def update(self, old: Predictor, ratings: Ratings, run: Run) -> "Offsets":
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> "Offsets":
         return self.offsets(ratings)
 
     def restore(self, arrays: Arrays) -> "Offsets":

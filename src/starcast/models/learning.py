@@ -59,7 +59,9 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
             return learner.predictor(), forecast
 
     @classmethod
-    def update(cls, model: Settings, old: Any, ratings: Ratings, run: Run) -> Predictor:
+    def update(
+        cls, model: Settings, old: Any, ratings: Ratings, fresh: float, run: Run
+    ) -> Predictor:
         assert model.epochs
         with hardware(run) as device:
             learner = cls(model, ratings, np.zeros(len(ratings), bool), run.seed, device, old)
@@ -67,7 +69,12 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
             if learner.has_learnt():  # or validation found the network no help, and it stays idle
                 novelty = ratings.novelty(*old.shape)
                 loop.refresh(
-                    learner, run, epochs=model.epochs, steps=learner.steps, novelty=novelty
+                    learner,
+                    run,
+                    epochs=model.epochs,
+                    steps=learner.steps,
+                    fresh=fresh,
+                    novelty=novelty,
                 )
             return learner.predictor()
 

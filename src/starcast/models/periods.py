@@ -9,6 +9,7 @@ from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.storage import nest, unnest
 
 DAY = 86_400
+USUAL_VARIANCE = 0.02  # of the offsets, in standard units
 
 
 class Span(NamedTuple):
@@ -36,26 +37,24 @@ class Periods:
     variance: float  # of the offsets, before any rating is seen
 
     @classmethod
-    def over(
-        cls, span: Span, ratings: Ratings, old: Self | None, variance: float
-    ) -> tuple[Self, Indices]:
+    def over(cls, span: Span, ratings: Ratings, old: Self | None = None) -> tuple[Self, Indices]:
         """The periods that have ratings, at their old offsets or 0, and each rating's period."""
         assert ratings.times is not None
         keys, groups = np.unique(
             span.keys(ratings.users, ratings.items, ratings.times), return_inverse=True
         )
         offsets = np.nan_to_num(old.find(keys)) if old else np.zeros(len(keys), np.float32)
-        periods = cls(span, keys, offsets, offsets[:0], old.variance if old else variance)
+        periods = cls(span, keys, offsets, offsets[:0], old.variance if old else USUAL_VARIANCE)
         return periods, groups.astype(np.int32)
 
     def with_offsets(self, offsets: Floats, ratings: Ratings, groups: Indices) -> Self:
-        """Ready to answer."""
+        """Ready to answer, with only the periods that these ratings are in."""
         counts = ratings.user_counts if self.span.of_users else ratings.item_counts
-        sums = np.bincount(
-            self.keys >> 32, np.bincount(groups, None, len(offsets)) * offsets, len(counts)
-        )
+        sizes = np.bincount(groups, minlength=len(offsets))
+        usual = np.bincount(self.keys >> 32, sizes * offsets, len(counts)) / counts.clip(min=1)
+        kept = sizes > 0
         return replace(
-            self, offsets=offsets.copy(), usual=(sums / counts.clip(min=1)).astype(np.float32)
+            self, keys=self.keys[kept], offsets=offsets[kept], usual=usual.astype(np.float32)
         )
 
     def find(self, keys: Indices) -> Floats:

@@ -23,6 +23,7 @@ from starcast.training.run import Progress, Run
 WARM_UP = 0.1
 FINISH = 0.2
 REFRESH = 0.05  # of the epochs, for an update
+FULL_PACE = 0.005  # of the data: an update with less is slower
 CHECKS = 3  # of a sampler's validation error
 
 State = TypeVar("State")
@@ -93,15 +94,18 @@ def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patienc
     return best_forecast
 
 
-def refresh(learner: Learner[State], run: Run, *, epochs: int, steps: int, novelty: float) -> None:
+def refresh(
+    learner: Learner[State], run: Run, *, epochs: int, steps: int, fresh: float, novelty: float
+) -> None:
     """Run the end of the schedule again, for a model with new ratings.
 
-    `novelty` is the share of all ratings whose user or item is new, and so needs more training.
+    `fresh` is the share of the data that is new; with little, the pace is slow, or many small
+    updates would overfit. `novelty` is the share whose user or item is new, and needs more epochs.
     """
     share = min(REFRESH + 2 * novelty, 0.5)
     total = max(round(epochs * share), 1)
     for epoch, paces in enumerate(_paces(1 - max(FINISH, 1.5 * share), 1, total, steps), start=1):
-        _run_epoch(learner, paces)
+        _run_epoch(learner, paces * min(fresh / FULL_PACE, 1))
         if run.progress:
             run.progress(Progress(epoch, total, epoch, None))
 

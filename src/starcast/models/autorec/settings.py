@@ -47,10 +47,10 @@ class AutoRec(RowNetwork):
 
         return AutoRecLearner.fit(self, ratings, validation, run)
 
-    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
         from starcast.models.autorec.learner import AutoRecLearner
 
-        return AutoRecLearner.update(self, old, ratings, run)
+        return AutoRecLearner.update(self, old, ratings, fresh, run)
 
     def restore(self, arrays: Arrays) -> AutoRecPredictor:
         return AutoRecPredictor.restore(self, arrays)

@@ -10,13 +10,12 @@ from starcast.kernels import groups, rows
 from starcast.models.bayes.features import Features, encounters
 from starcast.models.bayes.predictor import State, regressors
 from starcast.models.bayes.prior import Prior
-from starcast.models.periods import SPANS, Periods
+from starcast.models.periods import SPANS, USUAL_VARIANCE, Periods
 
 # Adler's over-relaxation: a draw lands across the mean from the last. That leaves the posterior as
 # it is, and takes about half the sweeps to explore it.
 RELAXATION = -0.8
 FREEDOM = 20  # a weight's prior counts as this many ratings
-FIRST_PERIOD_VARIANCE = 0.02
 SETTLING = 3  # draws in which a new prior's penalties find their level
 
 
@@ -74,14 +73,10 @@ class Chain:
             weights = np.ones(len(counts), np.float32)
             self.sides.append(Side(owners, counts, partners, prior, vectors, weights, vectors))
 
-        self.targets, self.effects = (
-            levels.standard(ratings.values),
-            {},
-        )  # less the periods' offsets
+        self.targets = levels.standard(ratings.values)  # from here on, less the periods' offsets
+        self.effects = {}
         for name, span in SPANS.items() if ratings.times is not None else ():
-            periods, places = Periods.over(
-                span, ratings, start.periods.get(name), FIRST_PERIOD_VARIANCE
-            )
+            periods, places = Periods.over(span, ratings, start.periods.get(name))
             self.effects[name] = Effect(periods, places, periods.offsets)
             groups.subtract(places, periods.offsets, self.targets)
 
@@ -131,7 +126,7 @@ class Chain:
         effect.means = (sums + evidence * old) / certainty
         new = (effect.means + self.rng.standard_normal(n) / np.sqrt(certainty)).astype(np.float32)
         groups.subtract(effect.groups, new - old, errors)
-        variance = (np.square(new).sum() + FIRST_PERIOD_VARIANCE) / self.rng.chisquare(n + 1)
+        variance = (np.square(new).sum() + USUAL_VARIANCE) / self.rng.chisquare(n + 1)
         effect.periods = replace(effect.periods, offsets=new, variance=float(variance))
 
     def _draw_weights(self, side: Side, squares: Floats, others: Floats) -> float:

@@ -54,10 +54,8 @@ class Features:
         basis, projection = _principal(weighted, min(size, *met.shape), rng)
         octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)
         groups = [np.array([0, 1, 1]), 2 + octaves]
-        values, known = (
-            np.hstack([activity(counts), projection.numpy()]),
-            np.zeros((len(counts), 0), np.float32),
-        )
+        values = np.hstack([activity(counts), projection.numpy()])
+        known = np.zeros((len(counts), 0), np.float32)
         if attributes is not None:
             known = attributes.values
             groups.append(3 + octaves.max(initial=0) + attributes.groups)

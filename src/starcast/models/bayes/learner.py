@@ -13,7 +13,7 @@ from starcast.data.ratings import Floats, Mask, Ratings
 from starcast.data.seeds import generator
 from starcast.distributions import Forecast
 from starcast.models.bayes.chain import Chain
-from starcast.models.bayes.merging import merged
+from starcast.models.bayes.merging import evidence, merged
 from starcast.models.bayes.predictor import Posterior, State, UserPrior
 from starcast.training import loop
 from starcast.training.hardware import hardware
@@ -26,7 +26,7 @@ FIRST_SPREAD = 0.3  # wide: a chain that starts with small factors takes long to
 FIRST_PRECISION = 1.5
 BLOCKS = 3  # the factors drift, so each third of the sweeps is averaged on its own
 UPDATE_SHARE = 7  # an update keeps this many times fewer sweeps
-SETTLING = 2  # sweeps that are dropped after the ratings change
+DROPPED = 2  # sweeps that are dropped after the ratings change
 
 
 def fit(model: "Bayes", ratings: Ratings, validation: Mask, run: Run) -> tuple[Posterior, Forecast]:
@@ -35,7 +35,7 @@ def fit(model: "Bayes", ratings: Ratings, validation: Mask, run: Run) -> tuple[P
     with hardware(run):
         sampler = Sampler(model, ratings, validation, levels, first_state(model, ratings, rng), rng)
         burn_in, watched = 6 + model.sweeps // 10, math.ceil(model.sweeps / 3)
-        forecast = loop.sample(sampler, run, (burn_in, watched), (SETTLING, model.sweeps))
+        forecast = loop.sample(sampler, run, (burn_in, watched), (DROPPED, model.sweeps))
         return sampler.posterior(), forecast
 
 
@@ -56,13 +56,14 @@ def update(model: "Bayes", old: Posterior, ratings: Ratings, run: Run) -> Poster
         np.vstack([vectors, rng.choice(vectors, n - len(vectors))])
         for vectors, n in zip(old.state.vectors, sizes, strict=True)
     )
-    start, nothing = replace(old.state, vectors=(users, items)), np.zeros(len(ratings), bool)
+    start = State((users, items), old.state.precision, old.periods)
+    nothing = np.zeros(len(ratings), bool)
     with hardware(run):
         sampler = Sampler(model, ratings, nothing, old.levels, start, rng)
         loop.sample(
             sampler,
             run,
-            (SETTLING, max(model.sweeps // UPDATE_SHARE, min(model.sweeps, 2 * BLOCKS))),
+            (DROPPED, max(model.sweeps // UPDATE_SHARE, min(model.sweeps, 2 * BLOCKS))),
         )
         return merged(old, sampler.posterior())
 
@@ -111,7 +112,8 @@ class Sampler:
             return np.stack(means, axis=1, dtype=np.float32)
 
         chain, loadings = self.chain, blocks("loadings")
-        features, size = chain.sides[0].prior.features, chain.sides[0].prior.features.basis.shape[1]
+        features = chain.sides[0].prior.features
+        size = features.basis.shape[1]
         pulls = torch.tensordot(features.basis, torch.from_numpy(loadings[3 : 3 + size]), 1)
         roots = np.linalg.cholesky(blocks("covariance").swapaxes(0, 1))
         users, items = (side.counts for side in chain.sides)
@@ -129,7 +131,8 @@ class Sampler:
             blocks("item_noise").mean(1),
             periods,
             UserPrior(loadings[:3], features.rarity, pulls.numpy(), roots, popularity, light),
-            chain.state(),
+            replace(chain.state(), periods={}),
+            evidence(chain.ratings),
         )
 
     def _start(self, ratings: Ratings, state: State) -> None:

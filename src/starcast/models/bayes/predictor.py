@@ -79,16 +79,15 @@ class Posterior(Predictor):
     item_noise: Floats
     periods: dict[str, Periods]
     prior: UserPrior
-    state: State
+    state: State  # without periods: their averages serve
+    evidence: tuple[Floats, Floats]  # what it has learnt from, for an update to compare
 
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.forecast(users, items).means
 
     def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
-        (own, (theirs, offsets)), levels = (
-            (self.users.reshape(len(self.users), -1), self._items),
-            self.levels,
-        )
+        own, levels = self.users.reshape(len(self.users), -1), self.levels
+        theirs, offsets = self._items
         means, doubts = at_periods(self.periods, users, items, times)
         timing = levels.spread * (means - at_periods(self.periods, users, items, None)[0])
         means += offsets[items]
@@ -112,7 +111,8 @@ class Posterior(Predictor):
         timed = {
             n: p for n, p in self.periods.items() if p.span.of_users and histories.times is not None
         }
-        own = {name: Periods.over(p.span, histories, None, p.variance) for name, p in timed.items()}
+        own = {name: Periods.over(p.span, histories) for name, p in timed.items()}
+        own = {n: (replace(p, variance=timed[n].variance), g) for n, (p, g) in own.items()}
         shared = {name: each for name, each in self.periods.items() if not each.span.of_users}
         targets = self.levels.standard(histories.values) - offsets[histories.items]
         targets -= at_periods(shared, histories.users, histories.items, histories.times)[0]
@@ -156,6 +156,7 @@ class Posterior(Predictor):
             levels=self.levels.arrays(),
             periods=periods_to_arrays(self.periods),
             prior={field.name: getattr(self.prior, field.name) for field in fields(self.prior)},
+            evidence=dict(zip(("users", "items"), self.evidence, strict=True)),
             last={"users": users, "items": items, "precision": np.array(self.state.precision)},
         )
 
@@ -170,5 +171,6 @@ class Posterior(Predictor):
             arrays["item_noise"],
             periods,
             UserPrior(**unnest(arrays, "prior")),
-            State((last["users"], last["items"]), last["precision"].item(), periods),
+            State((last["users"], last["items"]), last["precision"].item(), {}),
+            (arrays["evidence.users"], arrays["evidence.items"]),
         )

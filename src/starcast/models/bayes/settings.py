@@ -20,7 +20,6 @@ class Bayes(Model):
     """Bayesian factors, with who rated what, time, attributes and events."""
 
     name: ClassVar[str] = "bayes"
-    uses: ClassVar[frozenset[str]] = EVERYTHING
 
     effort: Effort = Field("normal", description="Sets the defaults below.")
     rank: PositiveInt | None = Field(None, le=1000, description="The number of factors.")
@@ -28,6 +27,10 @@ class Bayes(Model):
         None, description="Singular vectors of who rated what, as features."
     )
     sweeps: PositiveInt | None = Field(None, description="Samples that the answers average.")
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return EVERYTHING
 
     def settled(self, ratings: Ratings) -> Self:
         return self.with_defaults(
@@ -41,7 +44,7 @@ class Bayes(Model):
 
         return fit(self, ratings, validation, run)
 
-    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
         from starcast.models.bayes.learner import update
 
         assert isinstance(old, Posterior)

@@ -63,9 +63,9 @@ def fit(
     return blended, Forecast(predicted, shape(outputs, bells))
 
 
-def update(models: list[Model], old: Blended, ratings: Ratings, run: Run) -> Blended:
+def update(models: list[Model], old: Blended, ratings: Ratings, fresh: float, run: Run) -> Blended:
     members = [
-        model.update(member, own, part)
+        model.update(member, own, fresh, part)
         for member, (model, own, part) in zip(
             old.predictors(), _parts(models, ratings, run), strict=True
         )
@@ -98,10 +98,9 @@ def _stack(means: Floats, actual: Floats) -> Floats:
 
 def _merits(means: Floats, actual: Floats) -> Floats:
     """Members × (the RMSE alone, how much the weighted sum's would rise without it)."""
-    merits = np.zeros((len(means), 2))
+    merits, together = np.zeros((len(means), 2)), _stack(means, actual) @ means
     for n in range(len(means)) if len(actual) else ():
         rest = np.delete(means, n, axis=0)
         without = _stack(rest, actual) @ rest if len(rest) else 0 * actual
-        merits[n] = rmse(means[n], actual), rmse(without, actual)
-        merits[n, 1] -= rmse(_stack(means, actual) @ means, actual)
+        merits[n] = rmse(means[n], actual), rmse(without, actual) - rmse(together, actual)
     return merits

@@ -23,7 +23,7 @@ class Blended(Predictor):
     combiner: Combiner
     record: Record
     say: Floats  # for each user, the combiner's share of the answer; the first member has the rest
-    merits: Floats  # each member's validation RMSE, and that of the weighted sum without it
+    merits: Floats  # each member's validation RMSE, and the weighted sum's rise without it
 
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.forecast(users, items).means

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from starcast.data.ratings import Arrays, Mask, Ratings
 from starcast.distributions import Forecast
-from starcast.models.base import EVERYTHING, Effort, Model, Predictor
+from starcast.models.base import Effort, Model, Predictor
 from starcast.models.blend.predictor import Blended
 from starcast.models.networks import listed
 from starcast.training.run import Run
@@ -47,13 +47,16 @@ class Blend(Model):
     """Bayesian factors and networks, joined by a combiner. The default model."""
 
     name: ClassVar[str] = "blend"
-    uses: ClassVar[frozenset[str]] = EVERYTHING
     validation_most: ClassVar[int] = 80_000
 
     effort: Effort = Field("normal", description="`quick`, `normal` or `best`: picks the members.")
     members: Members | None = Field(
         None, description="Such as `bayes,cf-nade`. In Python, models with their settings too."
     )
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return self.models()[0].uses | {"times"}
 
     def models(self) -> list[Model]:
         return _parsed(self.members or MEMBERS[self.effort])
@@ -67,11 +70,11 @@ class Blend(Model):
 
         return fit(self.models(), ratings, validation, run)
 
-    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
         from starcast.models.blend.learner import update
 
         assert isinstance(old, Blended)
-        return update(self.models(), old, ratings, run)
+        return update(self.models(), old, ratings, fresh, run)
 
     def restore(self, arrays: Arrays) -> Blended:
         return Blended.restore(self.models(), arrays)

@@ -36,8 +36,8 @@ class LevelNetwork(RowNetwork):
     def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
         return self.learner().fit(self, ratings, validation, run)
 
-    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Predictor:
-        return self.learner().update(self, old, ratings, run)
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
+        return self.learner().update(self, old, ratings, fresh, run)
 
     def restore(self, arrays: Arrays) -> LevelPredictor:
         return LevelPredictor.restore(self, arrays)

@@ -15,17 +15,17 @@ from starcast.data.ratings import Indices, Mask, Ratings
 from starcast.kernels.autograd import encode
 from starcast.models.levelwise.learner import Weights
 from starcast.models.nade.settings import Autoregressive
-from starcast.models.periods import SPANS, Periods
+from starcast.models.periods import SPANS, USUAL_VARIANCE, Periods
 from starcast.training.batches import Batch, Partition
 from starcast.training.hardware import pick, to_array, to_tensor
 
 TERM_RATE = 0.02
-PERIOD_VARIANCE, LINEAR_L2 = 0.02, 300.0
+LINEAR_L2 = 300.0
 ATTRIBUTE_GAIN = 0.5  # beside a rating's: more, and the network fits its rows' noise
 USUAL_EVENTS, LEAST_EVENTS = 60, 20
 
 
-class Context:
+class ContextInputs:
     def __init__(self, model: Autoregressive, ratings: Ratings, partition: Partition) -> None:
         self.ratings, context, device = ratings, ratings.context, partition.device
         self.of_rows, self.of_columns = (
@@ -42,9 +42,7 @@ class Context:
             batches = partition.batches(*positions, (gains * strengths)[None], strengths)
             self.events = {batch.rows[0]: batch for batch in batches}
         spans = SPANS if ratings.times is not None else {}
-        self.periods = {
-            n: Periods.over(s, ratings, None, PERIOD_VARIANCE) for n, s in spans.items()
-        }
+        self.periods = {n: Periods.over(s, ratings) for n, s in spans.items()}
 
     def start(
         self, add: Callable[..., None], n_columns: int, width: int, rate: float, l2: float
@@ -58,7 +56,7 @@ class Context:
         if self.events:
             add("events", torch.zeros(n_columns, 1, width), rate, l2)
         for name, (periods, _) in self.periods.items():
-            add(name, torch.zeros(len(periods.keys)), TERM_RATE, 1 / PERIOD_VARIANCE)
+            add(name, torch.zeros(len(periods.keys)), TERM_RATE, 1 / USUAL_VARIANCE)
 
     def inputs(self, weights: Weights, batch: Batch) -> tuple[Tensor | None, Tensor | float]:
         """What is added to the first layer of the batch's rows, and to their terms."""

@@ -19,7 +19,7 @@ from starcast.models.levelwise import knots
 from starcast.models.levelwise.learner import LevelLearner, Rows, Weights
 from starcast.models.levelwise.predictor import LevelPredictor
 from starcast.models.nade import costs, split_points
-from starcast.models.nade.context import Context
+from starcast.models.nade.context import ContextInputs
 from starcast.models.nade.settings import Autoregressive, CFNade, CFNsvade
 from starcast.models.periods import Periods
 from starcast.training.adam import INNER_L2, INNER_RATE, Trainable
@@ -89,7 +89,7 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         add("offsets", torch.tensor(baseline), TERM_RATE, column_shrinkage * OFFSET_L2)
         if len(rise) > 1:
             add("level_terms", torch.zeros(n_columns, len(rise)), TERM_RATE, LEVEL_TERM_L2)
-        self.context = Context(model, self.ratings, self.partition)
+        self.context = ContextInputs(model, self.ratings, self.partition)
         self.places = np.flatnonzero(~self.validation)  # of the ratings in `seen`, among all
         self.context.start(add, n_columns, first, rate, l2)
         return weights, trained

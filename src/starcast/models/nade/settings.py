@@ -76,7 +76,6 @@ class CFNsvade(Autoregressive):
     """An autoregressive network whose top layer is a support vector regression."""
 
     name: ClassVar[str] = "cf-nsvade"
-    uses: ClassVar[frozenset[str]] = EVERYTHING
     penalty: ClassVar[float] = 3.1
 
     loss: Literal["hybrid", "svr"] = Field(
@@ -96,6 +95,10 @@ class CFNsvade(Autoregressive):
         if loss == "svr" and others.data.get("ordinal_weight"):
             raise ValueError("has no ordinal cost. Leave out ordinal_weight")
         return loss
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return EVERYTHING
 
     def learner(self) -> "type[NsvadeLearner]":
         from starcast.models.nade.learner import NsvadeLearner

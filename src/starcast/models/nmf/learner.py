@@ -28,7 +28,7 @@ def fit(model: "NMF", ratings: Ratings, validation: Mask, run: Run) -> tuple[Fac
         return learner.factors, forecast
 
 
-def update(model: "NMF", old: Factors, ratings: Ratings, run: Run) -> Factors:
+def update(model: "NMF", old: Factors, ratings: Ratings, fresh: float, run: Run) -> Factors:
     """New users and items start as average ones."""
     users, items = (
         np.pad(vectors, [(0, n - len(vectors)), (0, 0)], "mean")
@@ -38,7 +38,7 @@ def update(model: "NMF", old: Factors, ratings: Ratings, run: Run) -> Factors:
         learner = NMFLearner(model, ratings, np.zeros(len(ratings), bool), run.seed)
         learner.restore(replace(old, users=users, items=items))
         novelty = ratings.novelty(len(old.users), len(old.items))
-        loop.refresh(learner, run, epochs=model.epochs, steps=1, novelty=novelty)
+        loop.refresh(learner, run, epochs=model.epochs, steps=1, fresh=fresh, novelty=novelty)
         return learner.factors
 
 

@@ -30,11 +30,11 @@ class NMF(Model):
 
         return fit(self, ratings, validation, run)
 
-    def update(self, old: Predictor, ratings: Ratings, run: Run) -> Factors:
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Factors:
         from starcast.models.nmf.learner import update
 
         assert isinstance(old, Factors)
-        return update(self, old, ratings, run)
+        return update(self, old, ratings, fresh, run)
 
     def restore(self, arrays: Arrays) -> Factors:
         return Factors.restore(self, arrays)
