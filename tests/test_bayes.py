@@ -101,7 +101,7 @@ def test_merging_is_blind_to_a_rotation_of_the_factors(ratings):
     raised = old.users @ turn
     raised[:, :, -1] += 1 / old.levels.spread
     new = replace(old, users=raised, items=old.items @ turn, evidence=(known, old.evidence[1]))
-    moves = merged(old, new).score_all(users) - old.score_all(users)
+    moves = merged(old, new, 12).score_all(users) - old.score_all(users)
     assert moves[0] == pytest.approx(0.96, abs=0.15) and moves[1:] == pytest.approx(0, abs=0.03)
 
 

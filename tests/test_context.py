@@ -93,7 +93,7 @@ def test_events_are_evidence_of_taste(halves, model, error):
     [
         "1::Up (2009)::Comedy|Family\n2::Léon (1994)::Crime\n",
         "movieId,title,genres\n1,Up (2009),Comedy|Family\n2,Léon (1994),Crime\n",
-        'item,Title,Genres\n1,Up (2009),Comedy\n2,Léon (1994),Crime\n1,Up (2009),"Family, comedy"\n',
+        'id,Title,Genres\n1,Up (2009),Comedy\n2,Léon (1994),Crime\n1,,"Family, comedy"\n',
         ",genres,id,name\n0,comedy | family,1,Up (2009)\n1,CRIME|,2,Léon (1994)\n",
     ],
 )

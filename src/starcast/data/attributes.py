@@ -24,7 +24,7 @@ MOST_TAGS = 160
 
 
 def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFrame:
-    """A row of text for each id. Of one that is listed twice, tags add up and the rest is replaced."""
+    """A row of text for each id. Of one listed twice, tags add up and the rest is replaced."""
     table = Table.read(source, ITEMS if role == "item" else USERS)
     cells = table.cells.drop("row").with_columns(table.ids(role)).cast(pl.String)
     if (

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 FIRST_SPREAD = 0.3  # wide: a chain that starts with small factors takes long to grow them
 FIRST_PRECISION = 1.5
 BLOCKS = 3  # the factors drift, so each third of the sweeps is averaged on its own
-UPDATE_SHARE = 7  # an update keeps this many times fewer sweeps
+SMALL, LEAST_SHARE = 120_000, 1 / 7  # past so many ratings, an update runs a share of the sweeps
 DROPPED = 2  # sweeps that are dropped after the ratings change
 
 
@@ -60,12 +60,9 @@ def update(model: "Bayes", old: Posterior, ratings: Ratings, run: Run) -> Poster
     nothing = np.zeros(len(ratings), bool)
     with hardware(run):
         sampler = Sampler(model, ratings, nothing, old.levels, start, rng)
-        loop.sample(
-            sampler,
-            run,
-            (DROPPED, max(model.sweeps // UPDATE_SHARE, min(model.sweeps, 2 * BLOCKS))),
-        )
-        return merged(old, sampler.posterior())
+        sweeps = math.ceil(model.sweeps * np.clip(SMALL / len(ratings), LEAST_SHARE, 1))
+        loop.sample(sampler, run, (DROPPED, sweeps))
+        return merged(old, sampler.posterior(), sweeps)
 
 
 class Sampler:
@@ -118,7 +115,7 @@ class Sampler:
         roots = np.linalg.cholesky(blocks("covariance").swapaxes(0, 1))
         users, items = (side.counts for side in chain.sides)
         popularity = (items / items.sum()).astype(np.float32)
-        light = np.array(np.quantile(users[users > 0], 0.05, method="lower"))
+        light = np.array(np.quantile(users[users > 0], 0.05, method="lower"), np.int64)
         periods = {
             name: effect.periods.with_offsets(blocks(name).mean(1), chain.ratings, effect.groups)
             for name, effect in chain.effects.items()

@@ -8,7 +8,7 @@ from starcast.data.ratings import Floats, Ratings
 from starcast.models.bayes.predictor import Posterior
 from starcast.models.periods import Periods
 
-EVEN = 0.02  # the share of a row's evidence that is new, at which it moves half of the way
+NOISE = 0.6  # over the sweeps: the share of new evidence at which a row moves half of the way
 SPILL = 0.05  # of the share that is new in all the ratings, which every row gains from
 
 
@@ -28,10 +28,13 @@ def evidence(ratings: Ratings) -> tuple[Floats, Floats]:
     return sides[0], sides[1]
 
 
-def merged(old: Posterior, new: Posterior) -> Posterior:
+def merged(old: Posterior, new: Posterior, sweeps: int) -> Posterior:
     """The new factors are first turned to face as each old block's do, which changes no answer."""
     spill = SPILL * (1 - old.evidence[0][0].sum() / new.evidence[0][0].sum())
-    users, items = (_moves(*pair, spill) for pair in zip(old.evidence, new.evidence, strict=True))
+    users, items = (
+        _moves(*pair, spill, NOISE / sweeps)
+        for pair in zip(old.evidence, new.evidence, strict=True)
+    )
     of_users, of_items = (
         x.mean(1, keepdims=True).repeat(old.items.shape[1], 1) for x in (new.users, new.items)
     )
@@ -59,12 +62,12 @@ def merged(old: Posterior, new: Posterior) -> Posterior:
     )
 
 
-def _moves(old: Floats, new: Floats, spill: float) -> Floats:
+def _moves(old: Floats, new: Floats, spill: float, even: float) -> Floats:
     """How far each row goes from its old average to its new one."""
     before, n = _padded(old.T, new.shape[1]).T, old.shape[1]
     changed = ~np.isclose(before[1:], new[1:], rtol=1e-9).all(0)
     share = np.maximum(new[0] - before[0], changed) / new[0].clip(min=1) + spill
-    moves = share * (1 + EVEN) / (share + EVEN)
+    moves = share * (1 + even) / (share + even)
     moves[n:] = 1
     return moves.clip(0, 1).astype(np.float32)
 
