@@ -11,8 +11,13 @@ from starcast.metrics import distribution_errors, rmse
 
 BEST = ["blend", "blend effort=quick", "bayes"]
 NETWORKS = ["autorec", "cf-nade", "cf-nsvade"]
-SIDES = [f"{name}{side}" for name in NETWORKS for side in ("", " side=user")]
-DEEP = ["autorec hidden=500,250,500", "cf-nade hidden=192,192", "cf-nade side=user hidden=192,192"]
+VARIANTS = [
+    *(f"{name} side=user" for name in NETWORKS),
+    "autorec hidden=500,250,500",
+    "cf-nade hidden=192,192",
+    "cf-nade side=user hidden=192,192",
+    "cf-nsvade loss=svr",
+]
 BASELINES = ["rbm", "nmf", "bias"]
 
 
@@ -24,12 +29,16 @@ def error(
 
 
 def errors(files: list[Path]) -> list[dict[str, str]]:
-    ours = [*BEST, *SIDES, *DEEP, "cf-nsvade loss=svr", *BASELINES]
+    ours = [*BEST, *NETWORKS, *BASELINES]
     theirs = "myFM", "SMURFF with features, rank 32", *TUNED, "Surprise KNNBaseline"
     return [
         {"": label(name)} | {file.parent.name: f"{measure(file, name)[0]:.4f}" for file in files}
         for name in [*ours, *theirs]
     ]
+
+
+def variants(files: list[Path]) -> list[dict[str, str]]:
+    return [{"": label(name), "RMSE": f"{measure(files[0], name)[0]:.4f}"} for name in VARIANTS]
 
 
 def distributions(files: list[Path]) -> list[dict[str, str]]:
@@ -78,7 +87,7 @@ def histories(files: list[Path]) -> list[dict[str, str]]:
     test = test.filter(is_new)
 
     rows = []
-    for model in ["blend", "bayes", *SIDES, "bias"]:
+    for model in ["blend", "bayes", *NETWORKS, "bias"]:
         without = starcast.train(training.filter(~is_new), model)
         row = {"": f"`{model}`", "trained in": error(starcast.train(training, model), test)}
         row["whole history"] = error(without, test, history)

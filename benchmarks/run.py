@@ -14,6 +14,7 @@ import speed
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 TABLES = {
     "errors": accuracy.errors,
+    "variants": accuracy.variants,
     "distributions": accuracy.distributions,
     "futures": accuracy.futures,
     "histories": accuracy.histories,
