@@ -17,7 +17,7 @@ from starcast.models.bayes.merging import merged
 from starcast.models.bayes.prior import Prior
 
 
-@given(st.integers(0, 1000), st.sampled_from([1, 7, 8, 14, 15, 16, 17, 31, 47]))
+@given(st.integers(0, 1000), st.sampled_from([1, 7, 8, 14, 15, 16, 17, 18, 31, 32, 33, 47]))
 def test_row_draws_and_residuals_agree_with_dense_algebra(seed, size):
     rng = np.random.default_rng(seed)
 

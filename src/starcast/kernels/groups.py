@@ -6,6 +6,10 @@ from numba import prange
 from starcast.data.ratings import Floats, Indices
 from starcast.kernels.jit import thread_count, threaded
 
+STREAMS = (
+    4  # stretches that a thread sums in turns, since neighbours in one group wait on each other
+)
+
 
 def totals(groups: Indices, n_groups: int, values: Floats, weights: Floats) -> Floats:
     """For each group, the sum of its weights, and of its values times them."""
@@ -32,8 +36,13 @@ def spread(groups: Indices, values: Floats) -> Floats:
 @threaded
 def _totals(groups: Indices, values: Floats, weights: Floats, parts: Floats) -> None:
     n, threads = len(groups), len(parts)
+    stride = -(-n // (threads * STREAMS))
     for thread in prange(threads):
         sums = parts[thread]
-        for k in range(np.uint64(n * thread // threads), np.uint64(n * (thread + 1) // threads)):
-            sums[np.uint32(groups[k]), 0] += weights[k]
-            sums[np.uint32(groups[k]), 1] += values[k] * weights[k]
+        for step in range(stride):
+            for stream in range(STREAMS):
+                k = np.uint64((thread * STREAMS + stream) * stride + step)
+                if k < n:
+                    group, weight = np.uint32(groups[k]), weights[k]
+                    total = values[k] * weight
+                    sums[group, 0], sums[group, 1] = sums[group, 0] + weight, sums[group, 1] + total

@@ -20,6 +20,7 @@ from starcast.kernels.loops import shares
 
 BLOCK = 96  # ratings whose partners are gathered at once, and stay in the nearest cache
 TILE = (0,) * 8  # rows of a Gram matrix that are summed at once, in registers
+EDGE = 2  # a rank such as 16 spills so many columns into a last vector: the offset and the target
 ROW_COST = 60  # solving for a row takes about as long as summing this many ratings
 
 
@@ -193,6 +194,7 @@ def _add_gram(
 ) -> None:
     """gram[:size] += Σ x xᵀ, for x = fixed[partner] with target × scale added to x[size]."""
     width, last = fixed.shape[1], np.uint64(size)
+    whole = width - NARROW if size % NARROW < EDGE else width
     for first in range(start, end, BLOCK):
         n = min(BLOCK, end - first)
         for k in range(n):
@@ -202,8 +204,10 @@ def _add_gram(
             gram[place, last] = (
                 fixed[partner, last] + targets[np.uint64(first + k)] * scales[partner]
             )
-        for a in range(0, size, len(TILE)):
-            for at in range(a - a % NARROW, width, NARROW):
+        if whole < width:
+            _add_edge(gram, size, n)
+        for a in range(0, min(size, whole), len(TILE)):
+            for at in range(a - a % NARROW, whole, NARROW):
                 sums = empty_stack(TILE)
                 for b in range(len(TILE)):
                     sums = with_lanes(sums, b, load(gram, a + b, at))
@@ -216,6 +220,29 @@ def _add_gram(
                         sums = with_lanes(sums, b, total)
                 for b in range(len(TILE)):
                     store(gram, a + b, at, sums[b])
+
+
+@compiled
+def _add_edge(gram: Floats, size: int, n: int) -> None:
+    """The EDGE columns of the last vector, summed as rows in the spare ones below, and mirrored."""
+    width, turns = gram.shape[1], len(TILE) // EDGE
+    edge, spare = width - NARROW, width - EDGE
+    gram[width + n : width + n + -n % turns] = 0
+    for at in range(0, width, NARROW):
+        sums = empty_stack(TILE)
+        for first in range(width, width + n, turns):
+            for b in range(len(TILE)):
+                held = np.uint64(first + b // EDGE)
+                share = splat(gram[held, np.uint64(edge + b % EDGE)])
+                sums = with_lanes(sums, b, multiply_add(share, load(gram, held, at), sums[b]))
+        for b in range(EDGE):
+            total = sums[b]
+            for turn in range(1, turns):
+                total = multiply_add(splat(1), sums[turn * EDGE + b], total)
+            store(gram, spare + b, at, total)
+    for a in range(size):
+        for b in range(EDGE):
+            gram[a, edge + b] += gram[spare + b, a]
 
 
 @compiled

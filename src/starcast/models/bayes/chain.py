@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from starcast.data.levels import Levels
 from starcast.data.ratings import Floats, Indices, Ratings
@@ -51,6 +52,7 @@ class Chain:
         rng: np.random.Generator,
     ) -> None:
         self.ratings, self.rng, self.precision = ratings, rng, start.precision
+        self.torch_rng = torch.Generator().manual_seed(int(rng.integers(2**63)))
         self.by_item = ratings.items.argsort(kind="stable").astype(np.int32)
         met, context = encounters(ratings), ratings.context
         layouts = [
@@ -110,13 +112,12 @@ class Chain:
         given = rows.Rows(np.append(0, own.counts.cumsum()), own.partners, targets)
         weights = own.weights * np.float32(self.precision), other.weights
         fixed = regressors(other.vectors), other.vectors[:, -1]
-        noise = self.rng.standard_normal(own.vectors.shape, np.float32)
-        noise *= (1 - RELAXATION**2) ** 0.5
+        noise = self._normal(own.vectors.shape, (1 - RELAXATION**2) ** 0.5)
         own.means, drawn = rows.draw(given, *fixed, weights, *own.prior.arguments(), noise)
         # A row without ratings had no say in the prior's draw, so it starts afresh.
-        own.vectors = (
-            drawn + (own.vectors - own.means) * (np.float32(RELAXATION) * (own.counts > 0))[:, None]
-        )
+        away = own.vectors - own.means
+        away *= (np.float32(RELAXATION) * (own.counts > 0))[:, None]
+        own.vectors = np.add(drawn, away, out=drawn)
         return given
 
     def _draw_offsets(self, effect: Effect, errors: Floats, weights: Floats) -> None:
@@ -124,10 +125,14 @@ class Chain:
         evidence, sums = self.precision * groups.totals(effect.groups, n, errors, weights)
         certainty = evidence + 1 / effect.periods.variance
         effect.means = (sums + evidence * old) / certainty
-        new = (effect.means + self.rng.standard_normal(n) / np.sqrt(certainty)).astype(np.float32)
+        new = (effect.means + self._normal((n,)) / np.sqrt(certainty)).astype(np.float32)
         groups.subtract(effect.groups, new - old, errors)
         variance = (np.square(new).sum() + USUAL_VARIANCE) / self.rng.chisquare(n + 1)
         effect.periods = replace(effect.periods, offsets=new, variance=float(variance))
+
+    def _normal(self, shape: tuple[int, ...], spread: float = 1) -> Floats:
+        """PyTorch's normal draws are vectorised, and NumPy's are not."""
+        return torch.normal(0, spread, shape, generator=self.torch_rng).numpy()
 
     def _draw_weights(self, side: Side, squares: Floats, others: Floats) -> float:
         """Returns the sum of the squares, under both sides' weights."""
