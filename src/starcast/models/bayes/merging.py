@@ -8,8 +8,8 @@ from starcast.data.ratings import Floats, Ratings
 from starcast.models.bayes.predictor import Posterior
 from starcast.models.periods import Periods
 
-NOISE = 0.6  # over the sweeps: the share of new evidence at which a row moves half of the way
-SPILL = 0.05  # of the share that is new in all the ratings, which every row gains from
+NOISE = 0.3  # over the sweeps: the share of new evidence at which a row moves half of the way
+SPILL = 0.1  # of the share that is new in all the ratings, which every row gains from
 
 
 def evidence(ratings: Ratings) -> tuple[Floats, Floats]:
