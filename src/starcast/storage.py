@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from starcast.data.files import replacing
+from starcast.data.files import drafting
 from starcast.data.ratings import Arrays
 from starcast.errors import StarcastError
 
@@ -20,8 +20,11 @@ MARK = "starcast"  # the one key of the file's metadata
 def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     envelope = {"version": FORMAT_VERSION, "crc32": _checksum(header, arrays), "header": header}
-    with replacing(path) as file:
-        file.write(safetensors.numpy.save(arrays, {MARK: json.dumps(envelope)}))
+    with drafting(path) as draft:
+        try:
+            safetensors.numpy.save_file(arrays, draft, {MARK: json.dumps(envelope)})
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
 
 
 def load(path: Path) -> tuple[dict[str, Any], Arrays]:

@@ -21,13 +21,20 @@ def as_path(path: FilePath) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole and on disk."""
-    with _draft(path) as (draft, file):
+    with drafting(path) as draft, draft.open("wb") as file:
         yield file
-        file.flush()
-        os.fsync(file.fileno())
-        file.close()
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """The same, for a library that writes to a path."""
+    with _draft(path) as draft:
+        mode = (path if path.exists() else draft).stat().st_mode
+        draft.chmod(0o600)
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
         draft.replace(path.resolve())
 
 
@@ -49,13 +56,13 @@ def make_folder(path: Path) -> None:
 
 
 @contextmanager
-def _draft(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+def _draft(path: Path) -> Iterator[Path]:
     draft = path.resolve().parent / f".starcast-{uuid.uuid4().hex}.part"
     try:
         if path.exists() and not path.is_file():
             raise StarcastError(f"Cannot write {path}: it is not a plain file. Name a file.")
-        with draft.open("xb") as file:
-            yield draft, file
+        draft.touch(exist_ok=False)
+        yield draft
     except FileNotFoundError:
         raise StarcastError(f"Cannot write {path}: its folder does not exist.") from None
     except OSError as error:

@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from starcast.data.ratings import Attributes, Floats, Indices, Mask, Ratings
-from starcast.kernels import cpu
-from starcast.kernels.cells import Cells
+from starcast.kernels.principal import principal
 from starcast.models.bayes.predictor import activity
 
-POWER_STEPS = 2
 COMMON = 5  # encounters, added to each column's in working out how telling it is
 
 
@@ -51,19 +49,17 @@ class Features:
         weighted = met.copy()
         weighted.data *= rarity[met.indices]
         weighted.data /= np.sqrt(weighted.power(2).sum(1)).repeat(counts)
-        basis, projection = _principal(weighted, min(size, *met.shape), rng)
+        basis, projection = principal(weighted, min(size, *met.shape), rng)
         octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)
         groups = [np.array([0, 1, 1]), 2 + octaves]
-        values = np.hstack([activity(counts), projection.numpy()])
         known = np.zeros((len(counts), 0), np.float32)
         if attributes is not None:
             known = attributes.values
             groups.append(3 + octaves.max(initial=0) + attributes.groups)
+        values, own = np.hstack([activity(counts), projection.numpy(), known]), 3 + basis.shape[1]
         if not counts.all():
-            values[counts == 0] = _imputed(values, known, counts > 0)
-        return cls(
-            torch.from_numpy(np.hstack([values, known])), np.concatenate(groups), rarity, basis
-        )
+            values[counts == 0, :own] = _imputed(values[:, :own], known, counts > 0)
+        return cls(torch.from_numpy(values), np.concatenate(groups), rarity, basis)
 
 
 def _imputed(values: Floats, attributes: Floats, present: Mask) -> Floats:
@@ -71,46 +67,12 @@ def _imputed(values: Floats, attributes: Floats, present: Mask) -> Floats:
 
     Encounters say much of what attributes do, so the attributes' own loadings are not enough.
     """
-    mean, given = values[present].mean(0), torch.from_numpy(attributes[present])
-    gram = given.T @ given + COMMON * torch.eye(given.shape[1])
-    slopes = torch.linalg.solve(gram, given.T @ torch.from_numpy(values[present] - mean))
-    return mean + (torch.from_numpy(attributes[~present]) @ slopes).numpy()
-
-
-def _principal(
-    matrix: scipy.sparse.csr_array, size: int, rng: np.random.Generator
-) -> tuple[Tensor, Tensor]:
-    """The leading right singular vectors, and the rows in their terms (Halko et al., 2011)."""
-    basis = torch.from_numpy(rng.standard_normal((matrix.shape[1], size + size // 8), np.float32))
-    if not size:
-        return basis, basis.new_zeros(matrix.shape[0], 0)
-    transpose = matrix.T.tocsr()
-    for _ in range(POWER_STEPS):
-        basis = _times(transpose, _times(matrix, basis))
-        powers, directions = _spectrum(basis)
-        # Orthonormal, but for directions that the matrix lacks, which become 0.
-        basis = (
-            basis @ (directions * torch.where(powers > 1e-9 * powers[0], powers.rsqrt(), 0)).float()
-        )
-    images = _times(matrix, basis)
-    leading = _spectrum(images)[1][:, :size].float()
-    return basis @ leading, images @ leading
-
-
-def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Its squared singular values, descending, and its right singular vectors."""
-    wide = matrix.double()
-    powers, directions = torch.linalg.eigh(wide.T @ wide)
-    return powers.flip(0), directions.flip(1)
-
-
-def _times(matrix: scipy.sparse.csr_array, dense: Tensor) -> Tensor:
-    """matrix @ dense, on all threads."""
-    layout = (
-        np.arange(matrix.shape[0]),
-        matrix.indptr.astype(np.int64),
-        matrix.indices.astype(np.int32),
+    mean, given = (
+        values.mean(0, where=present[:, None]),
+        torch.from_numpy(attributes * present[:, None]),
     )
-    return cpu.gather(
-        Cells(matrix.shape[::-1], *layout), torch.from_numpy(matrix.data[None]), dense
-    )[:, 0]
+    gram = given.T @ given + COMMON * torch.eye(given.shape[1])
+    slopes = torch.linalg.solve(
+        gram, given.T @ torch.from_numpy(values) - given.sum(0).outer(torch.from_numpy(mean))
+    )
+    return mean + (torch.from_numpy(attributes[~present]) @ slopes).numpy()

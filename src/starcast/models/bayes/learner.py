@@ -101,7 +101,9 @@ class Sampler:
         return self.posterior().forecast(*self.held_out.as_asked())
 
     def rejoin(self) -> None:
-        self._start(self.ratings, self.chain.state())
+        state = self.chain.state()
+        del self.chain, self.sums  # before the next chain takes as much memory
+        self._start(self.ratings, state)
 
     def posterior(self) -> Posterior:
         def blocks(name: str) -> Floats:

@@ -5,6 +5,7 @@ import torch
 from torch.linalg import cholesky, solve_triangular
 
 from starcast.data.ratings import Floats, Mask
+from starcast.kernels.principal import gram
 from starcast.models.bayes.features import Features
 
 SCATTER = 1.5  # what the prior adds to each coordinate's sum of squares
@@ -21,8 +22,7 @@ class Prior:
     def __init__(self, features: Features, rated: Mask, rng: np.random.Generator) -> None:
         self.features, self.rated, self.rng = features, torch.from_numpy(rated), rng
         self.penalties = np.ones(features.groups.max() + 1)
-        known = features.values[self.rated].double()
-        self.gram = known.T @ known
+        self.gram = gram(features.values) - gram(features.values[~self.rated])
 
     def draw(self, vectors: Floats) -> None:
         """The covariance with the loadings integrated out, the loadings, and their penalties."""

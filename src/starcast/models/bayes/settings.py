@@ -13,6 +13,7 @@ from starcast.training.run import Run
 # With the offset and the rating, these ranks fill whole vectors of the kernels.
 RANKS = {"quick": (14, 30), "normal": (30, 46), "best": (46, 62)}  # for less support, and for more
 COMPONENTS = {"quick": 128, "normal": 384, "best": 512}
+MOST_FEATURES = 2**26  # of all users and items; past it, the components fall towards the fewest
 SWEEPS = {"quick": 24, "normal": 90, "best": 300}
 
 
@@ -33,9 +34,10 @@ class Bayes(Model):
         return EVERYTHING
 
     def settled(self, ratings: Ratings) -> Self:
+        affordable = MOST_FEATURES // (ratings.n_users + ratings.n_items)
         return self.with_defaults(
             rank=RANKS[self.effort][int(ratings.support >= 100)],
-            components=COMPONENTS[self.effort],
+            components=min(COMPONENTS[self.effort], max(affordable, COMPONENTS["quick"])),
             sweeps=SWEEPS[self.effort],
         )
 

@@ -8,9 +8,10 @@ from starcast.data.ratings import Arrays, Mask, Ratings
 from starcast.distributions import Forecast
 from starcast.models.base import Effort, Model, Predictor
 from starcast.models.blend.predictor import Blended
-from starcast.models.networks import listed
+from starcast.models.networks import RowNetwork, listed
 from starcast.training.run import Run
 
+MOST_COLUMNS = 120_000  # past which a network is no default member, for its memory
 MEMBERS = {
     "quick": ("bayes effort=quick", "autorec epochs=10"),
     "normal": ("bayes", "autorec", "cf-nade", "cf-nade side=user"),
@@ -28,6 +29,14 @@ def _parsed(members: tuple[str, ...]) -> list[Model]:
     from starcast.models import as_model
 
     return [as_model(member) for member in members]
+
+
+def _suits(model: Model, ratings: Ratings) -> bool:
+    """A network has weights for each column: each user on the item side, and each item else."""
+    return (
+        not isinstance(model, RowNetwork)
+        or model.orient(ratings.n_users, ratings.n_items)[1] <= MOST_COLUMNS
+    )
 
 
 def _checked(members: tuple[str, ...]) -> tuple[str, ...]:
@@ -62,7 +71,8 @@ class Blend(Model):
         return _parsed(self.members or MEMBERS[self.effort])
 
     def settled(self, ratings: Ratings) -> Self:
-        members = tuple(str(member.settled(ratings)) for member in self.models())
+        models = [model for model in self.models() if self.members or _suits(model, ratings)]
+        members = tuple(str(model.settled(ratings)) for model in models)
         return self.model_copy(update={"members": members})
 
     def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
