@@ -67,7 +67,7 @@ class Tuned:
         self.name, self.candidates = candidates[0].name, candidates
 
     def fit(self, ratings: starcast.Ratings) -> None:
-        errors = starcast.evaluate(table(ratings), self.candidates)["rmse"]
+        errors = starcast.evaluate(table(ratings), self.candidates, lists=False)["rmse"]
         self.best = self.candidates[errors.argmin()]
         self.best.fit(ratings)
 

@@ -35,7 +35,7 @@ def measure(file: Path, name: str) -> tuple[float, float]:
     """The test RMSE, and the seconds to fit and to predict. Tables share one measurement."""
     if (file, name) not in MEASURED:
         model = (PEERS | TUNED).get(name, lambda: name)()
-        row = starcast.evaluate(file, [model]).row(0, named=True)
+        row = starcast.evaluate(file, [model], lists=False).row(0, named=True)
         MEASURED[file, name] = row["rmse"], row["fit_seconds"] + row["predict_seconds"]
     return MEASURED[file, name]
 

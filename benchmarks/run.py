@@ -8,6 +8,7 @@ from pathlib import Path
 
 import accuracy
 import inputs
+import lists
 import race
 import speed
 
@@ -20,6 +21,10 @@ TABLES = {
     "histories": accuracy.histories,
     "inputs": inputs.inputs,
     "updates": inputs.updates,
+    "lists": lists.lists,
+    "viewers": lists.viewers,
+    "reasons": lists.reasons,
+    "list speed": lists.list_speed,
     "race": race.race,
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,
@@ -56,7 +61,16 @@ def machine() -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["a CPU"]
     libraries = ", ".join(
         f"{name} {version(name)}"
-        for name in ("torch", "numba", "scikit-surprise", "lenskit", "cmfrec", "smurff", "myfm")
+        for name in (
+            "torch",
+            "numba",
+            "scikit-surprise",
+            "lenskit",
+            "cmfrec",
+            "smurff",
+            "myfm",
+            "implicit",
+        )
     )
     return f"{os.cpu_count()} cores of {processor[0]}, with {libraries}."
 

@@ -21,7 +21,7 @@ def test_recommends_the_planted_taste(ratings, films, side):
     for genre in films["genre"].unique():
         loved, others = films.filter(genre=genre)["item"], films.filter(pl.col("genre") != genre)
         history = dict.fromkeys(loved[:8], 5) | dict.fromkeys(others["item"][::13], 2)
-        assert set(recommender.recommend(history=history, n=5)["item"]) <= set(loved)
+        assert set(recommender.recommend(history=history, by="rating", n=5)["item"]) <= set(loved)
 
 
 def test_the_output_follows_the_equations(ratings):

@@ -153,7 +153,7 @@ def test_what_was_dropped_or_guessed_is_said(run):
         assert said in notes
     assert "Passed over 1 of the history's 2" in run("recommend x --history h.csv").err
     assert "1 of 4 rows" in run("predict m x.csv").err
-    assert "Every row is a fallback" in run("recommend m --user nobody").err
+    assert "Check the ids" in run("recommend m --user nobody").err
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from starcast.data.attributes import Vocabulary, read_attributes
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
 from starcast.data.splits import validation_cut
-from starcast.evaluation.compare import _unaware
+from starcast.evaluation.holdout import unaware
 
 able = pytest.mark.parametrize("model", ["bayes", "blend effort=quick", "cf-nsvade"])
 
@@ -161,7 +161,7 @@ def test_events_add_up_and_give_way_to_a_rating(write):
 def test_evaluation_hides_the_events_that_would_give_a_test_rating_away(own, others, kept):
     rows = [(1, "a", 1, 1e9 - 9), (1, "b", 1, 1e9 - 9), (1, "c", 1, 1e9 + 9), (2, "d", 1, 1e9 + 9)]
     training = Dataset.read([(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)])
-    events = _unaware(
+    events = unaware(
         Extras.read(None, None, rows).events, training, Dataset.read([(1, "a", 5, 1e9)])
     )
     assert "".join(events["item"]) == kept
@@ -224,7 +224,7 @@ def test_small_updates_leave_other_answers_alone(timed, films, model, error):
         recommender = recommender.update(row)
     assert error(recommender, test) < error(first, test) + 0.002
     retitled = first.update(items=[(1, "Another name")])
-    assert retitled.trained.titles[0] == "Another name"
+    assert retitled.trained.catalogue.titles[0] == "Another name"
     assert_frame_equal(retitled.predict(test), first.predict(test))
     with pytest.raises(StarcastError, match="none of the rated items"):
         first.update(items=films.with_columns(item="tt" + pl.col("item").cast(str)))

@@ -147,7 +147,9 @@ def test_probabilities_come_true_and_evaluate_measures_them(halves, model):
     assert row["coverage"] == test["rating"].is_between(answers["low"], answers["high"]).mean()
     trained = starcast.train(train, model).trained
     idle = replace(trained.calibrator, weights=0 * trained.calibrator.weights)
-    raw = starcast.Recommender(replace(trained, calibrator=idle)).predict(test, probabilities=True)
+    raw = starcast.Recommender(replace(trained, calibrator=idle), None).predict(
+        test, probabilities=True
+    )
     raw = raw.select(selectors.starts_with("p_")).to_numpy()[range(len(test)), test["rating"] - 1]
     assert row["log_loss"] < -np.log(raw).mean() + 0.002 and row["calibration"] < 0.03
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -5,6 +7,7 @@ import pytest
 
 import starcast
 from starcast import StarcastError
+from starcast.evaluation.report import mean_interval
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +98,8 @@ def test_pandas_in_pandas_out(ratings):
         ({"folds": 10**9}, "test part empty"),
         ({"test_size": 10}, "between 0 and 1"),
         ({"after": "2050-01-01"}, "test part empty"),
-        ({"after": "2020"}, "no time within"),
-        ({"after": "01/11/2020"}, "no time within"),
+        ({"after": "2020"}, "is no time"),
+        ({"after": "01/11/2020"}, "is no time"),
         ({"test": [(1, 1, 1)], "folds": 2}, "one or the other"),
         ({"models": [Constant]}, "is no model"),
         ({"models": Constant(np.nan)}, "one finite number"),
@@ -110,3 +113,48 @@ def test_bad_options_are_named(timed, options, message):
 def test_a_split_by_time_needs_times(ratings):
     with pytest.raises(StarcastError, match="needs a timestamp"):
         starcast.split(ratings, split="latest")
+
+
+def test_lists_are_measured_over_the_whole_catalogue(halves):
+    training, test = halves
+    row = starcast.evaluate(training, "bias", test=test).row(0, named=True)
+    wanted = dict(test.filter(pl.col("rating") >= 4).group_by("user").agg("item").rows())
+    lists, gains = (
+        starcast.train(training, "bias").recommend(wanted.keys()),
+        1 / np.log2(np.arange(2, 12)),
+    )
+    hits = {u: lists.filter(user=u)["item"].is_in(items).to_numpy() for u, items in wanted.items()}
+    ndcg = np.mean([hits[u] @ gains / gains[: len(items)].sum() for u, items in wanted.items()])
+    assert row["ndcg"] == pytest.approx(ndcg, abs=1e-3)
+    recall = np.mean([hits[u].sum() / min(len(items), 10) for u, items in wanted.items()])
+    assert row["recall"] == pytest.approx(recall, abs=1e-3)
+    assert row["catalogue"] == pytest.approx(lists["item"].n_unique() / 240, abs=0.01)
+    shares = training.group_by("item").agg(share=pl.len() / 500)
+    assert row["popularity"] == pytest.approx(lists.join(shares, "item")["share"].mean(), abs=1e-3)
+    assert row["ndcg"] > row["popular_ndcg"] > 0 and row["catalogue"] > row["popular_catalogue"]
+
+
+def test_the_interval_of_a_gap_holds_for_errors_that_go_by_user():
+    rng, counts = np.random.default_rng(0), np.arange(1, 41)
+    intervals = [mean_interval(counts * rng.normal(size=40), counts) for _ in range(1000)]
+    assert 0.92 < np.mean([abs(mean) < half for mean, half in intervals]) < 0.97
+
+
+def test_a_report_is_one_page_that_loads_nothing(timed, tmp_path):
+    class Named:
+        name = "<script>alert(1)</script>"
+
+        def fit(self, ratings):
+            self.mean = ratings.values.mean()
+
+        def score(self, users, items):
+            return np.full(len(users), self.mean)
+
+    models, path = ["autorec epochs=4", "bias", Named()], tmp_path / "r.html"
+    table, page = (
+        starcast.evaluate(timed, models, split="latest", report=path),
+        path.read_text("utf-8"),
+    )
+    assert page.count("<svg") == 4 and not re.search(r"<script|<link|src=", page)
+    for figure in (table["rmse"][1], table["ndcg"][0], table["rmse"][2] - table["rmse"].min()):
+        assert f"{figure:.4f}" in page

@@ -23,8 +23,10 @@ def saved(tmp_path):
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.starcast")), ids=lambda path: path.stem)
 def test_files_of_every_released_format_answer_as_they_did(path):
     expected = pl.read_csv(path.with_suffix(".csv"))
-    lists = starcast.load(path).recommend([1, 999], n=3, history=[(999, 1, 5), (999, 50, 1)])
+    history = [(999, 1, 5), (999, 50, 1)]
+    lists = starcast.load(path).recommend([1, 999], n=3, history=history, at="last")
     assert lists.select("user", "item", "title").equals(expected.select("user", "item", "title"))
+    np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-2)
     np.testing.assert_allclose(lists["prediction"], expected["prediction"], atol=1e-3)
 
 

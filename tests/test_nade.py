@@ -168,7 +168,9 @@ def test_averaged_weights_are_the_running_mean(data):
         learner.epoch(np.ones(1))
         history.append(learner.weights["encoder"].detach().clone())
     expected = (decay**2 * history[0] + decay * history[1] + history[2]) / (decay**2 + decay + 1)
-    np.testing.assert_allclose(learner.predictor().weights["encoder"], expected, atol=1e-6)
+    np.testing.assert_allclose(
+        learner.predictor().weights["encoder"], expected, rtol=1e-3, atol=1e-6
+    )
 
 
 def test_large_data_is_factored(data):

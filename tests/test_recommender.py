@@ -53,9 +53,10 @@ def test_ids_match_as_text_and_come_back_as_they_went_in(recommender, write):
 def test_lists_come_in_the_order_asked(recommender, monkeypatch):
     history = [(900, 1, 5), (3, 2, 1)]
     together = recommender.recommend([9, 900, -1, 3, 9], n=3, history=history)
-    monkeypatch.setattr("starcast.recommender.SCORES_AT_ONCE", 1)
-    apart = [recommender.recommend(user, n=3, history=history) for user in (9, 900, -1, 3)]
-    assert_frame_equal(together, pl.concat(apart), abs_tol=1e-4)
+    monkeypatch.setattr("starcast.advice.IDS_AT_ONCE", 1)
+    assert together["user"].unique(maintain_order=True).to_list() == [9, 900, -1, 3]
+    apart = recommender.recommend([9, 900, -1, 3], n=3, history=history)
+    assert_frame_equal(together, apart, abs_tol=1e-4)
 
 
 def test_all_means_the_models_users_and_the_historys(recommender, ratings):
@@ -80,8 +81,9 @@ def test_unknown_items_in_a_history_are_passed_over(recommender):
 @pytest.mark.parametrize("model", ["bias", "autorec"])
 def test_an_item_with_two_perfect_ratings_tops_no_list(ratings, model):
     fans = pl.DataFrame({"user": [1, 2], "item": 999, "rating": 5}, ratings.schema)
-    lists = starcast.train(pl.concat([ratings, fans]), model).recommend(all=True)
-    assert 999 not in lists["item"]
+    recommender = starcast.train(pl.concat([ratings, fans]), model)
+    for by in ("relevance", "rating"):
+        assert 999 not in recommender.recommend(all=True, by=by)["item"]
 
 
 def test_no_pairs_give_no_rows(recommender, write):
@@ -95,7 +97,7 @@ def test_an_empty_history_is_an_unknown_user(recommender):
 
 def test_ids_saved_as_floats_match_whole_ones_and_stay_as_written():
     recommender = starcast.train([("1.0", "2", 1), ("1.0", "2.0", 5), ("3", "4.0", 3)], "bias")
-    assert recommender.recommend(3)["item"].to_list() == ["2.0", "2"]
+    assert recommender.recommend(3, by="rating")["item"].to_list() == ["2.0", "2"]
     assert set(recommender.predict([("1", "4"), ("3.0", "2")])["basis"]) == {"model"}
 
 
@@ -114,12 +116,17 @@ def test_a_stated_scale_bounds_predictions_and_histories():
         ({}, "whose list"),
         ({"user": 1, "all": True}, "whose list"),
         ({"user": []}, "one or more ids"),
-        ({"user": {1: 5}}, "Ratings go in `history`"),
+        ({"user": {1: 5}}, "one or more ids"),
         ({"user": pd.DataFrame({"user": [1]})}, "one or more ids"),
-        ({"history": [1, 2, 5]}, "must hold rows"),
+        ({"history": [(1, 2), (5,)]}, "must hold rows"),
+        ({"user": 1, "by": "stars"}, "no order 'stars'"),
+        ({"user": 1, "at": "soon"}, "no moment"),
+        ({"user": 1, "at": 2024}, "no moment"),
+        ({"user": 1, "liked": 7}, "from 1 to 5"),
+        ({"user": 1, "variety": 2}, "from 0 to 1"),
         ({"user": 1, "n": 0}, "1 or more"),
         ({"history": {1: 9}}, "outside the scale, 1 to 5"),
-        ({"history": {"Up": 5}}, "none of the history's items"),
+        ({"history": {9999: 5}}, "none of the history's items"),
         ({"history": {1: 5}, "user": [1, 2]}, "one user's history"),
     ],
 )

@@ -8,7 +8,7 @@ from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path
 from starcast.data.ratings import Scale
 from starcast.data.table import Source
-from starcast.fitting import fit
+from starcast.fitting import fit, fit_ranker
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Effort, Model
 from starcast.recommender import Recommender
@@ -48,9 +48,10 @@ def train(
     dataset = Dataset.read(ratings, None if scale is None else Scale.stated(scale))
     extras = Extras.read(items, users, events)
     extras.check_ids(dataset)
-    return Recommender(fit(model, dataset, extras, run))
+    trained = fit(model, dataset, extras, run)
+    return Recommender(trained, fit_ranker(trained, run))
 
 
 def load(path: FilePath) -> Recommender:
     """Open a model file. It holds only arrays and text, so opening it runs no code."""
-    return Recommender(model_file.read(as_path(path)))
+    return Recommender(*model_file.read(as_path(path)))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from starcast.calibration import Calibrator, Habits, bounded
 from starcast.data.dataset import Dataset
@@ -15,6 +16,7 @@ from starcast.distributions import tilted
 from starcast.model_file import Trained
 from starcast.models.base import Scorer
 from starcast.models.bias import Offsets
+from starcast.ranking import top
 
 BASES = ("model", "unknown-user", "unknown-item", "unknown-both")
 PAIRS_AT_ONCE = 2**13
@@ -89,6 +91,14 @@ class Audience:
             heard.append(Voice(trained.predictor, trained.calibrator, known, kept))
         return type(self)(trained, history.users[answerable], ratings, fallback, heard)
 
+    def split(self, newer: Self | None, ids: pl.Series) -> Iterator[tuple[Self, Mask, Indices]]:
+        """Who answers for which of the ids, and those users' numbers there."""
+        rest = np.ones(len(ids), bool)
+        if newer and not (rest := (users := newer.users.numbers(ids)) == UNKNOWN).all():
+            yield newer, ~rest, users[~rest]
+        if rest.any():
+            yield self, rest, self.users.numbers(ids)[rest]
+
     def score(self, users: Indices, items: Indices) -> Floats:
         """The predicted ratings, as `answer` gives them."""
         means = np.zeros(len(users))
@@ -138,6 +148,10 @@ class Audience:
         for voice in self.voices:
             if known.any() and (rows := known & (voice.weights[users] != 0)).any():
                 yield voice, rows
+
+    @cached_property
+    def evidence(self) -> Floats:
+        return top.evidence(self.trained.dataset.ratings)
 
     @cached_property
     def _fallback_voice(self) -> Voice:

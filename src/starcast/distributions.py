@@ -47,6 +47,10 @@ class Distributions:
             places, (within * members.shape[1]).astype(int).clip(0, members.shape[1] - 1)
         ]
 
+    def at_least(self, rating: float) -> Floats:
+        """The chance of this rating or a higher one."""
+        return (self.levels.members >= rating - 1e-9).mean(1) @ self.probabilities
+
     def interval(self) -> tuple[Floats, Floats]:
         """The middle 80%."""
         return self.quantile(0.1), self.quantile(0.9)

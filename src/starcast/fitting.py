@@ -17,6 +17,8 @@ from starcast.errors import StarcastWarning
 from starcast.model_file import Origin, Trained
 from starcast.models.base import Model, Predictor
 from starcast.models.bias import Bias
+from starcast.ranking.ranker import Ranker
+from starcast.records import Records
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
 
@@ -26,20 +28,14 @@ INPUTS = {"items": "item attributes", "users": "user attributes", "events": "eve
 
 
 def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
-    reports = []
-
-    def report(state: Progress) -> None:
-        reports.append(state)
-        if run.progress:
-            run.progress(state)
-
-    extras = _usable(given, extras)
-    dataset = extras.widen(dataset)
-    vocabularies = extras.vocabularies(dataset)
-    ratings = given.usable(extras.in_context(dataset, vocabularies))
+    reports: list[Progress] = []
+    extras, used = _kept(given, extras), extras.within(given.uses)
+    dataset = used.widen(dataset)
+    vocabularies = used.vocabularies(dataset)
+    ratings = given.usable(used.in_context(dataset, vocabularies))
     model = given.settled(ratings)
     validation = validation_cut(ratings, run.seed, model.validation_most)
-    predictor, forecast = model.fit(ratings, validation, replace(run, progress=report))
+    predictor, forecast = model.fit(ratings, validation, run.also_to(reports.append))
     return Trained(
         model,
         _finite(predictor),
@@ -60,27 +56,39 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
 def update(old: Trained, newer: Dataset | None, extras: Extras, run: Run) -> Trained:
     """From the old weights, or afresh where the data has outgrown them; `origin` then changes."""
     dataset = old.dataset if newer is None else old.dataset.overlaid(newer)
-    newer_extras = _usable(old.model, extras)
+    newer_extras = _kept(old.model, extras)
     newer_extras.check_ids(dataset, only_large=True)
     extras = old.extras.overlaid(newer_extras)
     if dataset is old.dataset and extras.same_as(old.extras):
         return old
-    if dataset is old.dataset and extras.without_titles().same_as(old.extras.without_titles()):
+    used = extras.within(old.model.uses)
+    if dataset is old.dataset and used.same_as(old.used):
         return replace(old, extras=extras)
-    dataset = extras.widen(dataset)
-    if _outgrown(old, dataset, extras):
+    dataset = used.widen(dataset)
+    if _outgrown(old, dataset, used):
         return fit(type(old.model)(**old.origin.settings), dataset.tidied(), extras, run)
-    ratings = old.model.usable(extras.in_context(dataset, old.vocabularies))
-    predictor = _finite(old.model.update(old.predictor, ratings, _fresh(old, dataset, extras), run))
+    ratings = old.model.usable(used.in_context(dataset, old.vocabularies))
+    predictor = _finite(old.model.update(old.predictor, ratings, _fresh(old, dataset, used), run))
     fallback = Bias().offsets(ratings)
     return replace(old, predictor=predictor, fallback=fallback, dataset=dataset, extras=extras)
+
+
+def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
+    """It learns from who met what and when, whatever the model."""
+    from starcast.ranking import learner
+
+    met = Records.of(trained).everyone()
+    ranker = learner.fit(met, run) if old is None else learner.update(old, met, run)
+    if run.progress:
+        run.progress(Progress(1, 1, 1, None, "ranker"))
+    return ranker
 
 
 def _fresh(old: Trained, dataset: Dataset, extras: Extras) -> float:
     """The share of rows that are new: ratings, events and attributes alike."""
     sizes = [
         len(d.ratings) + sum(map(len, e.tables().values()))
-        for d, e in ((old.dataset, old.extras), (dataset, extras))
+        for d, e in ((old.dataset, old.used), (dataset, extras))
     ]
     before = replace(old.dataset.ratings, n_items=len(dataset.items))
     changed = (
@@ -95,16 +103,20 @@ def _outgrown(old: Trained, dataset: Dataset, extras: Extras) -> bool:
     return (
         len(dataset.ratings) > MOST_GROWTH * old.origin.ratings
         or not old.levels.can_express(dataset.ratings)
-        or extras.kinds() != old.extras.kinds()
+        or extras.kinds() != old.used.kinds()
     )
 
 
-def _usable(model: Model, extras: Extras) -> Extras:
+def _kept(model: Model, extras: Extras) -> Extras:
+    """Whatever the model, events shape its lists, and item attributes filter them."""
     if unused := [INPUTS[name] for name in extras.evidence() if name not in model.uses]:
-        titles = " Titles are kept." * (extras.titles_alone().items is not None)
-        message = f"{model.name} cannot use {' or '.join(unused)}; blend, bayes and cf-nsvade can."
-        warnings.warn(message + titles, StarcastWarning, stacklevel=4)
-    return extras if "items" in model.uses else extras.titles_alone()
+        listing = " Lists can still use them." * (unused != [INPUTS["users"]])
+        message = (
+            f"{model.name} cannot use {' or '.join(unused)} to predict ratings; "
+            f"blend, bayes and cf-nsvade can.{listing}"
+        )
+        warnings.warn(message, StarcastWarning, stacklevel=4)
+    return extras if "users" in model.uses else replace(extras, users=None)
 
 
 def _finite(predictor: Predictor) -> Predictor:

@@ -40,7 +40,7 @@ def inspect(source: Source | Recommender) -> dict[str, Any]:
     if origin.outcome:
         facts["validation_rmse"] = origin.outcome.validation_rmse
     facts["ratings_from_updates"] = len(dataset.ratings) - origin.ratings
-    facts["titles"] = 0 if trained.titles is None else trained.titles.count()
+    facts["titles"] = 0 if (titles := trained.catalogue.titles) is None else titles.count()
     for name, words in trained.vocabularies.items():
         facts[f"{name.removesuffix('s')}_attributes"] = words.summary()
     if trained.extras.events is not None:

@@ -1,8 +1,8 @@
-"""Errors of predicted ratings."""
+"""Errors of predicted ratings, and the worth of lists."""
 
 import numpy as np
 
-from starcast.data.ratings import Floats
+from starcast.data.ratings import Floats, Indices
 from starcast.distributions import Distributions
 
 
@@ -12,6 +12,15 @@ def rmse(predicted: Floats, actual: Floats) -> float:
 
 def mae(predicted: Floats, actual: Floats) -> float:
     return float(np.mean(np.abs(predicted - actual), dtype=np.float64))
+
+
+def list_gains(
+    users: Indices, hit_ranks: Indices, wanted: Indices, n: int
+) -> tuple[Floats, Floats]:
+    """Each user's NDCG and recall at `n`, as shares of the most that their `wanted` items allow."""
+    gains, possible = 1 / np.log2(np.arange(n) + 2), wanted.clip(max=n)
+    ndcg = np.bincount(users, gains[hit_ranks - 1], len(wanted)) / gains.cumsum()[possible - 1]
+    return ndcg, np.bincount(users, minlength=len(wanted)) / possible
 
 
 def distribution_errors(predicted: Distributions, actual: Floats) -> dict[str, float]:

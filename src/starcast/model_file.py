@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from starcast import storage
 from starcast.calibration import Calibrator, Habits
 from starcast.data.attributes import Vocabulary
+from starcast.data.catalogue import Catalogue
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras, Vocabularies
 from starcast.data.ids import Ids
@@ -24,6 +25,7 @@ from starcast.errors import StarcastError
 from starcast.models import MODELS
 from starcast.models.base import Model, Predictor
 from starcast.models.bias import Offsets
+from starcast.ranking.ranker import Ranker
 from starcast.training.run import Progress
 
 DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".gz", ".parquet", ".jsonl", ".xlsx"}
@@ -52,8 +54,13 @@ class Trained:
     origin: Origin
 
     @cached_property
-    def titles(self) -> pl.Series | None:
-        return self.extras.titles(self.dataset.items)
+    def catalogue(self) -> Catalogue:
+        return Catalogue.of(self.dataset.items, self.extras.items)
+
+    @property
+    def used(self) -> Extras:
+        """What the model's predictions have learnt from."""
+        return self.extras.within(self.model.uses)
 
     @property
     def levels(self) -> Levels:
@@ -70,7 +77,7 @@ def check_target(path: Path) -> None:
         raise StarcastError(f"{path} is a data file. Give the model a name such as model.starcast.")
 
 
-def write(trained: Trained, path: Path) -> None:
+def write(trained: Trained, ranker: Ranker, path: Path) -> None:
     check_target(path)
     dataset, ratings = trained.dataset, trained.dataset.ratings
     header: dict[str, Any] = {
@@ -86,6 +93,7 @@ def write(trained: Trained, path: Path) -> None:
     texts = {"users": dataset.users.text, "items": dataset.items.text}
     arrays = storage.nest(
         model=trained.predictor.arrays(),
+        ranker=ranker.arrays(),
         fallback=trained.fallback.arrays(),
         levels=trained.levels.arrays(),
         calibrator=trained.calibrator.arrays(),
@@ -97,11 +105,11 @@ def write(trained: Trained, path: Path) -> None:
     storage.save(path, header, arrays)
 
 
-def read(path: Path) -> Trained:
+def read(path: Path) -> tuple[Trained, Ranker]:
     header, arrays = storage.load(path)
     try:
         if header["model"] in MODELS:
-            return _assemble(header, arrays)
+            return _assemble(header, arrays), Ranker.restore(storage.unnest(arrays, "ranker"))
     except (KeyError, TypeError, ValueError):
         raise storage.damaged(path) from None
     raise StarcastError(f"{path} holds a model from a newer Starcast. Upgrade Starcast.")

@@ -1,49 +1,49 @@
 """What users hold: a trained model that speaks in their own ids."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from starcast import fitting, model_file
-from starcast.audience import BASES, Audience, basis
+from starcast.advice import Adviser, Counter
+from starcast.audience import BASES, basis
 from starcast.data import frames
+from starcast.data.catalogue import Where
 from starcast.data.columns import PAIRS
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
-from starcast.data.files import FilePath, as_path
-from starcast.data.ids import UNKNOWN
-from starcast.data.ratings import Indices, Mask
-from starcast.data.table import Source, Table, as_ids
+from starcast.data.files import FilePath, as_path, check_output
+from starcast.data.history import History
+from starcast.data.output import write_table
+from starcast.data.splits import Moment
+from starcast.data.table import Source, Table
 from starcast.distributions import Distributions
-from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
+from starcast.errors import StarcastError, check_whole
+from starcast.listing import Order, Wishes
 from starcast.model_file import Trained
-from starcast.ranking import top
+from starcast.ranking.ranker import Ranker
 from starcast.training.run import Device, Progress, Run
 
-NEWCOMER = "you"  # the user of a history that is given as {item: rating}
-SCORES_AT_ONCE = 2**20
+Output = FilePath | Callable[[Iterable[pl.DataFrame]], object] | None
 
 
 class Recommender:
     """Made by `starcast.train` or `starcast.load`. Answering never changes it."""
 
-    def __init__(self, trained: Trained) -> None:
-        self.trained = trained
-        dataset = trained.dataset
-        self._items, self._scale = dataset.items, dataset.ratings.scale
-        self._evidence = top.evidence(dataset.ratings)
-        self._known = Audience.known(trained)
+    def __init__(self, trained: Trained, ranker: Ranker) -> None:
+        self.trained, self.ranker = trained, ranker
+        self._items, self._scale = trained.dataset.items, trained.dataset.ratings.scale
 
     def __repr__(self) -> str:
-        users, items = len(self._known.users), len(self._items)
+        users, items = len(self.trained.dataset.users), len(self._items)
         return f"<Recommender: {self.trained.model.name}, {users:,} users, {items:,} items>"
 
     def save(self, path: FilePath) -> None:
         """Write one file that holds all that `starcast.load` needs."""
-        model_file.write(self.trained, as_path(path))
+        model_file.write(self.trained, self.ranker, as_path(path))
 
     def update(
         self,
@@ -64,7 +64,10 @@ class Recommender:
         run = Run(self.trained.origin.seed, device, threads, progress)
         newer = None if ratings is None else Dataset.read_any(ratings, self._scale)
         trained = fitting.update(self.trained, newer, Extras.read(items, users, events), run)
-        return self if trained is self.trained else Recommender(trained)
+        if trained is self.trained:
+            return self
+        old = self.ranker if trained.origin is self.trained.origin else None
+        return Recommender(trained, fitting.fit_ranker(trained, run, old))
 
     def predict(self, pairs: Source, *, history: Source = None, probabilities: bool = False) -> Any:
         """Predict the rating of each (user, item) pair, and say how sure that is.
@@ -89,7 +92,7 @@ class Recommender:
         levels = self.trained.levels
         means, bases = np.empty(len(items)), np.empty(len(items), int)
         chances = np.empty((len(levels), len(items)))
-        for audience, rows, users in self._audiences(user_ids, self._history(history, user_ids)):
+        for audience, rows, users in self._told(history, None, user_ids)[0].audiences(user_ids):
             means[rows], chances[:, rows] = audience.answer(users, items[rows], times[rows])
             bases[rows] = basis(users, items[rows])
         predicted = Distributions(levels, chances)
@@ -110,112 +113,159 @@ class Recommender:
         return frames.like(pairs, pl.DataFrame(result), same_rows=True)
 
     def recommend(
-        self, user: Any = None, n: int = 10, *, history: Source = None, all: bool = False
+        self,
+        user: Any = None,
+        n: int = 10,
+        *,
+        history: Source = None,
+        events: Source = None,
+        all: bool = False,
+        by: Order = "relevance",
+        at: Moment = "now",
+        only: Source = None,
+        exclude: Source = None,
+        where: Where = None,
+        liked: float | None = None,
+        variety: float = 0.0,
+        seen: bool = False,
+        output: Output = None,
+        progress: Counter | None = None,
     ) -> Any:
-        """List the best items that each user has not rated.
+        """List what each user is likely to pick up next and to like, of what they have not met.
 
         Args:
-            user: An id, or several. By default, the users of `history`.
-            n: The length of a list. It is shorter when fewer items are left.
+            user: An id, or several. By default, the users of `history` and `events`.
+            n: The length of a list. It is shorter only when fewer items are left.
             history: Ratings of new users, or newer ones of known users, used without retraining:
-                a file, a table, or one person's `{item: rating}`.
-            all: A list for every user of the model and of `history`.
+                a file, a table, or one person's `{item: rating}` or `[item]`, by id or title.
+            events: Newer views or clicks, as for `train`.
+            all: A list for every user of the model, of `history` and of `events`.
+            by: `relevance`, the chance of picking an item up times that of liking it; or `rating`.
+            at: The moment that the list is for: `now`, a time, or each user's `last` rating.
+            only: Items that may be listed: ids or titles, or a file or table of them.
+            exclude: Items that may not, likewise.
+            where: Conditions on attributes, which must all hold: `"genres=Comedy|Drama"`,
+                `["genres!=Horror", "year>=1990"]` or `{"genres": "Comedy"}`.
+            liked: The least rating that is liking. By default, three quarters of the way up.
+            variety: From 0 to 1: how far an item is marked down for being like one above it.
+            seen: Let in the items that a user has met but not rated.
+            output: A file to write the lists to as they are made, or a function to give their
+                parts to. Nothing is then returned.
+            progress: Called with the number of users that are done, and of all.
 
         Returns:
             `user, rank, item, score, prediction, basis`, and `title` where known, as a Polars
-            table or the kind that `history` is. `score` orders a list: it is the prediction
-            before clipping, marked down for an item with few ratings.
+            table or the kind that `history` is.
+        """
+        if (user is not None and all) or (user is history is events is None and not all):
+            raise StarcastError("Say whose list you want: give one of user and all, or a history.")
+        allowed = self.trained.catalogue.allowed(only, exclude, where)
+        wishes = Wishes.of(
+            self._scale, n, at, liked, by=by, allowed=allowed, variety=variety, seen=seen
+        )
+        adviser, ids = self._asked(user, history, events, all)
+        parts = adviser.lists(ids, wishes, progress)
+        return _deliver(parts, output, history, [history, events, only, exclude])
+
+    def similar(
+        self,
+        item: Any = None,
+        n: int = 10,
+        *,
+        all: bool = False,
+        only: Source = None,
+        exclude: Source = None,
+        where: Where = None,
+        output: Output = None,
+        progress: Counter | None = None,
+    ) -> Any:
+        """List the items most like `item`, an id or a title, or several; or like each of `all`.
+
+        The other arguments are as for `recommend`.
+
+        Returns:
+            `source, rank, item, score`, and `title` where known, as a Polars table.
         """
         check_whole("n", n, least=1)
-        if (user is not None and all) or (user is None and history is None and not all):
-            raise StarcastError("Say whose list you want: give one of user and all, or a history.")
-        user_ids = None if user is None else _listed(user)
-        newer = self._history(history, user_ids)
-        if user_ids is None:
-            groups = [self._known.users] * all + ([newer.users] if newer else [])
-            labels = [group.labels().to_frame("user") for group in groups]
-            labels = labels or [pl.DataFrame({"user": [NEWCOMER]})]  # who has rated nothing yet
-            user_ids = pl.concat(labels, how="vertical_relaxed")["user"].unique(maintain_order=True)
+        if (item is None) != all:
+            raise StarcastError("Say whose like you want: give one of item and all.")
+        catalogue = self.trained.catalogue
+        sources = None if all else [catalogue.one(name) for name in frames.as_list(item)]
+        parts = self._adviser.similar(sources, n, catalogue.allowed(only, exclude, where), progress)
+        return _deliver(parts, output, None, [only, exclude])
 
-        lists = [
-            part
-            for audience, rows, users in self._audiences(user_ids, newer)
-            for part in self._lists(audience, rows.nonzero()[0], users, n)
-        ]
-        found = pl.concat(lists).sort("user", "rank")
-        result = found.with_columns(
-            user=user_ids.gather(found["user"]),
-            item=self._items.labels().gather(found["item"]),
-            basis=pl.Series(BASES).gather(found["basis"]),
-        )
-        if self.trained.titles is not None:
-            result = result.with_columns(title=self.trained.titles.gather(found["item"]))
-        return frames.like(history, result)
+    def explain(
+        self,
+        user: Any = None,
+        item: Any = None,
+        n: int = 3,
+        *,
+        history: Source = None,
+        events: Source = None,
+        at: Moment = "now",
+    ) -> Any:
+        """Name the `n` ratings or events of a user that do most to put `item` on their list.
 
-    def _lists(
-        self, audience: Audience, places: Indices, users: Indices, n: int
-    ) -> Iterator[pl.DataFrame]:
-        """Lists in numbers, for a few users at a time. `user` is a place among those asked for."""
-        step = max(SCORES_AT_ONCE // len(self._items), 1)
-        for start in range(0, len(users), step):
-            some = users[start : start + step]
-            predictions = audience.score_all(some)
-            scores = top.shrunk(predictions, self._evidence)
-            rows, ranks, items = top.best(scores, audience.ratings.of_users(some), n)
-            yield pl.DataFrame(
-                {
-                    "user": places[start + rows],
-                    "rank": ranks,
-                    "item": items,
-                    "score": self._scale.round(scores[rows, items]),
-                    # As `predict` computes it, to the last digit.
-                    "prediction": self._scale.clip(audience.score(some[rows], items)),
-                    "basis": basis(some[rows], items),
-                }
-            )
+        The item is an id or a title. The other arguments are as for `recommend`.
 
-    def _history(self, history: Source, user_ids: pl.Series | None) -> Dataset | None:
-        if history is None or (isinstance(history, Mapping | list) and not history):
-            return None
-        if isinstance(history, Mapping):
-            if user_ids is not None and user_ids.n_unique() != 1:
-                raise StarcastError("{item: rating} is one user's history. For more, give a table.")
-            owner = NEWCOMER if user_ids is None else user_ids[0]
-            history = [(owner, item, rating) for item, rating in history.items()]
-        dataset = Dataset.read(history, self._scale)
-        unknown = self._items.numbers(dataset.items.text) == UNKNOWN
-        if unknown.all():
-            raise StarcastError(
-                "The model knows none of the history's items. Write their ids as in the training "
-                f"ratings, such as {quote(self._items.text[0])}."
-            )
-        if unknown.any():
-            message = (
-                f"Passed over {dataset.ratings.item_counts[unknown].sum():,} of the history's "
-                f"{len(dataset.ratings):,} ratings, of items that the model does not know, such "
-                f"as {quote(dataset.items.text[int(unknown.argmax())])}."
-            )
-            warnings.warn(message, StarcastWarning, stacklevel=3)
-        return dataset
+        Returns:
+            `rank, item, rating, effect`, and `title` where known, as a Polars table. `effect` is
+            the share of the chance of picking `item` up that rests on this one.
+        """
+        wishes, target = Wishes.of(self._scale, n, at), self.trained.catalogue.one(item)
+        adviser, ids = self._asked(user, history, events, all=False)
+        if len(ids) != 1:
+            raise StarcastError("Name one user, or give one person's history.")
+        return adviser.reasons(ids, target, wishes)
 
-    def _audiences(
-        self, user_ids: pl.Series, history: Dataset | None
-    ) -> Iterator[tuple[Audience, Mask, Indices]]:
-        """Who answers for which of the ids, and those users' numbers there."""
-        rest = np.ones(len(user_ids), bool)
-        if history:
-            audience = self._known.with_history(history)
-            users = audience.users.numbers(user_ids)
-            rest = users == UNKNOWN
-            yield audience, ~rest, users[~rest]
-        yield self._known, rest, self._known.users.numbers(user_ids)[rest]
+    def item_vectors(self, items: Any = None) -> Any:
+        """`item, vector`, for these ids or titles or for all. Like items have a high cosine."""
+        catalogue = self.trained.catalogue
+        numbers = np.arange(len(self._items))
+        if items is not None:
+            numbers = np.array([catalogue.one(name) for name in frames.as_list(items)], int)
+        vectors = self.ranker.factors.vectors[numbers]
+        return pl.DataFrame({"item": self._items.labels().gather(numbers), "vector": vectors})
+
+    def user_vectors(
+        self, users: Any = None, *, history: Source = None, events: Source = None
+    ) -> Any:
+        """`user, vector`, for these ids, the history's or all. It points at the items they pick."""
+        adviser, ids = self._asked(users, history, events, all=users is history is events is None)
+        return pl.DataFrame({"user": ids, "vector": adviser.vectors(ids)})
+
+    @cached_property
+    def _adviser(self) -> Adviser:
+        return Adviser.of(self.trained, self.ranker)
+
+    def _told(
+        self, history: Source, events: Source, ids: pl.Series | None
+    ) -> tuple[Adviser, list[pl.Series]]:
+        """The adviser that knows of these, and their users."""
+        if history is None and events is None:
+            return self._adviser, []
+        told = History.read(history, events, self.trained.catalogue, self._scale, ids)
+        return self._adviser.with_history(told), [told.users]
+
+    def _asked(
+        self, user: Any, history: Source, events: Source, all: bool
+    ) -> tuple[Adviser, pl.Series]:
+        ids = None if user is None else frames.as_listed(user, "user")
+        if ids is not None and ids.is_empty():
+            raise StarcastError("user must be an id, or one or more ids.")
+        adviser, newer = self._told(history, events, ids)
+        known = [adviser.records.trained.users.labels()] if all else []
+        return adviser, frames.united(known + newer) if ids is None else ids
 
 
-def _listed(user: Any) -> pl.Series:
-    """One id or several, each once."""
-    user = user.tolist() if isinstance(user, np.ndarray) else user
-    several = isinstance(user, Iterable) and not isinstance(user, str)
-    ids = frames.from_values(user if several else [user])
-    if ids.is_empty() or ids.has_nulls() or isinstance(user, Mapping) or frames.is_table(user):
-        raise StarcastError("user must be an id, or one or more ids. Ratings go in `history`.")
-    return as_ids(ids).unique(maintain_order=True)
+def _deliver(
+    parts: Iterator[pl.DataFrame], output: Output, like: Source, inputs: list[Source]
+) -> Any:
+    if output is None:
+        return frames.like(like, pl.concat(parts))
+    if callable(output):
+        output(parts)
+    else:
+        check_output(as_path(output), inputs)
+        write_table(parts, as_path(output))
+    return None

@@ -55,7 +55,7 @@ def demo(
             as_path(output), {"ratings.csv": ratings, "films.csv": films, "history.csv": history}
         )
 
-    errors = evaluate(ratings, seed=seed, progress=progress)
+    errors = evaluate(ratings, lists=False, seed=seed, progress=progress)
     on_everything = partial(progress, "on all the ratings") if progress else None
     recommender = train(ratings, items=films.drop("genre"), seed=seed, progress=on_everything)
     lists = recommender.recommend(list(VISITORS), 5, history=history)

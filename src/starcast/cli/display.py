@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ import polars as pl
 from starcast.cli.messages import count, inert, note
 from starcast.data.dataset import Dataset
 from starcast.data.files import check_output
-from starcast.data.output import to_csv, write_table, writer_for
+from starcast.data.output import WRITERS, write_table, writer_for
 from starcast.errors import quote
 from starcast.model_file import Trained
 from starcast.models import as_model
@@ -21,37 +21,93 @@ from starcast.models.base import show_setting
 if TYPE_CHECKING:
     from starcast.showcase import Demo
 
+Deliver = Callable[[Iterable[pl.DataFrame]], None]
+
 MOST_ROWS_IN_A_TERMINAL = 1000
-FORMATS = dict.fromkeys(("score", "prediction", "sd", "fit_seconds"), ".2f")
-FORMATS |= dict.fromkeys(("median", "low", "high"), ".4g") | {"coverage": ".1%"}
+FORMATS = dict.fromkeys(("prediction", "sd", "fit_seconds"), ".2f") | {
+    "score": "#.3g",
+    "effect": ".0%",
+}
+FORMATS |= dict.fromkeys(("median", "low", "high", "rating"), ".4g")
+FORMATS |= dict.fromkeys(("coverage", "catalogue", "popularity"), ".1%")
 WRAPPING = ("title", "model", "claim", "data")
 
 
-def destination(output: Path | None, inputs: list[Path | None]) -> Callable[[pl.DataFrame], None]:
-    """Where a result will go, checked before the work of making it."""
+def destination(output: Path | None, inputs: list[Path | None]) -> Deliver:
+    """Where a result's parts will go, checked before the work of making them."""
     if output is None:
-        return table
+        return tables
     writer_for(output)
     check_output(output, inputs)
     return partial(write_table, path=output)
 
 
-def table(result: pl.DataFrame) -> None:
+def tables(parts: Iterable[pl.DataFrame]) -> None:
     if not sys.stdout.isatty():
-        for start in range(0, max(len(result), 1), 100_000):
-            sys.stdout.buffer.write(to_csv(result.slice(start, 100_000), header=start == 0))
+        WRITERS[".csv"](parts, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    _draw(result.head(MOST_ROWS_IN_A_TERMINAL))
-    if len(result) > MOST_ROWS_IN_A_TERMINAL:
-        note(f"These are the first {MOST_ROWS_IN_A_TERMINAL:,} of {len(result):,}; -o writes all.")
+    shown = []
+    for part in parts:
+        shown.append(part)
+        if more := sum(map(len, shown)) > MOST_ROWS_IN_A_TERMINAL:
+            break
+    _draw(pl.concat(shown).head(MOST_ROWS_IN_A_TERMINAL))
+    if more:
+        note(f"These are the first {MOST_ROWS_IN_A_TERMINAL:,} rows; -o writes all.")
+
+
+class Tally:
+    """Passes a result's parts on, and counts the rows that are fallbacks."""
+
+    def __init__(self, deliver: Deliver) -> None:
+        self.deliver, self.rows, self.unknown = deliver, 0, 0
+
+    def __call__(self, parts: Iterable[pl.DataFrame]) -> None:
+        self.deliver(map(self._counted, parts))
+
+    def note_predictions(self) -> None:
+        if self.unknown and self.unknown == self.rows:
+            note("Every row is a fallback, for an unknown user or item. Check the ids.")
+        elif self.unknown:
+            note(f"Fallbacks, for an unknown user or item: {self._share}.")
+
+    def note_lists(self, told: bool) -> None:
+        """Users who are `told` of in a history or events may well have no ratings."""
+        if not self.rows:
+            note("No item is left to list.")
+        elif self.unknown:
+            note(
+                f"Fallback stars, for users with no ratings: {self._share}. Their lists follow "
+                f"what they have viewed, or else what is popular.{' Check the ids.' * (not told)}"
+            )
+
+    @property
+    def _share(self) -> str:
+        return f"{self.unknown:,} of {count(self.rows, 'row')}"
+
+    def _counted(self, part: pl.DataFrame) -> pl.DataFrame:
+        self.rows += len(part)
+        self.unknown += int((part["basis"] != "model").sum())
+        return part
 
 
 def evaluation(result: pl.DataFrame) -> None:
-    """A terminal gets the columns that fit in 80 characters, and the counts as a note."""
+    """A terminal gets the ratings' measures, those of the lists, and the counts as a note."""
+    from starcast.evaluation.lists import OF_LISTS, beside_the_baseline
+
     if not sys.stdout.isatty():
-        return table(result)
-    _draw(result.drop("mae_sd", "predict_seconds", "test_ratings", "unknown", strict=False))
+        return tables([result])
+    _draw(
+        result.select(
+            pl.exclude(
+                "mae_sd", "predict_seconds", "test_ratings", "unknown", *OF_LISTS, "^popular_.*$"
+            )
+        )
+    )
+    if "ndcg" in result and result["ndcg"].count():
+        print()
+        _draw(beside_the_baseline(result))
     tested, unknown = result.select("test_ratings", "unknown").row(0)
     return note(f"Of {count(tested, 'test rating')}, {unknown:,} had an unknown user or item.")
 
@@ -97,8 +153,8 @@ def note_reading(dataset: Dataset) -> None:
 
 
 def note_training(trained: Trained) -> None:
-    if trained.titles is not None and len(titles := trained.titles.drop_nulls()):
-        items = count(len(trained.titles), "item")
+    if (every := trained.catalogue.titles) is not None and len(titles := every.drop_nulls()):
+        items = count(len(every), "item")
         note(f"Titles for {len(titles):,} of {items}, such as {quote(titles[0])}.")
     for name, words in trained.vocabularies.items():
         readings = ", ".join(f"{column} ({how})" for column, how in words.summary().items())
@@ -131,14 +187,6 @@ def note_update(old: Trained, new: Trained) -> None:
     if not new.extras.same_as(old.extras):
         note("Took in new titles, attributes or events.")
     return note("Took in {}, {} and {}, and any changed ratings.".format(*gains))
-
-
-def note_fallbacks(result: pl.DataFrame) -> None:
-    unknown = int((result["basis"] != "model").sum())
-    if unknown and unknown == len(result):
-        note("Every row is a fallback, for an unknown user or item. Check the ids.")
-    elif unknown:
-        note(f"Fallbacks, for an unknown user or item: {unknown:,} of {count(len(result), 'row')}.")
 
 
 def _draw(result: pl.DataFrame) -> None:

@@ -32,7 +32,7 @@ TableOutput = Annotated[
 ]
 History = Annotated[
     Path | None,
-    Option(metavar="RATINGS", help="Ratings of new users, or newer ones of known users."),
+    Option(metavar="RATINGS", help="Ratings since training, or one person's titles and stars."),
 ]
 Items = Annotated[Path | None, Option(metavar="FILE", help="Item ids, with titles and attributes.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="User ids, with attributes.")]
@@ -42,6 +42,18 @@ Events = Annotated[
 Effort = Annotated[
     Literal["quick", "normal", "best"] | None,
     Option(help="Trades time for error. By default, normal."),
+]
+Length = Annotated[int, Option("-n", metavar="N", help="The length of a list.")]
+At = Annotated[
+    str, Option(metavar="now|last|TIME", help="The moment; last is each user's last rating.")
+]
+Only = Annotated[Path | None, Option(metavar="FILE", help="List only these ids or titles.")]
+Exclude = Annotated[Path | None, Option(metavar="FILE", help="List none of these.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="COL=VALUE", help="Such as genres=Comedy or 'year>=1990'.")
+]
+Liked = Annotated[
+    float | None, Option(metavar="RATING", help="The least that is liking; by default, 4 of 5.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

@@ -1,5 +1,6 @@
 """Progress bars on standard error."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -47,6 +48,34 @@ def trials() -> Iterator[Callable[[str, int, int], None]]:
         )
 
 
+@contextmanager
+def counter(noun: str, beside_output: bool) -> Iterator[Callable[[int, int], None]]:
+    """A callback for work in parts. Work that one part finishes shows nothing."""
+    console, tenths = Console(stderr=True), {0, 10}
+    if not console.is_terminal or (beside_output and sys.stdout.isatty()):
+
+        def log(done: int, total: int) -> None:
+            if (tenth := 10 * done // max(total, 1)) not in tenths:
+                tenths.add(tenth)
+                note(f"{done:,} of {total:,} {noun}")
+
+        yield log
+        return
+    display = _display(console, status_width=20)
+    task = display.add_task(noun, total=None, status="")
+
+    def update(done: int, total: int) -> None:
+        display.update(task, completed=done, total=total, status=f"{done:,}/{total:,}")
+        if done < total:
+            display.start()
+
+    try:
+        yield update
+    finally:
+        if display.live.is_started:
+            display.stop()
+
+
 def _display(console: Console, status_width: int = 35) -> rich.Progress:
     labels = Column(max_width=max(console.width - status_width - 20, 10), no_wrap=True)
     return rich.Progress(
@@ -55,6 +84,7 @@ def _display(console: Console, status_width: int = 35) -> rich.Progress:
         rich.TextColumn("{task.fields[status]}"),
         rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
         console=console,
+        redirect_stdout=False,
         refresh_per_second=4,
         speed_estimate_period=3600,
     )

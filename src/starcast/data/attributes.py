@@ -36,12 +36,14 @@ def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFra
         raise StarcastError(f"{table.name} has no {role} column in its header. Name it {role!r}.")
     names = {role: ID, "title": TITLE}
     cells = cells.rename(lambda name: names.get(name, name.removeprefix("+")))
+    if not table.header and len(cells.columns) == 3 and role == "item":
+        cells = cells.rename({"column_3": "genres"})  # as MovieLens's movies.dat has them
     if TITLE in cells:
         years = cells[TITLE].str.extract(r"\(([12]\d{3})\)$")  # as MovieLens has them
         cells = cells.with_columns(years.alias(YEAR)) if years.count() > len(years) / 2 else cells
     if not cells[ID].is_duplicated().any():
         return cells
-    tagged = [name for name in traits(cells) if not _numbers(cells[name]).count()]
+    tagged = [name for name in traits(cells) if not as_numbers(cells[name]).count()]
     joined = pl.col(tagged).drop_nulls().unique(maintain_order=True).str.join("|").replace("", None)
     rest = pl.exclude(ID, *tagged).drop_nulls().last()
     return cells.group_by(ID, maintain_order=True).agg(joined, rest).select(cells.columns)
@@ -71,12 +73,12 @@ class Vocabulary:
     def of(cls, table: pl.DataFrame, rated: Mask) -> Self:
         knots, counts, holders = {}, [], table.filter(rated)
         for name in traits(table):
-            numbers = _numbers(holders[name])
+            numbers = as_numbers(holders[name])
             if numbers.count() > 0.8 * holders[name].count() and numbers.n_unique() > MOST_CODES:
                 shares = np.linspace(0.02, 0.98, KNOTS)
                 knots[name] = np.unique(np.quantile(numbers.drop_nulls(), shares)).tolist()
             else:
-                held = _tags(holders[name])["tag"].value_counts().rows()
+                held = as_tags(holders[name])["tag"].value_counts().rows()
                 counts += [(-n, name, tag) for tag, n in held if LEAST_HOLDERS <= n < len(holders)]
         tags: dict[str, list[str]] = {}
         for _, name, tag in sorted(counts)[:MOST_TAGS]:
@@ -106,19 +108,21 @@ class Vocabulary:
         """Each column's features, NaN where its cell is empty."""
         parts = []
         for name, tags in self.tags.items():
-            held = _tags(table[name]).with_columns(pl.col("tag").cast(pl.Enum(tags), strict=False))
+            held = as_tags(table[name]).with_columns(
+                pl.col("tag").cast(pl.Enum(tags), strict=False)
+            )
             rows, columns = held.drop_nulls().select(pl.all().to_physical()).to_numpy().T
             part = np.zeros((len(table), len(tags)), np.float32)
             part[rows, columns], part[table[name].is_null().to_numpy()] = 1, np.nan
             parts.append(part)
         for name, knots in self.knots.items():
-            numbers = _numbers(table[name]).to_numpy()
+            numbers = as_numbers(table[name]).to_numpy()
             ramps = np.column_stack([np.interp(numbers, knots, row) for row in np.eye(len(knots))])
             parts.append(np.where(np.isnan(numbers)[:, None], np.nan, ramps))
         return parts
 
 
-def _numbers(column: pl.Series) -> pl.Series:
+def as_numbers(column: pl.Series) -> pl.Series:
     """`$1,200`, `3,5` and `90 min` are numbers. `n/a` and the like are null."""
     text = column.str.normalize("NFKC").str.extract(
         r"^\p{Sc}?\s*([-+]?[\d.,]+(?:[eE][-+]?\d+)?)\s*\D{0,8}$"
@@ -129,7 +133,7 @@ def _numbers(column: pl.Series) -> pl.Series:
     return numbers.set(~numbers.is_finite().fill_null(False), None)
 
 
-def _tags(column: pl.Series) -> pl.DataFrame:
+def as_tags(column: pl.Series) -> pl.DataFrame:
     """A row for each place and tag. `Comedy` and `comedy` are one tag, as are `7` and `7.0`."""
     tags = (
         column.str.normalize("NFKC")

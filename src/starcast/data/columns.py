@@ -47,7 +47,7 @@ class Layout:
         return self.required + self.optional
 
     def names(self, role: str) -> list[set[str]]:
-        if self.required == (role,):  # in a table of items, "id" is the item's
+        if self.keeps_others and role == self.roles[0]:  # in a table of items, "id" is the item's
             return [{"id"} | NAMES[role][0], NAMES[role][1]]
         return NAMES[role]
 
@@ -121,6 +121,8 @@ RATINGS = Layout(("user", "item", "rating"), ("timestamp",))
 PAIRS = Layout(("user", "item"), ("rating", "timestamp"))  # test ratings serve as pairs
 EVENTS = Layout(("user", "item"), ("weight", "timestamp"))
 ITEMS = Layout(("item",), ("title",), keeps_others=True)
+LISTED = Layout((), ("item", "title"), keeps_others=True)
+HISTORY = Layout((), ("user", "item", "rating", "timestamp", "title"))
 USERS = Layout(("user",), keeps_others=True)
 
 

@@ -39,7 +39,10 @@ class Dataset:
         """Of a repeated pair the latest rating counts: by time, and then by row."""
         if isinstance(source, cls):
             return source
-        table = Table.read(source, RATINGS)
+        return cls.from_table(Table.read(source, RATINGS), scale)
+
+    @classmethod
+    def from_table(cls, table: Table, scale: Scale | None) -> Self:
         values = table.numbers("rating").cast(pl.Float32)
         table, empty = _rated_rows(table, values.is_null()), values.null_count()
         values = values.drop_nulls()

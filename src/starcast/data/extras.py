@@ -1,5 +1,6 @@
 """What comes beside the ratings: attributes of items and users, and events. It keeps their ids."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
@@ -7,14 +8,12 @@ import numpy as np
 import polars as pl
 
 from starcast.data.attributes import ID, TITLE, Vocabulary, aligned, read_attributes, traits
-from starcast.data.columns import EVENTS
 from starcast.data.dataset import Dataset
-from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Context, Ratings, Scale
-from starcast.data.table import Source, Table
+from starcast.data.events import merged_events, numbered_events, read_events
+from starcast.data.ids import UNKNOWN
+from starcast.data.ratings import Context, Ratings
+from starcast.data.table import Source
 from starcast.errors import StarcastError
-
-STRONGEST = 3.0  # an event of the median weight has the strength 1
 
 Vocabularies: TypeAlias = dict[str, Vocabulary]  # of "users" and of "items"
 
@@ -30,7 +29,7 @@ class Extras:
         return cls(
             None if items is None else read_attributes(items, "item"),
             None if users is None else read_attributes(users, "user"),
-            None if events is None else _read_events(events),
+            None if events is None else read_events(events),
         )
 
     def check_ids(self, dataset: Dataset, only_large: bool = False) -> None:
@@ -70,22 +69,10 @@ class Extras:
             mine[name].equals(theirs[name]) for name in mine
         )
 
-    def without_titles(self) -> Self:
-        tables = self.tables()
-        return type(self)(
-            **{name: tables[name].drop(TITLE, strict=False) for name in self.evidence()}
-        )
-
-    def titles_alone(self) -> Self:
-        has_titles = self.items is not None and TITLE in self.items
-        return type(self)(
-            self.items.select(ID, TITLE) if self.items is not None and has_titles else None
-        )
-
-    def titles(self, items: Ids) -> pl.Series | None:
-        if self.items is None or TITLE not in self.items:
-            return None
-        return aligned(self.items.select(ID, TITLE), items)[TITLE].alias("title")
+    def within(self, names: Iterable[str]) -> Self:
+        """The evidence in these tables, without titles."""
+        tables, names = self.tables(), set(names).intersection(self.evidence())
+        return type(self)(**{name: tables[name].drop(TITLE, strict=False) for name in names})
 
     def overlaid(self, newer: Self) -> Self:
         """With newer rows, which may repeat these: a full export counts nothing twice."""
@@ -93,7 +80,7 @@ class Extras:
         for name, table in newer.tables().items():
             older = tables.get(name, table.clear())
             if name == "events":
-                tables[name] = _merged_events(older, table)
+                tables[name] = merged_events(older, table)
             else:
                 both = pl.concat([older, table], how="diagonal")
                 tables[name] = both.group_by(ID, maintain_order=True).agg(
@@ -128,56 +115,13 @@ class Extras:
         """The ratings of a widened set, with all of this in numbers."""
         tables = self._aligned(dataset)
         attributes = {name: words.encode(tables[name]) for name, words in vocabularies.items()}
-        events = (
-            _numbered(self.tables()["events"], dataset) if "events" in self.evidence() else None
-        )
+        events = None
+        if "events" in self.evidence():
+            events = numbered_events(self.tables()["events"], dataset.users, dataset.items)
+            events = events[~np.isin(events.pair_codes(), dataset.ratings.pair_codes())]
         context = Context(attributes.get("users"), attributes.get("items"), events)
         return replace(dataset.ratings, context=context)
 
     def _aligned(self, dataset: Dataset) -> dict[str, pl.DataFrame]:
         ids, tables = {"users": dataset.users, "items": dataset.items}, self.tables()
         return {name: aligned(tables[name], ids[name]) for name in self.evidence() if name in ids}
-
-
-def _read_events(source: Source) -> pl.DataFrame:
-    table = Table.read(source, EVENTS).with_time_last()
-    events = pl.DataFrame([table.ids(role).cast(pl.String) for role in ("user", "item")])
-    weights = (
-        table.numbers("weight")
-        if "weight" in table.cells
-        else pl.Series([None] * len(events), dtype=pl.Float64)
-    )
-    if "weight" in table.cells:
-        table.refuse(weights < 0, "weight", "is below 0. A weight is a count or a duration")
-    return events.with_columns(weight=weights, timestamp=table.optional_times())
-
-
-def _merged_events(older: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
-    """A row that both have counts once. A pair's rows without times may be running totals, so only
-    those of one table count: the one where they weigh more."""
-    nth = pl.int_range(pl.len()).over(older.columns)
-    both = pl.concat([t.with_columns(nth=nth, is_new=t is newer) for t in (older, newer)])
-    untimed = pl.col("timestamp").is_null()
-    weight = pl.col("weight").fill_null(1) * untimed
-    lead = pl.when("is_new").then(weight).otherwise(-weight).sum().over("user", "item")
-    both = both.filter(~untimed | (pl.col("is_new") == (lead > 0)))
-    return both.unique([*older.columns, "nth"], keep="first", maintain_order=True).select(
-        older.columns
-    )
-
-
-def _numbered(events: pl.DataFrame, dataset: Dataset) -> Ratings:
-    """A strength for each pair, from its summed weights. A rating outranks a pair's events."""
-    users, items = dataset.users.numbers(events["user"]), dataset.items.numbers(events["item"])
-    weights = events["weight"].fill_null(events["weight"].median() or 1.0).to_numpy()
-    pairs, places = np.unique(
-        users.astype(np.int64) * len(dataset.items) + items, return_inverse=True
-    )
-    sums = np.bincount(places, weights)
-    kept = (sums > 0) & ~np.isin(pairs, dataset.ratings.pair_codes())
-    strengths = np.log2(1 + sums[kept] / np.median(sums[kept])) if kept.any() else sums[kept]
-    users, items = np.array(np.divmod(pairs[kept], len(dataset.items)), np.int32)
-    values = strengths.clip(max=STRONGEST).astype(np.float32)
-    return Ratings(
-        users, items, values, len(dataset.users), len(dataset.items), Scale(0, STRONGEST)
-    )

@@ -1,6 +1,6 @@
 """Other libraries' tables into Polars, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from numbers import Real
 from types import NoneType
@@ -57,6 +57,38 @@ def from_values(values: Iterable[Any]) -> pl.Series:
     if len(set(map(type, values))) > 1:  # NumPy's scalars mix badly with others
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
     return pl.Series(values, strict=False)
+
+
+def as_ids(column: pl.Series) -> pl.Series:
+    """Whole numbers as 64-bit integers, where they fit, and anything else as text."""
+    if column.dtype.is_numeric():
+        integers = column.cast(pl.Int64, strict=False)
+        if integers.eq_missing(column).all():
+            return integers
+    return column.cast(pl.String)
+
+
+def as_list(values: Any) -> list[Any]:
+    """One value or several."""
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+
+
+def as_listed(values: Any, name: str) -> pl.Series:
+    """One id or several, each once."""
+    ids = None if isinstance(values, Mapping) or is_table(values) else from_values(as_list(values))
+    if ids is None or ids.has_nulls():
+        raise StarcastError(f"{name} must be an id, or one or more ids.")
+    return as_ids(ids).unique(maintain_order=True) if len(ids) > 1 else as_ids(ids)
+
+
+def united(columns: list[pl.Series]) -> pl.Series:
+    """The distinct ids, in the order that they first appear; as text, unless all are integers."""
+    if len({column.dtype for column in columns}) != 1:
+        columns = [pl.Series(dtype=pl.String), *(column.cast(pl.String) for column in columns)]
+    return pl.concat(columns).unique(maintain_order=True)
 
 
 def _text(value: Any) -> str:

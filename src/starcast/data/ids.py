@@ -10,6 +10,7 @@ import polars as pl
 from starcast.data.ratings import Indices
 
 UNKNOWN = -1
+FEW = 200  # ids, which a dict finds sooner than Polars can start
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Ids:
 
     def numbers(self, column: pl.Series) -> Indices:
         """The number of each id in the column, or UNKNOWN."""
+        if len(column) <= FEW and None not in (
+            few := [self._places.get(str(x)) for x in column.to_list()]
+        ):
+            return np.array(few, np.int32)
         text = column.cast(pl.String)
         found = self._find(text)
         if found.has_nulls():  # pandas saves 42 as 42.0, from a column that once had a gap
@@ -48,10 +53,18 @@ class Ids:
 
     def labels(self) -> pl.Series:
         """The ids as the caller gave them."""
+        return self._labels
+
+    @cached_property
+    def _labels(self) -> pl.Series:
         return self.text.cast(pl.Int64) if self.integer else self.text
 
     def _find(self, text: pl.Series) -> pl.Series:
         return text.cast(self._lookup, strict=False).to_physical()
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {text: number for number, text in enumerate(self.text.to_list())}
 
     @cached_property
     def _lookup(self) -> pl.Enum:

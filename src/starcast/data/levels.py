@@ -1,6 +1,7 @@
 """The values that a distribution over ratings can take."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -68,15 +69,15 @@ class Levels:
     def names(self) -> list[str]:
         return [np.format_float_positional(value + 0.0, trim="-") for value in self.values]
 
-    @property
+    @cached_property
     def mean(self) -> float:
         return float(self.shares @ self.values)
 
-    @property
+    @cached_property
     def spread(self) -> float:
         return float(np.sqrt(self.shares @ np.square(self.values - self.mean))) or 1.0
 
-    @property
+    @cached_property
     def positions(self) -> Floats:
         """The levels in standard units, as a column."""
         return self.standard(self.values)[:, None]

@@ -1,13 +1,19 @@
 """Tables to files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import IO
+from tempfile import TemporaryDirectory
+from typing import IO, TypeAlias
 
 import polars as pl
 
 from starcast.data.files import replacing
 from starcast.errors import StarcastError
+
+Writer: TypeAlias = Callable[[Iterable[pl.DataFrame], IO[bytes]], None]
+
+ROWS_AT_ONCE = 100_000
 
 # What a spreadsheet would run. Ids such as -7 and @ann are harmless, and stay as written.
 FORMULA = r"'*(=|[-+@].*[(|!])"
@@ -30,21 +36,47 @@ def unguard(ids: pl.Expr) -> pl.Expr:
     return ids.str.replace(f"^'({FORMULA})", "$1")
 
 
-WRITERS: dict[str, Callable[[pl.DataFrame, IO[bytes]], object]] = {
-    ".csv": lambda table, file: file.write(to_csv(table)),
-    ".tsv": lambda table, file: file.write(to_csv(table, "\t")),
-    ".parquet": pl.DataFrame.write_parquet,
-    ".jsonl": pl.DataFrame.write_ndjson,
+def _write_csv(tables: Iterable[pl.DataFrame], file: IO[bytes], separator: str = ",") -> None:
+    slices = (
+        t.slice(start, ROWS_AT_ONCE)
+        for t in tables
+        for start in range(0, len(t) or 1, ROWS_AT_ONCE)
+    )
+    for number, table in enumerate(slices):
+        file.write(to_csv(table, separator, header=number == 0))
+
+
+def _write_json_lines(tables: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    for table in tables:
+        file.write(table.write_ndjson().encode())
+
+
+def _write_parquet(tables: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    """Polars cannot append to a file, so the parts wait on disk beside it."""
+    with TemporaryDirectory(prefix=".starcast-", dir=Path(file.name).parent) as folder:
+        parts: list[Path] = []
+        for table in tables:
+            parts.append(Path(folder, str(len(parts))))
+            table.write_parquet(parts[-1])
+        pl.scan_parquet(parts, glob=False).sink_parquet(file)
+
+
+WRITERS: dict[str, Writer] = {
+    ".csv": _write_csv,
+    ".tsv": partial(_write_csv, separator="\t"),
+    ".parquet": _write_parquet,
+    ".jsonl": _write_json_lines,
 }
 
 
-def write_table(table: pl.DataFrame, path: Path) -> None:
+def write_table(table: pl.DataFrame | Iterable[pl.DataFrame], path: Path) -> None:
+    """A table, or its parts, of which only one is in memory at a time."""
     write = writer_for(path)
     with replacing(path) as file:
-        write(table, file)
+        write([table] if isinstance(table, pl.DataFrame) else table, file)
 
 
-def writer_for(path: Path) -> Callable[[pl.DataFrame, IO[bytes]], object]:
+def writer_for(path: Path) -> Writer:
     if path.suffix.lower() not in WRITERS:
         raise StarcastError(f"Cannot write {path}: end its name in one of {', '.join(WRITERS)}.")
     return WRITERS[path.suffix.lower()]

@@ -6,12 +6,11 @@ from datetime import date
 from typing import Literal, get_args
 
 import numpy as np
-import polars as pl
 
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Floats, Indices, Mask, Ratings
 from starcast.data.seeds import generator
-from starcast.data.times import as_times
+from starcast.data.times import as_moment
 from starcast.errors import StarcastError, check_whole, quote, unknown_name
 
 Kind = Literal["random", "latest", "after"]
@@ -69,6 +68,13 @@ class Split:
         if self.after is not None and self.kind not in (None, "after"):
             raise StarcastError(f"A date goes with the split 'after', not {self.kind!r}.")
 
+    def __str__(self) -> str:
+        share = f"{100 * (self.test_size or TEST_SIZE):g}%"
+        if self.folds or self.after is not None:
+            return f"{self.folds} random folds" if self.folds else f"all from {self.after} on"
+        kinds = {"latest": f"each user's latest {share}", "after": f"the newest {share}"}
+        return kinds.get(self.kind or "", f"a random {share}")
+
     def parts(self, dataset: Dataset, seed: int) -> Iterator[tuple[Dataset, Dataset]]:
         """The training and test part of each fold."""
         for held_out in self._masks(dataset.ratings, seed):
@@ -99,12 +105,10 @@ class Split:
     def _start(self, ratings: Ratings, size: float) -> float:
         if self.after is None:
             return float(np.quantile(_times(ratings), 1 - size, method="higher"))
-        start = as_times(pl.Series([self.after])).item()
-        # A bare 2024 is far likelier a year than 34 minutes into 1970.
-        if start is None or (str(self.after).isdigit() and start <= _times(ratings).min()):
+        start = as_moment(self.after)
+        if start is None:
             raise StarcastError(
-                f"{quote(self.after)} is no time within the ratings. "
-                "Write 2024-01-31, or seconds since 1970."
+                f"{quote(self.after)} is no time. Write 2024-01-31, or seconds since 1970."
             )
         return float(start)
 

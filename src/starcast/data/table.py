@@ -12,7 +12,7 @@ from starcast.data.files import as_path
 from starcast.data.output import unguard
 from starcast.data.text import TextFile
 from starcast.data.times import as_times
-from starcast.errors import StarcastError, quote
+from starcast.errors import EmptySource, StarcastError, quote
 
 Source: TypeAlias = Any  # a path, a pandas, Polars or Arrow table, or a list of rows
 
@@ -32,9 +32,11 @@ class Table:
     @classmethod
     def read(cls, source: Source, layout: Layout) -> Self:
         if isinstance(source, str | os.PathLike):
-            file = TextFile.open(as_path(source), lambda row: layout.names_roles(row) > 1)
+            file = TextFile.open(
+                as_path(source), lambda row: layout.names_roles(row) > 1, lone=not layout.required
+            )
             return cls._from_file(file, layout)
-        frame, name = frames.view(source, len(layout.required)), "The table"
+        frame, name = frames.view(source, len(layout.required) or 1), "The table"
         header = list(map(str, frame.columns))
         named = [heading.removeprefix("column_") for heading in header] != _counting(len(header))
         if named:
@@ -43,6 +45,14 @@ class Table:
             places = layout.by_position(len(header), name, " in each row")
         cells = pl.DataFrame({role: frames.to_polars(frame[:, at]) for role, at in places.items()})
         return cls(name, _tidy(cells).with_row_index("row"), header if named else None, places)
+
+    @classmethod
+    def read_list(cls, source: Source, layout: Layout) -> Self:
+        """Like `read`, where an empty file is a table without rows."""
+        try:
+            return cls.read(source, layout)
+        except EmptySource:
+            return cls.read(pl.DataFrame({"item": []}), layout)
 
     @classmethod
     def _from_file(cls, file: TextFile, layout: Layout) -> Self:
@@ -79,7 +89,7 @@ class Table:
         if column.dtype.is_float():
             column = column.fill_nan(None)
         self.refuse(column.is_null(), role, "is empty. Fill it in, or remove the row")
-        return as_ids(column)
+        return frames.as_ids(column)
 
     def numbers(self, role: str) -> pl.Series:
         """A column of finite numbers, null where a cell is empty."""
@@ -113,6 +123,12 @@ class Table:
             return self.times("timestamp", gaps=True)
         return pl.repeat(None, len(self.cells), dtype=pl.Float64, eager=True)
 
+    def with_roles(self, *roles: str) -> Self:
+        """Other roles for the columns, in their order."""
+        names = dict(zip(self.places, roles, strict=True))
+        places = {names[role]: at for role, at in self.places.items()}
+        return replace(self, cells=self.cells.rename(names), places=places)
+
     def with_time_last(self) -> Self:
         """Of three unnamed columns, the last is the timestamp if it holds times."""
         if self.header or len(self.places) != 3:
@@ -132,15 +148,6 @@ class Table:
             place = self.file.locate(row) if self.file else f"{self.name}, row {row}"
             shown = "" if value is None else f" {quote(value)}"
             raise StarcastError(f"{place}: the {role}{shown} {complaint}.")
-
-
-def as_ids(column: pl.Series) -> pl.Series:
-    """Whole numbers as 64-bit integers, where they fit, and anything else as text."""
-    if column.dtype.is_numeric():
-        integers = column.cast(pl.Int64, strict=False)
-        if integers.eq_missing(column).all():
-            return integers
-    return column.cast(pl.String)
 
 
 def _numbers(column: pl.Series) -> pl.Series:

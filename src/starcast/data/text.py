@@ -33,7 +33,8 @@ class TextFile:
     lines_above: int
 
     @classmethod
-    def open(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "TextFile":
+    def open(cls, path: Path, is_header: Callable[[list[str]], bool], lone: bool) -> "TextFile":
+        """A `lone` column is possible, so that no line of text is taken for a title above it."""
         if path.suffix.lower() in OTHER_FORMATS:
             raise StarcastError(
                 f"Starcast does not read {path.suffix} files. Unpack {path} or save it as CSV."
@@ -44,7 +45,7 @@ class TextFile:
         if separator == DOUBLE_COLON:
             data = data.replace(b"::", DOUBLE_COLON.encode())
             head = [line.replace("::", DOUBLE_COLON) for line in head]
-        above = _lines_above(head, separator, is_header)
+        above = _lines_above(head, separator, is_header, lone)
         return cls(path, data.split(b"\n", above)[-1], separator, above)
 
     def cells(self) -> pl.DataFrame:
@@ -149,7 +150,9 @@ def _separator(head: list[str]) -> str:
     return (dialect and dialect.delimiter) or ","
 
 
-def _lines_above(head: list[str], separator: str, is_header: Callable[[list[str]], bool]) -> int:
+def _lines_above(
+    head: list[str], separator: str, is_header: Callable[[list[str]], bool], lone: bool
+) -> int:
     """How many lines stand above the table: blanks, comments, and titles that cannot be data."""
     rows = [[cell for cell in line.split(separator) if cell.strip()] for line in head]
     for number, row in enumerate(rows):
@@ -161,6 +164,6 @@ def _lines_above(head: list[str], separator: str, is_header: Callable[[list[str]
             return number
     for number, row in enumerate(rows):
         text = "".join(row)
-        if not text.startswith("# ") and (len(row) > 1 or re.search(r"\d", text)):
+        if not text.startswith("# ") and (len(row) > 1 - lone or re.search(r"\d", text)):
             return number
     return 0

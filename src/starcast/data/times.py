@@ -1,5 +1,9 @@
 """Times, however they are written, as seconds since 1970."""
 
+import re
+from datetime import date
+from numbers import Real
+
 import polars as pl
 
 # Year first only: 01/02/2024 is two different days.
@@ -34,6 +38,13 @@ def as_times(column: pl.Series) -> pl.Series:
         for pattern in DATE_FORMATS:
             times = times.fill_null(_parse(text, pattern))
     return times
+
+
+def as_moment(moment: object) -> float | None:
+    """One time. None if it is none, or a bare number that is far likelier a year."""
+    if not isinstance(moment, str | Real | date) or re.fullmatch(r"(19|20)\d\d", str(moment)):
+        return None
+    return as_times(pl.Series([moment])).item()
 
 
 def _parse(text: pl.Series, pattern: str) -> pl.Series:

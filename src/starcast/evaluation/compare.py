@@ -1,48 +1,30 @@
 """Several models side by side, on the same splits."""
 
-import copy
-import inspect
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any
 
 import numpy as np
-import polars as pl
 
-from starcast.audience import Audience, basis
+from starcast.audience import basis
 from starcast.data import frames
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
-from starcast.data.ratings import Floats, Indices, Ratings
+from starcast.data.files import FilePath, as_path, check_output
 from starcast.data.splits import Kind, Moment, Split
 from starcast.data.table import Source
-from starcast.distributions import Distributions
-from starcast.errors import StarcastError, StarcastWarning
-from starcast.fitting import fit
-from starcast.metrics import distribution_errors, mae, rmse
-from starcast.models import DEFAULT_MODEL, as_model
+from starcast.errors import StarcastError
+from starcast.evaluation import holdout
+from starcast.evaluation.lists import Judge
+from starcast.evaluation.outcome import Outcome, summary
+from starcast.evaluation.rivals import OwnModel, as_rival, fitted, name_of, warm_up
+from starcast.listing import Wishes
+from starcast.models import DEFAULT_MODEL
 from starcast.models.base import Effort, Model
-from starcast.models.bias import Bias, Offsets
+from starcast.models.bias import Bias
 from starcast.training.run import Device, Progress, Run
-
-OF_DISTRIBUTIONS = ("median_mae", "log_loss", "coverage", "calibration")
-
-Answer: TypeAlias = Callable[[Indices, Indices, Floats | None], tuple[Floats, Distributions | None]]
-
-
-@runtime_checkable
-class OwnModel(Protocol):
-    """A researcher's model. Each fold fits its own copy, and asks only about what it has seen.
-
-    If `score` also has an argument `times`, it gets the pairs' timestamps, or None.
-    """
-
-    def fit(self, ratings: Ratings, /) -> object: ...
-
-    def score(self, users: Indices, items: Indices, /) -> Floats: ...
 
 
 def evaluate(
@@ -58,6 +40,9 @@ def evaluate(
     users: Source = None,
     events: Source = None,
     effort: Effort | None = None,
+    liked: float | None = None,
+    lists: bool = True,
+    report: FilePath | None = None,
     seed: int = 0,
     device: Device = "auto",
     threads: int | None = None,
@@ -79,6 +64,9 @@ def evaluate(
         events: As for `train`. Those of test pairs are left out, and so are those from the test
             ratings' time on, where these follow the training ratings.
         effort: As for `train`, for the models that have it.
+        liked: As for `recommend`. A test rating so high is a hit for a list.
+        lists: Also measure each user's top ten.
+        report: An HTML file to write, with intervals on the differences, and plots.
         seed: Of the split and of training.
         device: As for `train`.
         threads: As for `train`.
@@ -89,144 +77,77 @@ def evaluate(
         are empty for your own model; and `fit_seconds, predict_seconds, test_ratings, unknown`.
         `unknown` counts the test ratings of an unseen user or item, where every model gets the
         same fallback. Over folds, errors and times are means, and `rmse_sd` and `mae_sd` are added.
+        With `lists`: `ndcg, recall, catalogue, popularity`, and the same for the most liked items
+        as `popular_ndcg` and so on.
     """
     models = (DEFAULT_MODEL, Bias.name) if models is None else models
     given = [models] if isinstance(models, str) or not isinstance(models, Sequence) else models
-    rivals = [_as_rival(model, effort) for model in given]
+    rivals = [as_rival(model, effort) for model in given]
     plan, run = Split(split, folds, test_size, after), Run(seed, device, threads)
     if not rivals:
         raise StarcastError("Give at least one model to evaluate.")
     if test is not None and plan != Split():
         raise StarcastError("Test ratings take the place of a split. Give one or the other.")
+    if report is not None:
+        check_output(page := as_path(report), [ratings, test, items, users, events])
+        if page.suffix.lower() not in (".html", ".htm"):
+            raise StarcastError(f"Cannot write {page}: end a report's name in .html.")
     dataset = Dataset.read(ratings)
+    wishes = Wishes.of(dataset.ratings.scale, liked=liked)
     extras = Extras.read(items, users, events)
     extras.check_ids(dataset)
-    parts = plan.parts(dataset, seed) if test is None else _given(dataset, Dataset.read(test))
+    parts = (
+        plan.parts(dataset, seed)
+        if test is None
+        else holdout.given_parts(dataset, Dataset.read(test))
+    )
 
-    _warm_up(rivals, run)
-    rows = []
+    warm_up(rivals, run)
+    outcomes: list[list[Outcome]] = [[] for _ in rivals]
     for fold, (training, testing) in enumerate(parts, start=1):
-        known = replace(extras, events=_unaware(extras.events, training, testing))
-        for place, model in enumerate(rivals):
-            name = _name(model)
-            label = f"fold {fold}, {name}" if folds else name
-            fold_run = replace(run, progress=partial(progress, label) if progress else None)
-            started = time.perf_counter()
-            numbered, answer = _fit(model, training, known, fold_run)
-            fitted = time.perf_counter()
-            pairs = numbered.pairs_of(testing)
-            means, distributions = answer(*pairs, testing.ratings.times)
-            answered = time.perf_counter()
-            predictions, actual = training.ratings.scale.clip(means), testing.ratings.values
-            rows.append(
-                {
-                    "place": place,
-                    "model": name,
-                    "rmse": rmse(predictions, actual),
-                    "mae": mae(predictions, actual),
-                    **dict.fromkeys(OF_DISTRIBUTIONS),
-                    **(distribution_errors(distributions, actual) if distributions else {}),
-                    "fit_seconds": fitted - started,
-                    "predict_seconds": answered - fitted,
-                    "test_ratings": len(actual),
-                    "unknown": np.count_nonzero(basis(*pairs)),
-                }
-            )
-    table = (
-        pl.DataFrame(rows, schema_overrides=dict.fromkeys(OF_DISTRIBUTIONS, pl.Float64))
-        .group_by("place", "model", maintain_order=True)
-        .agg(
-            pl.mean("rmse", "mae"),
-            *([pl.col("rmse", "mae").std().name.suffix("_sd")] if folds else []),
-            pl.mean(*OF_DISTRIBUTIONS),
-            pl.mean("fit_seconds", "predict_seconds").round(3),
-            pl.sum("test_ratings", "unknown"),
-        )
+        known = replace(extras, events=holdout.unaware(extras.events, training, testing))
+        judge = Judge(training, testing, wishes, run) if lists else None
+        for model, own in zip(rivals, outcomes, strict=True):
+            label = f"fold {fold}, {name_of(model)}" if folds else name_of(model)
+            heard = replace(run, progress=partial(progress, label) if progress else None)
+            own.append(_outcome(model, training, testing, known, judge, heard))
+    table = summary(outcomes)
+    if report is not None:
+        from starcast.evaluation.report import write_report
+
+        method = "given test ratings" if test is not None else str(plan)
+        write_report(outcomes, table, dataset.ratings, f"{method}, seed {seed}", wishes.liked, page)
+    return frames.like(ratings, table)
+
+
+def _outcome(
+    model: Model | OwnModel,
+    training: Dataset,
+    test: Dataset,
+    extras: Extras,
+    judge: Judge | None,
+    run: Run,
+) -> Outcome:
+    curve: list[Progress] = []
+    started = time.perf_counter()
+    trained, answer = fitted(model, training, extras, run.also_to(curve.append))
+    between = time.perf_counter()
+    pairs = (trained.dataset if trained else training).pairs_of(test)
+    means, distributions = answer(*pairs, test.ratings.times)
+    seconds = between - started, time.perf_counter() - between
+    users, items = training.pairs_of(test)
+    return Outcome(
+        name_of(model),
+        test,
+        training.ratings.scale.clip(means),
+        distributions,
+        int(np.count_nonzero(basis(*pairs))),
+        (
+            np.append(training.ratings.user_counts, 0)[users],
+            np.append(training.ratings.item_counts, 0)[items],
+        ),
+        seconds,
+        curve,
+        judge.of(trained) if judge and trained else None,
+        judge.baseline if judge else None,
     )
-    return frames.like(ratings, table.drop("place"))
-
-
-def _given(dataset: Dataset, test: Dataset) -> Iterator[tuple[Dataset, Dataset]]:
-    shared = test.numbered(dataset.users, dataset.items).pair_codes()
-    keep = ~np.isin(dataset.ratings.pair_codes(), shared)
-    if not keep.any():
-        raise StarcastError("Every rating is among the test ratings, so none is left to train on.")
-    scale, tested = dataset.ratings.scale, test.ratings.scale
-    if tested.low < scale.low or tested.high > scale.high:
-        message = f"The test ratings run from {tested}, and the training ratings from {scale}."
-        warnings.warn(message, StarcastWarning, stacklevel=3)
-    yield dataset[keep], test
-
-
-def _unaware(events: pl.DataFrame | None, training: Dataset, test: Dataset) -> pl.DataFrame | None:
-    """The events that give no test rating away."""
-    if events is None:
-        return None
-    users, items, ratings = (
-        test.users.numbers(events["user"]),
-        test.items.numbers(events["item"]),
-        test.ratings,
-    )
-    pairs = np.where(basis(users, items) == 0, users.astype(np.int64) * ratings.n_items + items, -1)
-    starts = np.full(ratings.n_users + 1, np.inf)  # the last is for users without test ratings
-    if ratings.times is not None and (times := training.ratings.times) is not None:
-        np.minimum.at(starts, ratings.users, ratings.times)
-        theirs = test.users.numbers(training.users.text)[training.ratings.users]
-        starts[theirs[times > starts[theirs]]] = np.inf  # these users' tests are not of the future
-        if times.max() <= ratings.times.min():
-            starts[:] = ratings.times.min()
-    late = events["timestamp"].to_numpy() >= starts[users]
-    return events.filter(~late & ~np.isin(pairs, ratings.pair_codes()))
-
-
-def _warm_up(rivals: list[Model | OwnModel], run: Run) -> None:
-    """Load libraries and compile kernels, or the first model's time would include that."""
-    tiny = Dataset.read([(k % 5, k % 4, k % 3, k) for k in range(20)])
-    for kind in {type(model) for model in rivals if isinstance(model, Model)}:
-        fit(kind(), tiny, Extras(), run)
-
-
-def _fit(
-    model: Model | OwnModel, dataset: Dataset, extras: Extras, run: Run
-) -> tuple[Dataset, Answer]:
-    """The ids that the fitted model knows, and its answers."""
-    if isinstance(model, Model):
-        trained = fit(model, dataset, extras, run)
-        return trained.dataset, partial(_answer, Audience.known(trained))
-    own = copy.deepcopy(model)
-    own.fit(copy.deepcopy(dataset.ratings))
-    return dataset, partial(_own_answer, own, Bias().offsets(dataset.ratings))
-
-
-def _answer(
-    audience: Audience, users: Indices, items: Indices, times: Floats | None
-) -> tuple[Floats, Distributions]:
-    means, chances = audience.answer(users, items, times)
-    return means, Distributions(audience.trained.levels, chances)
-
-
-def _own_answer(
-    own: OwnModel, fallback: Offsets, users: Indices, items: Indices, times: Floats | None
-) -> tuple[Floats, None]:
-    means, known = fallback.with_unknown().score(users, items), basis(users, items) == 0
-    if known.any():
-        wanted = "times" in inspect.signature(own.score).parameters
-        extra = {"times": None if times is None else times[known]} if wanted else {}
-        scores = np.asarray(own.score(users[known], items[known], **extra), np.float64)
-        if scores.shape != (known.sum(),) or not np.isfinite(scores).all():
-            raise StarcastError(f"{_name(own)}.score must give one finite number for each pair.")
-        means[known] = scores
-    return means, None
-
-
-def _as_rival(model: Model | OwnModel | str, effort: Effort | None) -> Model | OwnModel:
-    if isinstance(model, Model | str):
-        own = as_model(model)
-        return own if "effort" not in type(own).model_fields else own.with_effort(effort)
-    if isinstance(model, type) or not isinstance(model, OwnModel):
-        raise StarcastError(f"{model!r} is no model. Give an object with `fit` and `score`.")
-    return model
-
-
-def _name(model: Model | OwnModel) -> str:
-    return str(model) if isinstance(model, Model) else getattr(model, "name", type(model).__name__)

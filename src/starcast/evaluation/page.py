@@ -16,6 +16,7 @@ from matplotlib.ticker import NullLocator
 from starcast.data.files import replacing
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555")  # colour-blind safe
+MOST_TICKS = 12
 STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -35,6 +36,8 @@ class Chart:
     x_label: str
     y_label: str
     logarithmic: bool = False
+    diagonal: bool = False  # where y = x is the ideal
+    names: Sequence[str] = ()  # of the places 0, 1 and so on along x
 
     def svg(self) -> str:
         with matplotlib.rc_context(STYLE):
@@ -48,8 +51,12 @@ class Chart:
             if self.logarithmic:
                 axes.set_xscale("log")
                 axes.xaxis.set_minor_locator(NullLocator())
-            ticks = self.points["x"].unique().to_list()
-            axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+            if self.diagonal:
+                axes.axline((0, 0), slope=1, color=COLOURS[-1], linestyle=":", linewidth=1)
+            elif self.names:
+                axes.set_xticks(range(len(self.names)), self.names)
+            elif len(ticks := self.points["x"].unique().to_list()) <= MOST_TICKS:
+                axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
             axes.legend()
             figure.savefig(drawn, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
         return drawn.getvalue()[drawn.getvalue().index("<svg") :]

@@ -1,1 +1,1 @@
-"""From scores to lists."""
+"""From what users have met to lists, similar items and explanations."""

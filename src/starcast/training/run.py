@@ -34,6 +34,14 @@ class Run:
         if self.threads is not None:
             check_whole("threads", self.threads, least=1)
 
+    def also_to(self, listener: Callable[[Progress], None]) -> Self:
+        def report(state: Progress) -> None:
+            listener(state)
+            if self.progress:
+                self.progress(state)
+
+        return replace(self, progress=report)
+
     def of_part(self, part: str) -> Self:
         report = self.progress
         return replace(self, progress=report and (lambda state: report(replace(state, part=part))))

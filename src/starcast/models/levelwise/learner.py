@@ -13,7 +13,7 @@ from starcast.distributions import Forecast
 from starcast.kernels.autograd import add_terms, decode
 from starcast.kernels.cells import Cells
 from starcast.models.learning import RowLearner
-from starcast.models.levelwise.predictor import LevelPredictor
+from starcast.models.levelwise.predictor import COARSE, LevelPredictor
 from starcast.models.levelwise.settings import LevelNetwork
 from starcast.models.periods import SPANS, Periods, at_periods
 from starcast.training.adam import Adam, Trainable
@@ -126,7 +126,7 @@ class LevelLearner(RowLearner[Settings]):
             self.model,
             self.levels,
             {
-                name: to_array(tensor)
+                name: to_array(tensor.half().float() if name in COARSE else tensor)
                 for name, tensor in self.answering.items()
                 if name not in SPANS
             },

@@ -32,8 +32,7 @@ class Newcomers(Scorer):
     tastes: Floats
 
     @classmethod
-    def solve(cls, network: "LevelPredictor", vectors: Floats, histories: Ratings) -> Self:
-        features = np.pad(vectors, [(0, 0), (0, 1)], constant_values=GENEROSITY)
+    def solve(cls, network: "LevelPredictor", features: Floats, histories: Ratings) -> Self:
         tastes = np.zeros((histories.n_users, features.shape[1]), np.float32)
         levels, positions = network.levels, network.levels.positions
         for user, entries in each_user(histories):

@@ -11,7 +11,7 @@ from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.distributions import Forecast
 from starcast.models.base import Predictor, Scorer
 from starcast.models.histories import growing_trust
-from starcast.models.levelwise.newcomers import Newcomers
+from starcast.models.levelwise.newcomers import GENEROSITY, Newcomers
 from starcast.models.periods import Periods, at_periods, periods_from_arrays, periods_to_arrays
 from starcast.storage import nest, unnest
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from starcast.models.levelwise.settings import LevelNetwork
 
 PAIRS_AT_ONCE = 256  # so that their vectors stay in cache
+COARSE = {"encoder"}  # the largest weights are stored in half precision: only training needs more
 
 
 @dataclass(frozen=True)
@@ -68,24 +69,29 @@ class LevelPredictor(Predictor):
         return self._top(products.T, self.row_terms[:, rows] + self.column_terms[:, columns], usual)
 
     def for_histories(self, histories: Ratings) -> Scorer:
-        decoder, n = self.weights["decoder"], histories.n_users
+        n = histories.n_users
         if self.model.side == "user":
             codes, terms = self.model.learner().encode_users(self.weights, self.levels, histories)
-            network, rise = replace(self, codes=codes, row_terms=terms), self.weights["rise"][:, 0]
-            vectors = self.weights["basis"] @ rise / (rise @ rise or 1) @ decoder
+            network = replace(self, codes=codes, row_terms=terms)
         else:
             weights = self.weights | {
                 "decoder": np.broadcast_to(self._average, (n, *self._average.shape))
             }
             terms = self.column_terms.mean(1, keepdims=True).repeat(n, axis=1)
-            network, vectors = replace(self, weights=weights, column_terms=terms), self.codes
+            network = replace(self, weights=weights, column_terms=terms)
         seasons = {name: each for name, each in self.periods.items() if not each.span.of_users}
-        return Newcomers.solve(
-            replace(network, periods=seasons), vectors * self.leeway**0.5, histories
-        )
+        return Newcomers.solve(replace(network, periods=seasons), self._features, histories)
 
     def trust(self, lengths: Indices) -> Floats:
         return growing_trust(lengths)
+
+    @cached_property
+    def _features(self) -> Floats:
+        """Of the items, for `Newcomers`."""
+        vectors, rise = self.codes, self.weights["rise"][:, 0]
+        if self.model.side == "user":
+            vectors = self.weights["basis"] @ rise / (rise @ rise or 1) @ self.weights["decoder"]
+        return np.pad(vectors * self.leeway**0.5, [(0, 0), (0, 1)], constant_values=GENEROSITY)
 
     @cached_property
     def _average(self) -> Floats:
@@ -99,7 +105,9 @@ class LevelPredictor(Predictor):
         own = {"codes": self.codes, "row_terms": self.row_terms, "column_terms": self.column_terms}
         parts = nest(
             levels=self.levels.arrays(),
-            weights=self.weights,
+            weights={
+                k: w.astype(np.float16) if k in COARSE else w for k, w in self.weights.items()
+            },
             periods=periods_to_arrays(self.periods),
         )
         return own | parts | {"leeway": np.array(self.leeway)}
@@ -109,7 +117,10 @@ class LevelPredictor(Predictor):
         return cls(
             model,
             Levels.restore(unnest(arrays, "levels")),
-            unnest(arrays, "weights"),
+            {
+                k: w.astype(np.float32) if k in COARSE else w
+                for k, w in unnest(arrays, "weights").items()
+            },
             arrays["codes"],
             arrays["row_terms"],
             arrays["column_terms"],

@@ -1,0 +1,51 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from starcast.cli.commands.answering import explain, predict, recommend, similar
+from starcast.cli.commands.evaluating import evaluate, reproduce, split
+from starcast.cli.commands.training import demo, inspect, train, update
+from starcast.cli.options import SeveralUsers
+
+app = Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"starcast {version('starcast')}")
+        raise Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn from ratings, predict the missing ones and recommend what to try next."""
+
+
+for command in (
+    demo,
+    train,
+    update,
+    predict,
+    recommend,
+    similar,
+    explain,
+    evaluate,
+    split,
+    reproduce,
+    inspect,
+):
+    app.command(cls=SeveralUsers)(command)

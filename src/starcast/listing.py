@@ -1,0 +1,117 @@
+"""A list has two stages: the ranker finds what a user may pick up, and the model rates that."""
+
+import time
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import numpy as np
+
+from starcast.audience import Audience
+from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale
+from starcast.data.times import as_moment
+from starcast.distributions import Distributions
+from starcast.errors import StarcastError, check_whole, quote, unknown_name
+from starcast.ranking import top
+from starcast.ranking.ranker import Ranker
+from starcast.ranking.trails import latest, timed
+
+Order = Literal["relevance", "rating"]
+
+CANDIDATES, FINALISTS = 240, 80  # for the ranker's network, and for the model; more for a long list
+LIKED = 0.75  # of the way up the scale
+
+
+@dataclass(frozen=True)
+class Wishes:
+    n: int
+    liked: float
+    now: float
+    at_last: bool = False  # each user's list is for just after their last entry, and not for `now`
+    by: Order = "relevance"
+    allowed: Mask | None = None
+    variety: float = 0.0
+    seen: bool = False
+
+    @classmethod
+    def of(
+        cls, scale: Scale, n: int = 10, at: Any = "now", liked: Any = None, **others: Any
+    ) -> Self:
+        check_whole("n", n, least=1)
+        now = time.time() if isinstance(at, str) and at in ("now", "last") else as_moment(at)
+        if now is None:
+            raise StarcastError(
+                f"{quote(at)} is no moment. Write now, last, 2024-01-31 or seconds since 1970."
+            )
+        liked = scale.low + LIKED * (scale.high - scale.low) if liked is None else liked
+        if not (isinstance(liked, Real) and scale.low <= float(liked) <= scale.high):
+            raise StarcastError(
+                f"liked is the least rating that counts, from {scale}, not {liked!r}."
+            )
+        wishes = cls(int(n), float(liked), now, at == "last", **others)
+        if wishes.by not in get_args(Order):
+            raise unknown_name("order", str(wishes.by), get_args(Order))
+        if not (isinstance(wishes.variety, Real) and 0 <= float(wishes.variety) <= 1):
+            raise StarcastError(f"variety is from 0 to 1, not {wishes.variety!r}.")
+        return wishes
+
+    def moments(self, met: Ratings) -> Floats:
+        last = latest(met) if self.at_last else np.full(met.n_users, -np.inf)
+        return np.where(np.isfinite(last), last, self.now)
+
+
+class Lists(NamedTuple):
+    """An entry for each place in each list."""
+
+    rows: Indices
+    ranks: Indices
+    items: Indices
+    scores: Floats
+    predictions: Floats
+
+
+def lists(
+    ranker: Ranker,
+    audience: Audience,
+    users: Indices,
+    met: Ratings,
+    barred: Ratings,
+    moments: Floats,
+    wishes: Wishes,
+) -> Lists:
+    """For some of the audience's users, who have a row each in `met`, `barred` and `moments`."""
+
+    def finalists(scores: Floats, least: int) -> tuple[Indices, Mask]:
+        scores[barred.users, barred.items] = -np.inf
+        if wishes.allowed is not None:
+            scores[:, ~wishes.allowed] = -np.inf
+        items = top.highest(scores, least * max(wishes.n, 20) // 20)
+        return items, top.along(scores, items) > -np.inf
+
+    if wishes.by == "rating":
+        scores = top.shrunk(audience.score_all(users), audience.evidence)
+        items, fit = finalists(scores, FINALISTS)
+        scores = top.along(scores, items)
+        predictions = audience.score(users.repeat(items.shape[1]), items.ravel())
+        worth = 3 * scores / audience.trained.levels.spread
+    else:
+        signals = ranker.signals(timed(met), moments)
+        items, fit = finalists(signals.rough(), CANDIDATES)
+        chances = ranker.picks(signals, items, met.user_counts == 0)
+        kept = top.highest(np.where(fit, chances, -1), FINALISTS * max(wishes.n, 20) // 20)
+        items, fit, chances = (top.along(each, kept) for each in (items, fit, chances))
+        predictions, shares = audience.answer(users.repeat(items.shape[1]), items.ravel())
+        liking = Distributions(audience.trained.levels, shares).at_least(wishes.liked)
+        scores = chances * liking.reshape(items.shape)
+        worth = np.log(scores.clip(min=1e-30))
+
+    worth = np.where(fit, worth, -np.inf)
+    if wishes.variety:
+        order = top.varied(worth, ranker.factors.directions[items], wishes.n, wishes.variety)
+    else:
+        order = top.ordered(worth, wishes.n)
+    rows, places = top.along(fit, order).nonzero()
+    cells = rows, order[rows, places]
+    return Lists(
+        rows, places + 1, items[cells], scores[cells], predictions.reshape(items.shape)[cells]
+    )

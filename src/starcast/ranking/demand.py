@@ -1,0 +1,51 @@
+"""How much each item is met: in all, and lately."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from starcast.data.ratings import Floats, Ratings
+
+STRETCHES = 64  # of time, each with as many entries
+MEMORIES = (0.5, 0.9)  # a stretch's weight over the next one's
+
+
+@dataclass(frozen=True)
+class Demand:
+    totals: Floats
+    ends: Floats  # of the stretches; none without times
+    counts: Floats  # stretches × items
+
+    @classmethod
+    def of(cls, met: Ratings) -> Self:
+        totals, n = met.item_counts.astype(np.float32), met.n_items
+        if met.times is None:
+            return cls(totals, np.zeros(0), np.zeros((0, n), np.float16))
+        times, items = met.times[timed := np.isfinite(met.times)], met.items[timed]
+        ends = np.unique(
+            np.sort(times)[np.arange(1, STRETCHES + 1) * (len(times) - 1) // STRETCHES]
+        )
+        counts = np.bincount(ends.searchsorted(times) * n + items, minlength=len(ends) * n)
+        return cls(totals, ends, counts.reshape(-1, n).clip(max=60_000).astype(np.float16))
+
+    def lately(self, moments: Floats) -> Floats:
+        """Memories × moments × items: shares of the entries in the stretches that have ended."""
+        return self._shares[:, self.ends.searchsorted(moments, "right")]
+
+    @cached_property
+    def overall(self) -> Floats:
+        return (self.totals + 1) / (self.totals + 1).sum()
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """As many entries as there are items are added, spread as all of them are."""
+        sums = np.zeros((len(MEMORIES), len(self.ends) + 1, len(self.totals)), np.float32)
+        for stretch, counts in enumerate(self.counts):
+            sums[:, stretch + 1] = (
+                np.array(MEMORIES, np.float32)[:, None] * sums[:, stretch] + counts
+            )
+        sums += self.overall * len(self.totals)
+        sums /= sums.sum(2, keepdims=True)
+        return sums

@@ -1,0 +1,155 @@
+"""Fits the ranker's network to entries that its links have not seen, and then links them all."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import cycle
+
+import numpy as np
+import torch
+
+from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.data.seeds import generator
+from starcast.ranking.linking import HEAD, link
+from starcast.ranking.ranker import HOUR, MONTH, Ranker, network, users_at_once
+from starcast.ranking.trails import latest
+from starcast.training.adam import Adam, Trainable
+from starcast.training.hardware import hardware, to_array
+from starcast.training.run import Run
+
+QUESTIONS = 3200  # users who are asked about
+HIDDEN_SHARE = 0.1
+ABSENCE = 24 * HOUR  # after which a user's next entry is a return
+AGES = 120 * MONTH
+MISSES, HITS = 50, 12  # items that are sampled for each question
+WIDTH, RATE, PENALTY = 24, 0.03, 15.0
+BATCH, EPOCHS, STEPS = 4096, 20, (20, 800)
+PLAIN = 0.25  # the weight of each input, for want of data
+
+
+def fit(met: Ratings, run: Run, most_head: int = HEAD) -> Ranker:
+    rng = generator(run.seed, "ranker")
+    with hardware(run):
+        users, moments, hidden = _cut(met, rng)
+        seen = met[~hidden]
+        sample = _sample(link(seen, rng, most_head), seen, met[hidden], users, moments, rng)
+        weights = _network(sample, met.n_items, rng)
+        return replace(link(met, rng, most_head), weights=weights, ranges=sample.ranges)
+
+
+def update(old: Ranker, met: Ratings, run: Run) -> Ranker:
+    """New links under the old network."""
+    if old.is_timed != (met.times is not None):
+        return fit(met, run)
+    with hardware(run):
+        linked = link(met, generator(run.seed, "ranker"))
+        return replace(linked, weights=old.weights, ranges=old.ranges)
+
+
+def _cut(met: Ratings, rng: np.random.Generator) -> tuple[Indices, Floats, Mask]:
+    """Some users, the moment at which each is asked about, and their entries that are hidden.
+
+    Without times, those are a random share. With them, they are a user's last share or, for up to
+    half of the users, all from a return on.
+    """
+    counts, starts = met.user_counts, met.user_counts.cumsum() - met.user_counts
+    places, users = (
+        np.arange(len(met)) - starts[met.users],
+        rng.permutation((counts > 1).nonzero()[0]),
+    )
+    shown = counts - np.ceil(HIDDEN_SHARE * counts).astype(int)
+    if met.times is None:
+        users, hidden = users[:QUESTIONS], np.zeros(len(met), bool)
+        for user in users:
+            hidden[starts[user] + rng.permutation(counts[user])[shown[user] :]] = True
+        return users, np.zeros(len(users)), hidden
+
+    absent = np.append(False, met.times[1:] > met.times[:-1] + ABSENCE)
+    returns = rng.permutation((absent & (2 * places >= counts[met.users])).nonzero()[0])
+    returns = returns[np.sort(np.unique(met.users[returns], return_index=True)[1])]
+    returns = returns[: min(QUESTIONS, len(users)) // 2]
+    shown[met.users[returns]] = places[returns]
+    users = np.append(met.users[returns], users[~np.isin(users, met.users[returns])])[:QUESTIONS]
+    asked = np.isin(np.arange(met.n_users), users)
+    moments = met.times[starts[users] + shown[users]]
+    return users, moments, asked[met.users] & (places >= shown[met.users])
+
+
+@dataclass(frozen=True)
+class Sample:
+    inputs: Floats  # features × sampled pairs
+    exposures: Floats  # how many pairs each stands for
+    outcomes: Floats  # the share of the user's hidden entries that it stands for
+    ranges: Floats
+
+
+def _sample(
+    ranker: Ranker,
+    seen: Ratings,
+    hidden: Ratings,
+    users: Indices,
+    moments: Floats,
+    rng: np.random.Generator,
+) -> Sample:
+    """Likely items are sampled most, since the top of a list is what counts.
+
+    A return is asked about twice: as it was, and with the trail aged far beyond any in the data.
+    """
+    gaps = moments - latest(seen.of_users(users))
+    again = (gaps > ABSENCE) & np.isfinite(gaps)
+    ages = np.append(np.zeros(len(users)), AGES * rng.lognormal(0, 1.5, again.sum()))
+    users, moments = np.append(users, users[again]), np.append(moments, moments[again])
+    parts, contexts, step = [], [], users_at_once(seen.n_items)
+    for start in range(0, max(len(users), 1), step):
+        some = slice(start, start + step)
+        met, hits = seen.of_users(users[some]), hidden.of_users(users[some])
+        if met.times is not None:
+            met = replace(met, times=met.times - ages[some][met.users])
+        signals = ranker.signals(met, moments[some])
+        rates = signals.rough().clip(min=0) ** 2 + 1
+        rates[met.users, met.items] = 0
+        rates *= MISSES / rates.sum(1, keepdims=True).clip(min=1)
+        rates[hits.users, hits.items] = np.maximum(
+            rates[hits.users, hits.items], HITS / hits.user_counts[hits.users]
+        )
+        rows, items = (rng.random(rates.shape, np.float32) < rates).nonzero()
+        exposures = 1 / rates[rows, items].clip(max=1)
+        is_hit = np.isin(rows * met.n_items + items, hits.pair_codes())
+        outcomes = exposures * is_hit / hits.user_counts[rows]
+        weight = hits.user_counts[rows].clip(max=HITS) ** 0.5  # more hits say more
+        parts.append(
+            np.vstack(
+                [signals.inputs(rows, items), exposures * weight, outcomes * weight],
+                dtype=np.float32,
+            )
+        )
+        contexts.append(signals.context)
+    table = np.hstack(parts)
+    context = np.hstack(contexts) if len(users) else np.zeros((len(contexts[0]), 1), np.float32)
+    ranges = np.stack([context.min(1, keepdims=True), context.max(1, keepdims=True)])
+    return Sample(table[:-2], table[-2], table[-1], ranges)
+
+
+def _network(sample: Sample, n_items: int, rng: np.random.Generator) -> Arrays:
+    """Logistic regression. The penalty draws it towards a plain sum of the inputs."""
+    (n, size), n_context = sample.inputs.shape, len(sample.ranges[0])
+    shapes = {"first": (WIDTH, n), "first_bias": (WIDTH, 1), "last": (WIDTH,)}
+    moves = {name: rng.normal(0, 0.2, shape) for name, shape in shapes.items()}
+    moves |= {"direct": np.zeros(n), "bias": np.zeros(1)}
+    trained = {
+        name: torch.tensor(x, dtype=torch.float32).requires_grad_() for name, x in moves.items()
+    }
+    plain = {"direct": PLAIN * (torch.arange(n) < n - n_context), "bias": -math.log(n_items)}
+
+    def weights() -> dict[str, torch.Tensor]:
+        return {name: move + plain.get(name, 0) for name, move in trained.items()}
+
+    table = torch.from_numpy(np.vstack([sample.inputs, sample.exposures, sample.outcomes]))
+    batches = table[:, rng.permutation(size)].tensor_split(size // BATCH + 1, dim=1)
+    adam = Adam(Trainable(move, RATE, PENALTY) for move in trained.values())
+    paces = np.linspace(1, 0, np.clip(EPOCHS * len(batches), *STEPS), endpoint=False)
+    for batch, pace in zip(cycle(batches), paces):
+        odds = network(weights(), batch[:-2])
+        loss = batch[-2] @ torch.nn.functional.softplus(odds) - batch[-1] @ odds
+        (len(batches) * loss).backward()
+        adam.step(pace)
+    return {name: to_array(each) for name, each in weights().items()}

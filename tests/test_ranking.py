@@ -1,0 +1,149 @@
+"""The ranker, on generated trails whose right answers are planted."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import starcast
+from starcast.data.dataset import Dataset
+from starcast.data.levels import Levels
+from starcast.data.ratings import Ratings, Scale
+from starcast.kernels.company import Sequences, company
+from starcast.ranking import learner, linking, trails
+from starcast.training.run import Run
+
+DAY, START, SHELF, SHELVES, HIT = 86_400, 1_600_000_000, 25, 12, 9999
+
+
+def random_trails(rng, n_users=12, n_items=15):
+    users, items = np.nonzero(rng.random((n_users, n_items)) < 0.4)
+    values, times = rng.integers(1, 6, len(users)), rng.integers(0, 6, len(users)) * 1e4
+    columns = users.astype(np.int32), items.astype(np.int32), values.astype(np.float32)
+    ratings = Ratings(*columns, n_users, n_items, Scale(1, 5), times)
+    return trails.trails(ratings, None, Levels.of(ratings))
+
+
+@given(st.integers(0, 1000), st.integers(0, 8), st.integers(1, 15))
+def test_company_agrees_with_plain_loops(seed, reach, k):
+    met = random_trails(rng := np.random.default_rng(seed))
+    of_users, of_steps, scales = (0.1 + rng.random(n) for n in (12, 2 * reach + 1, 15))
+    sums, head = np.zeros((15, 15)), np.array([2, 3, 11])
+    for a, b in np.argwhere(met.users[:, None] == met.users):
+        if abs(b - a) <= reach:
+            sums[met.items[a], met.items[b]] += of_users[met.users[a]] * of_steps[reach + b - a]
+    others, strengths, within = company(Sequences.of(met), of_users, of_steps, scales, k, head)
+    np.testing.assert_allclose(within, sums[np.ix_(head, head)], rtol=1e-5)
+    products = (sums - np.diag(sums.diagonal())) * scales
+    np.testing.assert_allclose(np.sort(strengths), np.sort(products)[:, -k:], rtol=1e-5)
+    named = np.take_along_axis(products, others, 1) * (strengths > 0)
+    np.testing.assert_allclose(named, strengths, rtol=1e-5)
+
+
+@given(st.integers(0, 1000))
+def test_a_pull_is_the_sum_of_its_links(seed):
+    met = random_trails(rng := np.random.default_rng(seed))
+    ranker, target = linking.link(met, rng, most_head=11), seed % 15
+    for links in (ranker.regression, ranker.neighbours, ranker.factors, ranker.sequels):
+        expected = np.bincount(met.users, met.values * links.between(met.items, target), 12)
+        np.testing.assert_allclose(links.pull(met, met.values)[:, target], expected, atol=1e-5)
+
+
+def test_the_closed_form_is_each_items_ridge_regression_on_the_others():
+    met = (np.random.default_rng(0).random((40, 6)) < 0.5).astype(np.float32)
+    links, others = linking._regression(met.T @ met, np.arange(6), 6, 3.0), met[:, 1:]
+    expected = np.linalg.solve(others.T @ others + 3 * np.eye(5), others.T @ met[:, 0])
+    np.testing.assert_allclose(links.between(np.arange(6), 0), [0, *expected], atol=0.003)
+
+
+def test_recency_is_shared_by_ties_and_blind_to_the_future():
+    ones, times = np.ones(4, np.float32), np.array([0.0, 5, 5, 9])
+    met = Ratings(np.zeros(4, np.int32), np.arange(4), ones, 1, 4, Scale(0, 1), times)
+    weights = trails.recency(met, np.array([5.0]), depth=1, patience=np.inf)
+    share = (1 - np.exp(-1)) * np.exp(-np.arange(3))
+    np.testing.assert_allclose(weights, [share[2], *[share[:2].mean()] * 2, 0], rtol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def visits():
+    """Each visit browses one shelf. Shelf 0 is the usual one, and one item has just caught on."""
+    rng, rows = np.random.default_rng(0), []
+    chances = np.append(0.34, np.full(SHELVES - 1, 0.06))
+    for user in range(700):
+        shelves = rng.choice(SHELVES, 4, replace=False, p=chances)
+        for shelf, day in zip(shelves, np.sort(rng.choice(1000, 4, replace=False)), strict=True):
+            items = SHELF * shelf + rng.permutation(SHELF)[: rng.integers(3, 12)]
+            # Every 200 days another item is all the rage.
+            rage = [HIT - (999 - day) // 200] * (rng.random() < 0.6)
+            for place, item in enumerate([*rage, *items]):
+                rows.append((user, item, rng.integers(3, 6), START + day * DAY + 30 * place))
+    return pl.DataFrame(rows, ["user", "item", "rating", "timestamp"], orient="row")
+
+
+@pytest.fixture(scope="module")
+def browsing(visits):
+    return starcast.train(visits, "bias")
+
+
+def test_a_sitting_goes_on_and_a_return_starts_afresh(browsing):
+    end = START + 1000 * DAY
+    history = [("a", 3 * SHELF + k, 5, START + k) for k in range(8)]
+    history += [("a", 7 * SHELF + k, 5, end + k) for k in range(5)]
+
+    def listed(at):
+        return browsing.recommend(history=history, at=at)["item"].to_numpy()
+
+    for at in ("last", end + 60):
+        assert (listed(at) // SHELF == 7).sum() >= 8
+    for at in ("now", end + 300 * DAY):
+        assert (listed(at) // SHELF == 7).sum() <= 2
+        assert HIT in listed(at)[:3]
+
+
+def test_demand_is_that_of_the_moment(browsing):
+    assert browsing.recommend("new", 1)["item"][0] == HIT
+    assert browsing.recommend("new", 1, at=START + 590 * DAY)["item"][0] == HIT - 2
+
+
+def test_a_rating_without_a_time_has_just_been_given(browsing, visits):
+    basket = browsing.recommend(3, history=[5 * SHELF + k for k in range(6)])["item"]
+    assert (basket // SHELF == 5).sum() >= 8
+    export = visits.filter(user=3).unique("item", keep="last").drop("timestamp")
+    again, before = (browsing.recommend(3, history=h, at=2e9) for h in (export, None))
+    assert again["item"].equals(before["item"])
+
+
+@pytest.mark.parametrize("model", ["bias", "bayes effort=quick"])
+@pytest.mark.filterwarnings("ignore:bias cannot use")
+def test_events_alone_give_a_personal_list(visits, model):
+    views = [("viewer", 4 * SHELF + k) for k in range(8)]
+    trained_in = starcast.train(visits.drop("timestamp"), model, events=views)
+    for asked in ({"user": "viewer"}, {"events": [("b", item) for _, item in views]}):
+        listed = trained_in.recommend(**asked)["item"]
+        assert (listed // SHELF == 4).sum() >= 8
+        assert not set(listed) & {item for _, item in views}
+    assert "viewer" in trained_in.recommend(all=True, n=1)["user"]
+    assert set(trained_in.recommend("viewer", 40, seen=True)["item"]) & {i for _, i in views}
+
+
+def test_the_large_form_is_nearly_as_good(ratings):
+    training, test = starcast.split(ratings)
+    exact, met = starcast.train(training, "bias"), Dataset.read(training).ratings
+    large = learner.fit(trails.trails(met, None, Levels.of(met)), Run(), most_head=0)
+    assert len(exact.ranker.regression.head) > 200 and not large.regression.steps.size
+    hits = [
+        len(each.recommend(all=True).join(test.filter(pl.col("rating") >= 4), ["user", "item"]))
+        for each in (exact, starcast.Recommender(exact.trained, large))
+    ]
+    assert hits[1] > 0.9 * hits[0]
+
+
+def test_a_blank_trail_needs_no_network(ratings):
+    recommender = starcast.train(ratings, "bias")
+    broken = replace(recommender.ranker, weights=recommender.ranker.weights | {"bias": np.nan})
+    listed = starcast.Recommender(recommender.trained, broken).recommend("new")
+    likes = ratings.filter(pl.col("rating") >= 4)["item"].value_counts(sort=True)["item"]
+    assert len(set(listed["item"]) & set(likes[:10])) >= 8
