@@ -40,7 +40,7 @@ def lists(files: list[Path]) -> list[dict[str, str]]:
         training = training if split else training.drop("timestamp")
         test = test.filter(pl.col("user").is_in(training["user"].implode()))
         ours = starcast.train(training)
-        large = learner.fit(Records.of(ours.trained).everyone(), Run(), most_head=0)
+        large = learner.fit(Records.of(ours.trained).everyone(), 0, most_head=0)
         asked = {"all": True, "at": "last" if split == "latest" else "now"}
         found = {
             "`--by relevance`": ours.recommend(**asked),
@@ -92,7 +92,7 @@ def reasons(files: list[Path]) -> list[dict[str, str]]:
             named = recommender.explain(history=own, item=item, at=at)["item"].to_list()
             others = rng.choice(np.setdiff1d(own["item"], named), len(named), replace=False)
             without = (own.filter(~pl.col("item").is_in(gone)) for gone in (named, others.tolist()))
-            first, second = (recommender.recommend(history=h, only=item, at=at) for h in without)
+            first, second = (recommender.recommend(history=h, only=[item], at=at) for h in without)
             faithful.append(first["score"][0] < second["score"][0])
         row[f"`--at {at}`"] = f"{np.mean(faithful):.1%}"
     return [row]

@@ -10,6 +10,7 @@ import accuracy
 import inputs
 import lists
 import race
+import reading
 import speed
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -25,6 +26,7 @@ TABLES = {
     "viewers": lists.viewers,
     "reasons": lists.reasons,
     "list speed": lists.list_speed,
+    "reading": reading.reading,
     "race": race.race,
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,

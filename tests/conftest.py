@@ -1,9 +1,13 @@
+import shlex
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import settings
 
 import starcast
+from starcast.cli import main
 from starcast.data import sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -59,3 +63,22 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, ratings, titles):
+    """Runs a command line in a folder that holds r.csv, films.csv and a `bias` model, m."""
+    monkeypatch.chdir(tmp_path)
+    ratings.write_csv("r.csv")
+    titles.write_csv("films.csv")
+    starcast.train("r.csv", "bias", items="films.csv").save("m")
+
+    def run(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["starcast", *shlex.split(line)])
+        with pytest.raises(SystemExit) as left:
+            main()
+        printed = capsys.readouterr()
+        assert left.value.code == status, printed.err
+        return printed
+
+    return run

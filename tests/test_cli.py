@@ -15,28 +15,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import starcast
-from starcast.cli import main
 
 COMMAND = [sys.executable, "-m", "starcast"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys, ratings, titles):
-    """Runs a command line in a folder that holds r.csv, films.csv and a `bias` model, m."""
-    monkeypatch.chdir(tmp_path)
-    ratings.write_csv("r.csv")
-    titles.write_csv("films.csv")
-    starcast.train("r.csv", "bias", items="films.csv").save("m")
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["starcast", *shlex.split(line)])
-        with pytest.raises(SystemExit) as left:
-            main()
-        printed = capsys.readouterr()
-        assert left.value.code == status, printed.err
-        return printed
-
-    return run
 
 
 def table(text):
@@ -217,7 +197,7 @@ def test_text_stays_text_in_spreadsheets_and_terminals(run):
     written = pl.read_csv("o.csv")
     assert written["title"].to_list() == ["'=1+1", "'@home", *titles[2:]]
     assert written["item"].to_list() == ["'=cmd()", "''=x", "-7", "@ann", "'+A(1)"]
-    assert starcast.load("t").predict("o.csv")["item"].to_list() == items
+    assert starcast.load("t").predict("o.csv", history={"-7": 3})["item"].to_list() == items
 
     shown = in_a_terminal("recommend", "t", "--user", "new")
     assert "\x1b[2J" not in shown
@@ -270,3 +250,36 @@ def test_the_demo_shows_tastes_that_a_reader_can_recognise(run):
     assert autorec < bias - 0.2
     for visitor, genre in (("a space fan", "Space"), ("a parent", "Cartoon")):
         assert len(result.recommendations.filter(user=visitor, genre=genre)) >= 4
+
+
+def test_lists_similar_items_and_reasons_from_the_command(run):
+    Path("mine.csv").write_text("title,stars\nstarship veldra,5\nThe Zyrane Nebula,4\n")
+    Path("stock.txt").write_text("".join(f"{item}\n" for item in range(1, 41)))
+    expected = starcast.load("m").recommend(
+        history="mine.csv", only="stock.txt", liked=5, variety=0.5
+    )
+    listed = run(
+        "recommend m --history mine.csv --only stock.txt --liked 5 --variety 0.5 --at last"
+    )
+    assert_frame_equal(table(listed.out), expected)
+    like = run("similar m 'starship veldra' -n 3")
+    assert "Like Starship Veldra" in like.err and len(table(like.out)) == 3
+    assert table(run(f"explain m me {expected['item'][0]} --history mine.csv").out)["item"][0] in (
+        "1",
+        "11",
+    )
+
+
+def test_reading_options_reach_every_command(run):
+    Path("x.csv").write_text("a;b;c\n" + "".join(f"{k};{k % 3};{k % 6}\n" for k in range(60)))
+    named = "--column user=a --column item=b --column rating=3 --missing 0"
+    assert "Skipped 10 ratings of 0" in run(f"train x.csv -o x --model bias {named}").err
+    for line in (
+        "inspect x.csv",
+        "split x.csv -o s",
+        "evaluate x.csv --model bias",
+        "update m x.csv -o n",
+        "predict x x.csv",
+    ):
+        run(line, status=1)
+        run(f"{line} {named}")

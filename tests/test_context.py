@@ -62,6 +62,7 @@ def test_pairs_give_their_time_in_any_usual_layout(timed, write):
 
 
 @able
+@pytest.mark.filterwarnings("ignore:The model knows none")
 def test_an_item_with_attributes_and_no_ratings_gets_real_predictions(ratings, films, model, error):
     cold = pl.col("item") % 10 == 0
     recommender = starcast.train(ratings.filter(~cold), model, items=films)
@@ -71,6 +72,7 @@ def test_an_item_with_attributes_and_no_ratings_gets_real_predictions(ratings, f
 
 
 @able
+@pytest.mark.filterwarnings("ignore:The model knows none")
 def test_a_user_with_attributes_and_no_ratings_gets_real_predictions(ratings, model, error):
     users = ratings.group_by("user").agg(age=pl.mean("rating") * 10).sort("user")
     cold = pl.col("user") % 10 == 0
@@ -131,7 +133,7 @@ def test_numbers_codes_lists_gaps_and_useless_columns():
 @pytest.mark.parametrize(
     ("option", "text", "message"),
     [
-        ("items", "sku,colour\n1,red\n", "no item column in its header"),
+        ("items", "code,colour\n1,red\n", "no item column in its header"),
         ("users", "user,age\nu1,30\n", "none of the rated users"),
         ("events", "user,item\n1,i1\n", "none of the rated items"),
         ("events", "user,item,weight\n1,1,-2\n", "line 2: the weight '-2' is below 0"),

@@ -155,6 +155,7 @@ def test_probabilities_come_true_and_evaluate_measures_them(halves, model):
 
 
 @pytest.mark.parametrize("model", ["cf-nade", "autorec"])
+@pytest.mark.filterwarnings("ignore:The model knows none")
 def test_less_is_claimed_about_a_stranger(halves, model):
     recommender, test = starcast.train(halves[0], model), halves[1]
     strangers = test.with_columns(pl.col("user") + 1000)

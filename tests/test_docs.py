@@ -52,7 +52,7 @@ def test_settings_are_documented(name):
 
 
 def test_the_reference_names_every_option_and_argument():
-    reference = page("docs/reference.md")
+    reference = (page("docs/reference.md") + page("docs/inputs.md")).replace("**", "")
     for command in typer.main.get_command(app).commands.values():
         for option in command.params:
             if option.param_type_name == "option":

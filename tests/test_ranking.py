@@ -14,7 +14,6 @@ from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings, Scale
 from starcast.kernels.company import Sequences, company
 from starcast.ranking import learner, linking, trails
-from starcast.training.run import Run
 
 DAY, START, SHELF, SHELVES, HIT = 86_400, 1_600_000_000, 25, 12, 9999
 
@@ -132,7 +131,7 @@ def test_events_alone_give_a_personal_list(visits, model):
 def test_the_large_form_is_nearly_as_good(ratings):
     training, test = starcast.split(ratings)
     exact, met = starcast.train(training, "bias"), Dataset.read(training).ratings
-    large = learner.fit(trails.trails(met, None, Levels.of(met)), Run(), most_head=0)
+    large = learner.fit(trails.trails(met, None, Levels.of(met)), 0, most_head=0)
     assert len(exact.ranker.regression.head) > 200 and not large.regression.steps.size
     hits = [
         len(each.recommend(all=True).join(test.filter(pl.col("rating") >= 4), ["user", "item"]))

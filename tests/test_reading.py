@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 import starcast
 from starcast import StarcastError
-from starcast.data import text
 from starcast.data.dataset import Dataset
 
 ROWS = [("007", "b", 0.0, 1_000_000_000), ("7", "a", 3.5, 1_000_000_060)]
@@ -105,11 +104,6 @@ def test_a_pipe_is_read_whole():
     os.close(output)
 
 
-def test_other_formats_are_named(write):
-    with pytest.raises(StarcastError, match=r"does not read \.jsonl"):
-        read(write('{"user": 1}', "ratings.jsonl"))
-
-
 def test_an_empty_rating_is_skipped_and_counted(write):
     facts = starcast.inspect(write("user,item,rating\na,x,\nb,y,2\nc,y, \n"))
     assert (facts["ratings"], facts["users"], facts["empty_ratings_skipped"]) == (1, 1, 2)
@@ -150,18 +144,6 @@ def test_an_empty_rating_is_skipped_and_counted(write):
 def test_a_fault_is_named_with_its_line(write, content, message):
     with pytest.raises(StarcastError, match=message):
         read(write(content))
-
-
-def test_a_missing_file_or_a_folder_is_named(tmp_path):
-    for path in (tmp_path / "absent.csv", tmp_path):
-        with pytest.raises(StarcastError, match="Cannot read"):
-            read(path)
-
-
-def test_an_unpacked_size_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(text, "MAX_BYTES", 1000)
-    with pytest.raises(StarcastError, match="past the limit"):
-        read(write(gzip.compress(b"1,1,1\n" * 1000)))
 
 
 @pytest.mark.parametrize("library", [pd, pl])

@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from starcast.api import load, train
+    from starcast.data.download import fetch
     from starcast.data.ratings import Ratings
+    from starcast.data.sources import Input
     from starcast.errors import StarcastError, StarcastWarning
+    from starcast.estimator import Regressor as Regressor
     from starcast.evaluation.compare import evaluate
     from starcast.evaluation.export import split
     from starcast.evaluation.studies.runner import reproduce
@@ -31,6 +34,7 @@ __all__ = [
     "Blend",
     "CFNade",
     "CFNsvade",
+    "Input",
     "Progress",
     "Ratings",
     "Recommender",
@@ -38,6 +42,7 @@ __all__ = [
     "StarcastWarning",
     "demo",
     "evaluate",
+    "fetch",
     "inspect",
     "load",
     "reproduce",
@@ -55,6 +60,9 @@ _HOMES = {
     "CFNsvade": "models.nade",
     "NMF": "models.nmf",
     "RBM": "models.rbm",
+    "Input": "data.sources",
+    "Regressor": "estimator",  # not in __all__, since it needs an extra
+    "fetch": "data.download",
     "Progress": "training.run",
     "Ratings": "data.ratings",
     "Recommender": "recommender",

@@ -1,13 +1,14 @@
 """The two ways to get a recommender: train one, or load one."""
 
 from collections.abc import Callable
+from typing import Unpack
 
 from starcast import model_file
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path
-from starcast.data.ratings import Scale
-from starcast.data.table import Source
+from starcast.data.ratings import Ends, Scale
+from starcast.data.sources import Input, ReadOptions, Source
 from starcast.fitting import fit, fit_ranker
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Effort, Model
@@ -23,16 +24,18 @@ def train(
     users: Source = None,
     events: Source = None,
     effort: Effort | None = None,
-    scale: tuple[float, float] | None = None,
+    scale: Ends = None,
     seed: int = 0,
     device: Device = "auto",
     threads: int | None = None,
     progress: Callable[[Progress], None] | None = None,
+    **reading: Unpack[ReadOptions],
 ) -> Recommender:
     """Learn from ratings.
 
     Args:
-        ratings: A file, or a pandas or Polars table: user, item, rating and, if known, timestamp.
+        ratings: User, item, rating and, if known, timestamp: a file, a MovieLens folder or zip, a
+            database, a pandas, Polars or Arrow table, a NumPy array or a SciPy sparse matrix.
         model: Such as `AutoRec(side="user")`, or the same as text: `"autorec side=user"`.
         items: A file or table of item ids, with titles, attributes or both.
         users: The same for users' attributes.
@@ -43,10 +46,11 @@ def train(
         device: `auto` takes a CUDA GPU where there is one.
         threads: By default, one for each core.
         progress: Called after every epoch.
+        reading: The options of `Input`, for the ratings: `columns`, `missing` and so on.
     """
     model, run = as_model(model).with_effort(effort), Run(seed, device, threads, progress)
-    dataset = Dataset.read(ratings, None if scale is None else Scale.stated(scale))
-    extras = Extras.read(items, users, events)
+    dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
+    extras = Extras.read(items, users, events).with_labels(dataset)
     extras.check_ids(dataset)
     trained = fit(model, dataset, extras, run)
     return Recommender(trained, fit_ranker(trained, run))

@@ -1,6 +1,7 @@
 """The one exception that users are meant to see, and the one warning."""
 
 import math
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
@@ -8,6 +9,9 @@ from numbers import Integral
 
 class StarcastError(ValueError):
     """A fault in the input or the settings. The message names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_passwords(message))
 
 
 class EmptySource(StarcastError):
@@ -26,6 +30,11 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
     return StarcastError(f"There is no {kind} {name!r}. {remedy}")
 
 
+def without_passwords(text: str) -> str:
+    in_urls = re.sub(r"(\w:/+[^:/\s]*:)\S*@", r"\1***@", text)
+    return re.sub(r"(?i)(password=)[^&\s]+", r"\1***", in_urls)
+
+
 def check_whole(name: str, value: object, least: float = -math.inf) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         bound = f", {least} or more" if math.isfinite(least) else ""
@@ -34,5 +43,5 @@ def check_whole(name: str, value: object, least: float = -math.inf) -> None:
 
 def quote(value: object) -> str:
     """A value from the user's data, short and with its control characters spelt out."""
-    text = str(value)
+    text = without_passwords(str(value)[:1000])
     return repr(text if len(text) <= 40 else f"{text[:40]}…")

@@ -76,11 +76,13 @@ def update(old: Trained, newer: Dataset | None, extras: Extras, run: Run) -> Tra
 def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
     """It learns from who met what and when, whatever the model."""
     from starcast.ranking import learner
+    from starcast.training.hardware import hardware
 
     met = Records.of(trained).everyone()
-    ranker = learner.fit(met, run) if old is None else learner.update(old, met, run)
-    if run.progress:
-        run.progress(Progress(1, 1, 1, None, "ranker"))
+    with hardware(run):
+        ranker = learner.fit(met, run.seed) if old is None else learner.update(old, met, run.seed)
+        if run.progress:
+            run.progress(Progress(1, 1, 1, None, "ranker"))
     return ranker
 
 

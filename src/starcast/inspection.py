@@ -1,7 +1,8 @@
 """What was understood of some ratings, or what a model holds."""
 
 import os
-from typing import Any
+from itertools import pairwise
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -10,18 +11,21 @@ from starcast.api import load
 from starcast.data.dataset import Dataset
 from starcast.data.files import as_path
 from starcast.data.levels import MOST_LEVELS
-from starcast.data.table import Source
+from starcast.data.ratings import Ends, Scale
+from starcast.data.sources import Input, ReadOptions, Source
 from starcast.models.blend import Blend
 from starcast.models.blend.predictor import Blended
 from starcast.recommender import Recommender
 
 
-def inspect(source: Source | Recommender) -> dict[str, Any]:
+def inspect(
+    source: Source | Recommender, *, scale: Ends = None, **reading: Unpack[ReadOptions]
+) -> dict[str, Any]:
     """Facts about a ratings file or table, a model file or a recommender, ready for JSON."""
     if isinstance(source, str | os.PathLike) and storage.is_ours(as_path(source)):
         source = load(source)
     if not isinstance(source, Recommender):
-        return describe(Dataset.read(source))
+        return describe(Dataset.read(Input.of(source, reading), Scale.stated(scale)))
     trained = source.trained
     origin, dataset = trained.origin, trained.dataset
     facts = {
@@ -65,9 +69,15 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     levels, counts = np.unique(ratings.values, return_counts=True)
     if len(levels) <= MOST_LEVELS:
         facts["histogram"] = {f"{level:g}": int(n) for level, n in zip(levels, counts, strict=True)}
+    else:
+        counts, edges = np.histogram(ratings.values, 10)
+        facts["histogram"] = {
+            f"{a:.3g} to {b:.3g}": int(n) for (a, b), n in zip(pairwise(edges), counts, strict=True)
+        }
     if reading := dataset.reading:
         facts["header"] = reading.has_header
         facts["columns"] = reading.columns
         facts["repeats_dropped"] = reading.repeats
         facts["empty_ratings_skipped"] = reading.empty
+        facts["missing_ratings_skipped"] = reading.marked
     return facts

@@ -55,7 +55,7 @@ class Trained:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue.of(self.dataset.items, self.extras.items)
+        return Catalogue.of(self.dataset.items, self.extras.described())
 
     @property
     def used(self) -> Extras:

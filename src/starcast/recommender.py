@@ -1,8 +1,9 @@
 """What users hold: a trained model that speaks in their own ids."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -18,10 +19,12 @@ from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path, check_output
 from starcast.data.history import History
 from starcast.data.output import write_table
+from starcast.data.ratings import Indices
+from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.splits import Moment
-from starcast.data.table import Source, Table
+from starcast.data.table import Table
 from starcast.distributions import Distributions
-from starcast.errors import StarcastError, check_whole
+from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
 from starcast.listing import Order, Wishes
 from starcast.model_file import Trained
 from starcast.ranking.ranker import Ranker
@@ -55,6 +58,7 @@ class Recommender:
         device: Device = "auto",
         threads: int | None = None,
         progress: Callable[[Progress], None] | None = None,
+        **reading: Unpack[ReadOptions],
     ) -> "Recommender":
         """A new recommender that has also learnt from these, starting from this one's weights.
 
@@ -62,14 +66,23 @@ class Recommender:
         ever removed. If nothing is new, the result is this recommender.
         """
         run = Run(self.trained.origin.seed, device, threads, progress)
-        newer = None if ratings is None else Dataset.read_any(ratings, self._scale)
+        newer = (
+            None if ratings is None else Dataset.read_any(Input.of(ratings, reading), self._scale)
+        )
         trained = fitting.update(self.trained, newer, Extras.read(items, users, events), run)
         if trained is self.trained:
             return self
         old = self.ranker if trained.origin is self.trained.origin else None
         return Recommender(trained, fitting.fit_ranker(trained, run, old))
 
-    def predict(self, pairs: Source, *, history: Source = None, probabilities: bool = False) -> Any:
+    def predict(
+        self,
+        pairs: Source,
+        *,
+        history: Source = None,
+        probabilities: bool = False,
+        **reading: Unpack[ReadOptions],
+    ) -> Any:
         """Predict the rating of each (user, item) pair, and say how sure that is.
 
         Args:
@@ -77,13 +90,14 @@ class Recommender:
             history: Ratings of new users, or newer ones of known users, used without retraining.
                 `{item: rating}` serves where the pairs are all one user's.
             probabilities: Add the chance of each level of the scale: `p_1`, `p_1.5` and so on.
+            reading: The options of `Input`, for the pairs.
 
         Returns:
             `user, item, prediction, basis, median, sd, low, high`, a row per pair and in order.
             `prediction` is the mean of the rating's distribution, and 80% of that lies from `low`
             to `high`. A table gives the same kind of table, and anything else a Polars one.
         """
-        table = Table.read(pairs, PAIRS)
+        table = Table.read(Input.of(pairs, reading), PAIRS)
         times = np.full(len(table.cells), np.nan)
         if self.trained.model.usable(self.trained.dataset.ratings).times is not None:
             times = table.with_time_last().optional_times().to_numpy()
@@ -95,6 +109,7 @@ class Recommender:
         for audience, rows, users in self._told(history, None, user_ids)[0].audiences(user_ids):
             means[rows], chances[:, rows] = audience.answer(users, items[rows], times[rows])
             bases[rows] = basis(users, items[rows])
+        self._warn_of_strangers(bases)
         predicted = Distributions(levels, chances)
         low, high = predicted.interval()
         result = {
@@ -233,6 +248,16 @@ class Recommender:
         """`user, vector`, for these ids, the history's or all. It points at the items they pick."""
         adviser, ids = self._asked(users, history, events, all=users is history is events is None)
         return pl.DataFrame({"user": ids, "vector": adviser.vectors(ids)})
+
+    def _warn_of_strangers(self, bases: Indices) -> None:
+        """Pairs that hold only strangers are likely to have their ids in another form."""
+        for role, ids, bit in (("user", self.trained.dataset.users, 1), ("item", self._items, 2)):
+            if len(bases) > 1 and (bases & bit).all():
+                message = (
+                    f"The model knows none of the pairs' {role}s, so every prediction is a "
+                    f"fallback. Its ids are such as {quote(ids.text[0])}."
+                )
+                warnings.warn(message, StarcastWarning, stacklevel=3)
 
     @cached_property
     def _adviser(self) -> Adviser:

@@ -28,6 +28,8 @@ def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
 
 
 def load(path: Path) -> tuple[dict[str, Any], Arrays]:
+    if not path.exists():
+        raise StarcastError(f"Cannot read {path}: there is no such file.")
     if not is_ours(path):
         raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
     try:
@@ -55,7 +57,7 @@ def damaged(path: Path) -> StarcastError:
 def is_ours(path: Path) -> bool:
     """Whether the file has our mark in a safetensors header, damaged further on or not."""
     try:
-        if path.exists() and not path.is_file():  # reading from a pipe would use up its start
+        if not path.is_file():  # reading from a pipe would use up its start
             return False
         with path.open("rb") as file:
             header = file.read(2**16)[8:]

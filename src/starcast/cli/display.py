@@ -33,7 +33,7 @@ FORMATS |= dict.fromkeys(("coverage", "catalogue", "popularity"), ".1%")
 WRAPPING = ("title", "model", "claim", "data")
 
 
-def destination(output: Path | None, inputs: list[Path | None]) -> Deliver:
+def destination(output: Path | None, inputs: list[Path | str | None]) -> Deliver:
     """Where a result's parts will go, checked before the work of making them."""
     if output is None:
         return tables
@@ -67,9 +67,7 @@ class Tally:
         self.deliver(map(self._counted, parts))
 
     def note_predictions(self) -> None:
-        if self.unknown and self.unknown == self.rows:
-            note("Every row is a fallback, for an unknown user or item. Check the ids.")
-        elif self.unknown:
+        if self.unknown:
             note(f"Fallbacks, for an unknown user or item: {self._share}.")
 
     def note_lists(self, told: bool) -> None:
@@ -119,7 +117,7 @@ def as_json(value: Any) -> None:
 def facts(facts: dict[str, Any]) -> None:
     for name, value in facts.items():
         for number, line in enumerate(_lines(name, value)):
-            print(f"{'' if number else name.replace('_', ' '):<23}{inert(line)}")
+            print(f"{'' if number else name.replace('_', ' '):<25}{inert(line)}")
 
 
 def demo(result: "Demo") -> None:
@@ -142,14 +140,19 @@ def note_reading(dataset: Dataset) -> None:
         f"Read {count(len(ratings), 'rating')} from {ratings.scale}, "
         f"by {count(ratings.n_users, 'user')} of {count(ratings.n_items, 'item')}."
     )
+    places = ", ".join(f"{role} is {place}" for role, place in reading.columns.items())
     if not reading.has_header:
-        note(f"With no header, the columns are taken as {', '.join(reading.columns)}.")
+        note(f"With no header, {places}.")
+    elif any(role not in place.lower() for role, place in reading.columns.items()):
+        note(f"By the header, {places}.")
     if ratings.values.min() == ratings.values.max():
         note("Every rating is the same, so there are no tastes to learn.")
     if reading.repeats:
         note(f"Dropped {count(reading.repeats, 'repeated rating')}: a pair's latest counts.")
     if reading.empty:
         note(f"Skipped {count(reading.empty, 'row')} with an empty rating.")
+    if reading.marked:
+        note(f"Skipped {count(reading.marked, 'rating')} of {reading.given.missing}, as missing.")
 
 
 def note_training(trained: Trained) -> None:
@@ -241,8 +244,8 @@ def _cell(name: str, value: Any) -> str:
 def _lines(name: str, value: Any) -> list[str]:
     match value:
         case dict() if name == "histogram":
-            most = max(value.values())
-            return [f"{k:>5} {n:>11,} {'#' * round(30 * n / most)}" for k, n in value.items()]
+            most, width = max(value.values()), max(5, *map(len, value))
+            return [f"{k:>{width}} {n:>11,} {'#' * round(30 * n / most)}" for k, n in value.items()]
         case list() if name == "members":
             heading = f"{'':<20} weight  RMSE alone  RMSE gain"
             row = "{label:<20} {weight:6.2f} {rmse_alone:11.4f} {rmse_gain:10.4f}"

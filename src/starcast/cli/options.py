@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from starcast.errors import without_passwords
 
-class SeveralUsers(TyperCommand):
+
+class Command(TyperCommand):
     """Reads `--user 1 2` as `--user 1 --user 2`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -16,12 +18,20 @@ class SeveralUsers(TyperCommand):
             if spelt[-2:-1] == ["--user"] and not arg.startswith("-"):
                 spelt.append("--user")
             spelt.append(arg)
-        return super().parse_args(ctx, spelt)
+        try:
+            return super().parse_args(ctx, spelt)
+        except Exception as error:
+            if hasattr(error, "message"):  # a usage error, which may repeat a database's URL
+                error.message = without_passwords(error.message)
+            raise
 
 
 RatingsFile = Annotated[
-    Path,
-    Argument(metavar="RATINGS", help="CSV, TSV or '::' file of user, item, rating and timestamp."),
+    str,
+    Argument(
+        metavar="RATINGS",
+        help="User, item, rating and timestamp: a file, a MovieLens folder, a database, or -.",
+    ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by `starcast train`.")]
 TableOutput = Annotated[
@@ -54,6 +64,9 @@ Where = Annotated[
 ]
 Liked = Annotated[
     float | None, Option(metavar="RATING", help="The least that is liking; by default, 4 of 5.")
+]
+Scale = Annotated[
+    str | None, Option(metavar="LOW,HIGH", help="By default, the lowest and highest rating.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

@@ -13,7 +13,8 @@ import polars as pl
 from starcast.data.columns import ITEMS, USERS
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Attributes, Floats, Mask
-from starcast.data.table import Source, Table
+from starcast.data.sources import Source
+from starcast.data.table import Table
 from starcast.errors import StarcastError
 
 ID, TITLE, YEAR = ":id", ":title", ":year"  # no heading can be one of these
@@ -21,6 +22,10 @@ MOST_CODES = 24  # a column of so few numbers holds codes, such as occupations
 KNOTS = 8
 LEAST_HOLDERS = 4  # rated users or items, for a tag to count
 MOST_TAGS = 160
+GENRES = (  # of MovieLens 100K
+    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
+    "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
+)
 
 
 def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFrame:
@@ -36,8 +41,8 @@ def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFra
         raise StarcastError(f"{table.name} has no {role} column in its header. Name it {role!r}.")
     names = {role: ID, "title": TITLE}
     cells = cells.rename(lambda name: names.get(name, name.removeprefix("+")))
-    if not table.header and len(cells.columns) == 3 and role == "item":
-        cells = cells.rename({"column_3": "genres"})  # as MovieLens's movies.dat has them
+    if not table.header and role == "item":
+        cells = _as_in_movielens(cells)
     if TITLE in cells:
         years = cells[TITLE].str.extract(r"\(([12]\d{3})\)$")  # as MovieLens has them
         cells = cells.with_columns(years.alias(YEAR)) if years.count() > len(years) / 2 else cells
@@ -47,6 +52,17 @@ def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFra
     joined = pl.col(tagged).drop_nulls().unique(maintain_order=True).str.join("|").replace("", None)
     rest = pl.exclude(ID, *tagged).drop_nulls().last()
     return cells.group_by(ID, maintain_order=True).agg(joined, rest).select(cells.columns)
+
+
+def _as_in_movielens(cells: pl.DataFrame) -> pl.DataFrame:
+    """Its item files have no header, and end in the genres: as tags, or as a flag for each."""
+    flags, genres = cells.columns[5:], GENRES.split()
+    if len(flags) == len(genres) and all(cells[name].is_in(["0", "1"]).all() for name in flags):
+        tags = (
+            pl.when(pl.col(f) == "1").then(pl.lit(g)) for f, g in zip(flags, genres, strict=True)
+        )
+        return cells.select(ID, TITLE, genres=pl.concat_str(tags, separator="|", ignore_nulls=True))
+    return cells.rename({cells.columns[2]: "genres"}) if cells.width == 3 else cells
 
 
 def aligned(table: pl.DataFrame, ids: Ids) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """The items as people name them: by id, by title, or by what they are."""
 
 import operator
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from starcast.data.attributes import ID, TITLE, aligned, as_numbers, as_tags, tr
 from starcast.data.columns import LISTED
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Indices, Mask
-from starcast.data.table import Source, Table
+from starcast.data.sources import Source, is_path
+from starcast.data.table import Table
 from starcast.data.titles import Titles
 from starcast.errors import StarcastError, quote, unknown_name
 
@@ -112,7 +112,7 @@ class Catalogue:
 
     def _listed(self, source: Source, option: str) -> Mask:
         """Unknown ids are passed over, as a shop's stock may be newer than the model."""
-        if isinstance(source, str | os.PathLike) or frames.is_table(source):
+        if is_path(source) or frames.is_table(source):
             cells = Table.read_list(source, LISTED).cells
             role = "title" if "title" in cells and "item" not in cells else "item"
             if role not in cells:

@@ -1,6 +1,7 @@
 """Ratings with their ids: read from a source, or cut from a larger set."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,20 +12,22 @@ import polars as pl
 from starcast.data.columns import RATINGS
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale
-from starcast.data.table import Source, Table
+from starcast.data.scales import check_scale
+from starcast.data.sources import Input, Source, bare, is_path
+from starcast.data.table import Table
 from starcast.errors import EmptySource
-
-LIKELY_HIGHEST = 1000
 
 
 @dataclass(frozen=True)
 class Reading:
     """What the reader understood of a source, and what it left out."""
 
+    given: Input  # without its source, if that is no path
     has_header: bool
     columns: dict[str, str]
     repeats: int
     empty: int
+    marked: int  # as missing
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,19 @@ class Dataset:
     @classmethod
     def read(cls, source: Source, scale: Scale | None = None) -> Self:
         """Of a repeated pair the latest rating counts: by time, and then by row."""
-        if isinstance(source, cls):
-            return source
+        if isinstance(bare(source), cls):
+            return bare(source)
         return cls.from_table(Table.read(source, RATINGS), scale)
 
     @classmethod
     def from_table(cls, table: Table, scale: Scale | None) -> Self:
+        marked = 0
+        if table.given.missing is not None:
+            is_marked = table.is_marked("rating")
+            table, marked = (
+                replace(table, cells=table.cells.filter(~is_marked)),
+                int(is_marked.sum()),
+            )
         values = table.numbers("rating").cast(pl.Float32)
         table, empty = _rated_rows(table, values.is_null()), values.null_count()
         values = values.drop_nulls()
@@ -50,26 +60,24 @@ class Dataset:
             outside = values != values.clip(scale.low, scale.high)
             remedy = "Correct it, or train with a wider --scale"
             table.refuse(outside, "rating", f"is outside the scale, {scale}. {remedy}")
-        elif table.file and not table.header:
-            remedy = "If it is one, add the header user,item,rating"
-            complaint = f"looks like an id or a time, in the third column. {remedy}"
-            table.refuse(values.abs() > LIKELY_HIGHEST, "rating", complaint)
+        else:
+            check_scale(table, values)
 
-        user_column, item_column = table.ids("user"), table.ids("item")
-        users, items = Ids.of(user_column), Ids.of(item_column)
         timed = "timestamp" in table.cells and table.cells["timestamp"].count() > 0
+        with ThreadPoolExecutor() as pool:
+            numbered = pool.map(lambda role: Ids.numbering(table.ids(role)), ("user", "item"))
+            times = table.times("timestamp").to_numpy() if timed else None
+            (users, user_numbers), (items, item_numbers) = numbered
+        stars = values.to_numpy()
         ratings = Ratings(
-            users.numbers(user_column),
-            items.numbers(item_column),
-            values.to_numpy(),
-            len(users),
-            len(items),
-            scale or Scale.of(values.to_numpy()),
-            table.times("timestamp").to_numpy() if timed else None,
+            user_numbers, item_numbers, stars, len(users), len(items), Scale.of(stars), times
         )
-        latest = ratings[_latest_of_each_pair(ratings)]
+        latest = _latest_of_each_pair(ratings)
         latest = replace(latest, scale=scale or Scale.of(latest.values))
-        reading = Reading(bool(table.header), table.columns(), len(ratings) - len(latest), empty)
+        given = table.given if is_path(table.given) else replace(table.given, source=None)
+        reading = Reading(
+            given, bool(table.header), table.columns(), len(ratings) - len(latest), empty, marked
+        )
         return cls(users, items, latest, reading)
 
     @classmethod
@@ -149,22 +157,42 @@ class Dataset:
 
 def _rated_rows(table: Table, unrated: pl.Series) -> Table:
     """An empty rating is skipped, but a row that stops before it is a fault."""
-    if table.file and unrated.any():
+    if table.file and unrated.any() and not table.is_matrix:
         short = table.cells["row"].is_in(table.file.short_rows())
         table.refuse(unrated & short, "rating", "is missing: the row is too short. Complete it")
     if unrated.all():
         raise EmptySource(f"{table.name} holds no ratings.")
-    return replace(table, cells=table.cells.filter(~unrated))
+    return replace(table, cells=table.cells.filter(~unrated)) if unrated.any() else table
 
 
-def _latest_of_each_pair(ratings: Ratings) -> Indices:
-    """The entries that count, sorted by user and item."""
-    keys = pl.DataFrame({"pair": ratings.pair_codes()})
-    if ratings.times is not None:
-        keys = keys.with_columns(time=ratings.times)
-    entries = keys.with_row_index("entry").sort(keys.columns, maintain_order=True)
-    last = pl.col("pair").ne_missing(pl.col("pair").shift(-1))
-    return entries.filter(last)["entry"].cast(pl.Int64).to_numpy()
+def _latest_of_each_pair(ratings: Ratings) -> Ratings:
+    """Sorted by user and item."""
+    pairs, order = _sorted(ratings.pair_codes())
+    if (again := pairs[1:] == pairs[:-1]).any():
+        if ratings.times is not None:
+            at = (np.append(again, False) | np.append(False, again)).nonzero()[0]
+            order[at] = order[at[np.lexsort((ratings.times[order[at]], pairs[at]))]]
+        pairs, order = pairs[last := np.append(~again, True)], order[last]
+    users, items = np.empty((2, len(pairs)), np.int32)
+    with ThreadPoolExecutor() as pool:
+        times = pool.submit(lambda: None if ratings.times is None else ratings.times.take(order))
+        values = pool.submit(ratings.values.take, order)
+        np.divmod(pairs, ratings.n_items, out=(users, items), casting="unsafe")
+    return replace(ratings, users=users, items=items, values=values.result(), times=times.result())
+
+
+def _sorted(codes: Indices) -> tuple[Indices, Indices]:
+    """The codes in a stable order, and that order."""
+    bits = len(codes).bit_length()
+    if int(codes.max()).bit_length() + bits > 63:
+        return codes[order := codes.argsort(kind="stable")], order
+    # Sorting numbers is many times quicker than finding their order, so each carries its place.
+    codes <<= bits
+    codes |= (order := np.arange(len(codes)))
+    codes.sort()
+    np.bitwise_and(codes, 2**bits - 1, out=order)
+    codes >>= bits
+    return codes, order
 
 
 def _plain(values: Floats) -> pl.Series:

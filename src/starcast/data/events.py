@@ -6,7 +6,8 @@ import polars as pl
 from starcast.data.columns import EVENTS
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Ratings, Scale
-from starcast.data.table import Source, Table
+from starcast.data.sources import Source
+from starcast.data.table import Table
 
 STRONGEST = 3.0  # an event of the median weight has the strength 1
 

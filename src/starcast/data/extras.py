@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 
 from starcast.data.attributes import ID, TITLE, Vocabulary, aligned, read_attributes, traits
+from starcast.data.containers import holds
 from starcast.data.dataset import Dataset
 from starcast.data.events import merged_events, numbered_events, read_events
 from starcast.data.ids import UNKNOWN
+from starcast.data.public import located
 from starcast.data.ratings import Context, Ratings
-from starcast.data.table import Source
+from starcast.data.sources import Source, is_path
 from starcast.errors import StarcastError
 
 Vocabularies: TypeAlias = dict[str, Vocabulary]  # of "users" and of "items"
@@ -23,6 +25,7 @@ class Extras:
     items: pl.DataFrame | None = None
     users: pl.DataFrame | None = None
     events: pl.DataFrame | None = None  # user, item, weight, timestamp
+    labels: pl.DataFrame | None = None  # items, as found beside the ratings: for lists alone
 
     @classmethod
     def read(cls, items: Source, users: Source, events: Source) -> Self:
@@ -31,6 +34,18 @@ class Extras:
             None if users is None else read_attributes(users, "user"),
             None if events is None else read_events(events),
         )
+
+    def with_labels(self, dataset: Dataset) -> Self:
+        """With the items of the folder or zip that the ratings came from, unless some are given."""
+        source = dataset.reading.given if dataset.reading else None
+        if self.items is not None or not source or not is_path(source) or source.query:
+            return self
+        path = located(source.source)
+        return replace(self, labels=read_attributes(path, "item")) if holds(path, "items") else self
+
+    def described(self) -> pl.DataFrame | None:
+        """All that is known of the items."""
+        return Extras(self.labels).overlaid(Extras(self.items)).items
 
     def check_ids(self, dataset: Dataset, only_large: bool = False) -> None:
         """A table that shares no id with the ratings has its ids in another form.
@@ -56,7 +71,8 @@ class Extras:
 
     def evidence(self) -> list[str]:
         """The names of the tables that hold more than titles."""
-        return [name for name, table in self.tables().items() if len(table) and traits(table)]
+        tables = replace(self, labels=None).tables()
+        return [name for name, table in tables.items() if len(table) and traits(table)]
 
     def kinds(self) -> set[tuple[str, str]]:
         return {

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from starcast.data.sources import bare, is_path
 from starcast.errors import StarcastError, quote
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -40,12 +41,18 @@ def drafting(path: Path) -> Iterator[Path]:
 
 def check_output(path: Path, inputs: Iterable[object] = ()) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
-    for source in inputs:
-        other = as_path(source) if isinstance(source, str | os.PathLike) else None
-        if other and other.exists() and path.exists() and path.samefile(other):
+    sources = [as_path(bare(source)) for source in inputs if is_path(source)]
+    for other in (each for source in sources for each in (source, *_within(source))):
+        if path.exists() and os.path.exists(other) and path.samefile(other):  # noqa: PTH110
             raise StarcastError(f"{path} is also an input. Choose another name for the output.")
     with _draft(path):
         pass
+
+
+def _within(source: Path) -> list[Path]:
+    """The data files of a folder that is an input."""
+    files = source.glob("*") if os.path.isdir(source) else ()  # noqa: PTH112
+    return [file for file in files if file.suffix not in (".starcast", ".html")]
 
 
 def make_folder(path: Path) -> None:

@@ -10,12 +10,25 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from starcast.data.sources import Input, bare
 from starcast.errors import StarcastError
 
 
-def view(table: Any, least_width: int) -> nw.DataFrame[Any]:
-    """A pandas, Polars or Arrow table, or a list of rows, behind one interface."""
-    if isinstance(table, list | tuple):
+def view(table: Any, least_width: int, wide: bool = False) -> nw.DataFrame[Any]:
+    """A table, an array, a sparse matrix or a list of rows, behind one interface."""
+    if hasattr(table, "tocoo"):
+        cells = table.tocoo(copy=True)
+        cells.sum_duplicates()  # as SciPy reads them
+        table = pl.DataFrame({"user": cells.row, "item": cells.col, "rating": cells.data})
+    elif isinstance(table, np.ndarray):
+        table = _from_array(table)
+    elif (
+        wide
+        and hasattr(table, "reset_index")
+        and not table.index.equals(type(table)([0] * len(table)).index)
+    ):
+        table = table.rename_axis("user").reset_index()
+    elif isinstance(table, list | tuple):
         if not all(isinstance(row, list | tuple) and len(row) == len(table[0]) for row in table):
             raise StarcastError("A list must hold rows: tuples that are all of one length.")
         columns = zip(*table, strict=True) if table else [()] * least_width
@@ -26,16 +39,40 @@ def view(table: Any, least_width: int) -> nw.DataFrame[Any]:
         return nw.from_native(table, eager_only=True)
     except TypeError:
         raise StarcastError(
-            f"Expected a file's path, or a pandas or Polars table, not {type(table).__name__}."
+            f"Expected a path, a table, an array or a sparse matrix, not {type(table).__name__}."
         ) from None
     except nw.exceptions.DuplicateError:
         raise StarcastError("The table has two columns of one name. Rename one.") from None
 
 
+def _from_array(array: np.ndarray) -> pl.DataFrame:
+    if array.ndim != (1 if array.dtype.names else 2):
+        raise StarcastError(f"An array must have rows and columns, not the shape {array.shape}.")
+    names = array.dtype.names
+    columns = (
+        {name: array[name] for name in names}
+        if names
+        else {str(k): x for k, x in enumerate(np.asarray(array).T)}
+    )
+    return pl.DataFrame(
+        {
+            name: x
+            if x.dtype.kind in "biufM"
+            else from_values(x.astype(str) if x.dtype.kind == "S" else x.tolist())
+            for name, x in columns.items()
+        }
+    )
+
+
 def to_polars(column: nw.Series[Any]) -> pl.Series:
     """Goes through NumPy or Python values, as pandas's own conversion needs PyArrow."""
-    if column.implementation.is_polars():
+    if column.implementation.is_polars() or column.implementation.is_pyarrow():
         values = column.to_polars()
+        values = (
+            values.cast(pl.String)
+            if values.dtype in (pl.Categorical, pl.Enum, pl.Binary)
+            else values
+        )
         return (
             from_values(values) if values.dtype == pl.Object or values.dtype.is_nested() else values
         )
@@ -98,12 +135,14 @@ def _text(value: Any) -> str:
 
 
 def is_table(value: Any) -> bool:
-    return isinstance(nw.from_native(value, pass_through=True), nw.DataFrame | nw.LazyFrame)
+    return isinstance(value, Input) or isinstance(
+        nw.from_native(value, pass_through=True), nw.DataFrame | nw.LazyFrame
+    )
 
 
 def like(table: Any, result: pl.DataFrame, *, same_rows: bool = False) -> Any:
     """`result` as the kind of table that `table` is; with `same_rows`, under its pandas index."""
-    original = nw.from_native(table, eager_only=True, pass_through=True)
+    original = nw.from_native(bare(table), eager_only=True, pass_through=True)
     if not isinstance(original, nw.DataFrame) or original.implementation.is_polars():
         return result
     columns = {column.name: column.to_numpy() for column in result}

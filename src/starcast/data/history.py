@@ -1,6 +1,5 @@
 """What people have done since training, in any of the forms that they give it."""
 
-import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +14,8 @@ from starcast.data.dataset import Dataset
 from starcast.data.events import events_of, read_events
 from starcast.data.ids import UNKNOWN
 from starcast.data.ratings import Scale
-from starcast.data.table import Source, Table
+from starcast.data.sources import Source, is_path
+from starcast.data.table import Table
 from starcast.errors import StarcastError, StarcastWarning, quote
 
 NEWCOMER = "you"  # the user of a history that names none
@@ -67,7 +67,7 @@ def _table(source: Source, scale: Scale) -> Table:
             {role: frames.from_values(values) for role, values in columns.items()}
         )
         return replace(Table.read(source, HISTORY), name="The history", header=None)
-    if not (isinstance(source, str | os.PathLike) or frames.is_table(source)):
+    if not (is_path(source) or frames.is_table(source) or getattr(source, "ndim", 1) > 1):
         source = [
             row if isinstance(row, list | tuple) else (row,) for row in frames.as_list(source)
         ]

@@ -25,6 +25,15 @@ class Ids:
         """A column's distinct ids. They are sorted, so the order of the rows does not matter."""
         return cls(column.unique().cast(pl.String).sort(), column.dtype == pl.Int64)
 
+    @classmethod
+    def numbering(cls, column: pl.Series) -> tuple[Self, Indices]:
+        """`of` and `numbers`, with one pass over the text."""
+        codes = column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+        distinct, places = codes.unique(), codes.to_physical().to_numpy()
+        order, numbers = distinct.cast(pl.String).arg_sort(), np.empty(places.max() + 1, np.int32)
+        numbers[distinct[order].to_physical().to_numpy()] = np.arange(len(order))
+        return cls(distinct[order].cast(pl.String), column.dtype == pl.Int64), numbers.take(places)
+
     def __len__(self) -> int:
         return len(self.text)
 

@@ -17,6 +17,8 @@ Indices: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
+Ends: TypeAlias = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
+
 BLOCK = 2**15
 
 
@@ -33,9 +35,11 @@ class Scale:
         return cls(float(str(values.min())), float(str(values.max())))
 
     @classmethod
-    def stated(cls, ends: Sequence[float | str]) -> Self:
+    def stated(cls, ends: Ends) -> Self | None:
+        if ends is None:
+            return None
         with suppress(TypeError, ValueError):
-            low, high = map(float, ends)
+            low, high = map(float, ends.split(",") if isinstance(ends, str) else ends)
             if -math.inf < low < high < math.inf:
                 return cls(low, high)
         raise StarcastError(
@@ -164,4 +168,6 @@ class Ratings:
         )
 
     def pair_codes(self) -> Indices:
-        return self.users.astype(np.int64) * self.n_items + self.items
+        codes = np.multiply(self.users, self.n_items, dtype=np.int64)
+        codes += self.items
+        return codes

@@ -1,22 +1,25 @@
 """The one reader: a file or a table in, checked and typed columns out."""
 
-import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Self
 
 import polars as pl
 
 from starcast.data import frames
-from starcast.data.columns import Layout
-from starcast.data.files import as_path
+from starcast.data.columns import RATINGS, Layout
+from starcast.data.grid import TABLE, Grid, counting
 from starcast.data.output import unguard
+from starcast.data.sources import Input, Source
 from starcast.data.text import TextFile
-from starcast.data.times import as_times
-from starcast.errors import EmptySource, StarcastError, quote
-
-Source: TypeAlias = Any  # a path, a pandas, Polars or Arrow table, or a list of rows
+from starcast.data.times import TwoReadings, as_times
+from starcast.data.wide import melted
+from starcast.errors import EmptySource, StarcastError, quote, unknown_name
 
 EARLIEST_GUESS = 1e7  # seconds: an unnamed column of such numbers holds times
+LARGEST = 3e38  # that a float32 holds
+LONGEST_FIELD = 2**16  # bytes
 
 
 @dataclass(frozen=True)
@@ -26,25 +29,36 @@ class Table:
     name: str
     cells: pl.DataFrame
     header: list[str] | None
-    places: dict[str, int]
-    file: TextFile | None = None
+    places: dict[str, int]  # none for a matrix
+    given: Input
+    locate: Callable[[int], str]
+    file: TextFile | None
 
     @classmethod
     def read(cls, source: Source, layout: Layout) -> Self:
-        if isinstance(source, str | os.PathLike):
-            file = TextFile.open(
-                as_path(source), lambda row: layout.names_roles(row) > 1, lone=not layout.required
-            )
-            return cls._from_file(file, layout)
-        frame, name = frames.view(source, len(layout.required) or 1), "The table"
-        header = list(map(str, frame.columns))
-        named = [heading.removeprefix("column_") for heading in header] != _counting(len(header))
-        if named:
-            places = layout.by_name(header, name, "; if it is a pandas index, call reset_index()")
+        grid = Grid.read(given := Input.of(source), layout)
+        # A marker and many unnamed columns can only be a matrix.
+        is_wide = given.missing is not None and not grid.header and grid.width > len(RATINGS.roles)
+        places: dict[str, int] = {}
+        if given.wide or (is_wide and "item" not in given.columns):
+            cells = melted(grid, given)
         else:
-            places = layout.by_position(len(header), name, " in each row")
-        cells = pl.DataFrame({role: frames.to_polars(frame[:, at]) for role, at in places.items()})
-        return cls(name, _tidy(cells).with_row_index("row"), header if named else None, places)
+            places = _places(grid, given, layout)
+            cells = pl.DataFrame({role: grid.column(at) for role, at in places.items()})
+            cells = cells.with_row_index("row").slice(int(bool(grid.file and grid.header)))
+        if not (grid.file and grid.file.is_bare()):
+            cells = _tidy(cells)
+            ids = [
+                unguard(pl.col(role)) for role in ("user", "item") if grid.file and role in cells
+            ]
+            cells = cells.with_columns(ids)
+        if grid.file and places and cells[:, 1].has_nulls():
+            cells = cells.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
+        table = cls(grid.name, cells, grid.header, places, given, grid.locate, grid.file)
+        for column in (each for each in cells if each.dtype == pl.String):
+            complaint = f"is past the limit of {LONGEST_FIELD >> 10} KiB"
+            table.refuse(column.str.len_bytes() > LONGEST_FIELD, column.name, complaint)
+        return table
 
     @classmethod
     def read_list(cls, source: Source, layout: Layout) -> Self:
@@ -54,34 +68,31 @@ class Table:
         except EmptySource:
             return cls.read(pl.DataFrame({"item": []}), layout)
 
-    @classmethod
-    def _from_file(cls, file: TextFile, layout: Layout) -> Self:
-        grid, name = file.cells(), str(file.path)
-        header = [(cell or "").strip() for cell in grid.row(0)]
-        if named := layout.is_header(header):
-            places = layout.by_name(header, name)
-        else:
-            width = max((at + 1 for at, cells in enumerate(grid) if cells.count()), default=0)
-            places = layout.by_position(
-                width, name, ", divided by commas, tabs, semicolons or '::'"
-            )
-            if "rating" in layout.required and header == _counting(width):
-                raise StarcastError(
-                    f"{file.locate(0)}: {','.join(header)} could be a rating or column numbers. "
-                    f"Start the file with the header {','.join(places)}."
-                )
-        cells = grid.select(pl.nth(at).alias(role) for role, at in places.items())
-        if not file.is_bare():
-            ids = (unguard(pl.col(role)) for role in ("user", "item") if role in places)
-            cells = _tidy(cells).with_columns(ids)
-        filled = pl.any_horizontal(pl.exclude("row").is_not_null())
-        cells = cells.with_row_index("row").slice(int(named)).filter(filled)
-        return cls(name, cells, header if named else None, places, file)
+    @property
+    def is_matrix(self) -> bool:
+        return not self.places
 
     def columns(self) -> dict[str, str]:
         """Where each role was found."""
+        if self.is_matrix:
+            return {"user": "each row", "item": "each column"}
+        if self.file and self.file.has_blocks:
+            return dict(
+                zip(self.places, ("column 1", "each block", "column 2", "column 3"), strict=False)
+            )
         header = self.header
         return {r: header[at] if header else f"column {at + 1}" for r, at in self.places.items()}
+
+    def is_marked(self, role: str) -> pl.Series:
+        """Where a cell holds the marker of a missing value, as text or as a number."""
+        column, marker = self.cells[role], str(self.given.missing).strip()
+        with suppress(ValueError):
+            number = float(marker.replace(",", "."))
+            column = (
+                column.str.replace(",", ".", literal=True) if column.dtype == pl.String else column
+            )
+            return _numbers(column).eq_missing(number)
+        return column.cast(pl.String).eq_missing(marker)
 
     def ids(self, role: str) -> pl.Series:
         """A column of ids, as text or as 64-bit integers."""
@@ -101,17 +112,25 @@ class Table:
             ambiguous = column.cast(pl.String).str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
             numbers = _numbers(column.cast(pl.String).str.replace(",", ".", literal=True))
             self.refuse(ambiguous, role, "could be a fraction or thousands. Write it with no comma")
-        faulty = column.is_not_null() & ~numbers.cast(pl.Float32).is_finite().fill_null(False)
-        self.refuse(faulty, role, "is not a finite number. Correct it, or leave the cell empty")
+        faulty = column.is_not_null() & ~numbers.is_between(-LARGEST, LARGEST).fill_null(False)
+        remedy = "give it as --missing if it means 'not rated'" if role == "rating" else "empty it"
+        self.refuse(faulty, role, f"is not a finite number. Correct it, or {remedy}")
         return numbers
 
     def times(self, role: str, gaps: bool = False) -> pl.Series:
         """A column of times, as seconds since 1970."""
         cells = self.cells[role]
-        times, cells = as_times(cells), cells.fill_nan(None) if cells.dtype.is_float() else cells
+        cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+        try:
+            times = as_times(cells, self.given.date_format)
+        except TwoReadings as doubt:
+            remedy = "Give --date-format '{}' or '{}'".format(*doubt.args)
+            self.refuse(
+                cells.is_not_null(), role, f"could have its day or its month first. {remedy}"
+            )
         remedy = (
-            "Write seconds since 1970, or a date as 2024-01-31 18:30:00; "
-            f"or {'rename' if self.header else 'remove'} the column, to do without times"
+            "Write seconds since 1970 or a date as 2024-01-31 18:30:00, or give --date-format; "
+            "or --drop the column, to do without times"
         )
         self.refuse(cells.is_null() & (not gaps), role, f"is empty. {remedy}")
         self.refuse(times.is_null() & cells.is_not_null(), role, f"is not a time. {remedy}")
@@ -145,9 +164,8 @@ class Table:
         """Stop at the first faulty row, if there is one, with its place and value."""
         if faulty.any():
             row, value = self.cells.filter(faulty).select("row", role).row(0)
-            place = self.file.locate(row) if self.file else f"{self.name}, row {row}"
             shown = "" if value is None else f" {quote(value)}"
-            raise StarcastError(f"{place}: the {role}{shown} {complaint}.")
+            raise StarcastError(f"{self.locate(row)}: the {role.lstrip('+')}{shown} {complaint}.")
 
 
 def _numbers(column: pl.Series) -> pl.Series:
@@ -162,6 +180,28 @@ def _tidy(cells: pl.DataFrame) -> pl.DataFrame:
     return cells.with_columns(pl.when(text != "").then(text).name.keep())
 
 
-def _counting(width: int) -> list[str]:
-    """The names that unnamed columns get."""
-    return list(map(str, range(width)))
+def _places(grid: Grid, given: Input, layout: Layout) -> dict[str, int]:
+    for role in set(given.columns).difference(layout.roles):
+        raise unknown_name("role", role, layout.roles)
+    named = {role: grid.place(column) for role, column in given.columns.items()}
+    taken = [*named.values(), *map(grid.place, given.dropped)]
+    if len(set(taken)) < len(taken):
+        raise StarcastError("A column is named twice among --column and --drop.")
+    free = [at for at in range(grid.width) if at not in taken]
+    if grid.header:
+        remedy = "; if it is a pandas index, call reset_index()" * (grid.name == TABLE)
+        places = layout.by_name({at: grid.header[at] for at in free}, named, grid.name, remedy)
+        return {role: places[role] for role in (*layout.roles, *places) if role in places}
+    remedy = (
+        ", divided by commas, tabs, semicolons, bars, spaces or '::'"
+        if grid.file
+        else " in each row"
+    )
+    places = layout.by_position(free, named, grid.name, remedy)
+    first = [cell or "" for cell in grid.frame.row(0)] if grid.file else []
+    if "rating" in layout.required and first == counting(grid.width):
+        raise StarcastError(
+            f"{grid.locate(0)}: {','.join(first)} could be a rating or column numbers. "
+            f"Start the file with the header {','.join(places)}."
+        )
+    return places

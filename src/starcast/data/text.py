@@ -1,14 +1,12 @@
 """A text file as a grid of text cells, with a way back to each row's line."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+from typing import Self
 
 import charset_normalizer
 import clevercsv
@@ -16,37 +14,43 @@ import polars as pl
 
 from starcast.errors import EmptySource, StarcastError, quote
 
-MAX_BYTES = 8 * 2**30  # unpacked; the Netflix Prize's 100 million ratings take under 3 GiB
+LONGEST_LINE = 4 * 2**20
 SAMPLE_BYTES = 2**14
 SAMPLE_LINES = 50
-OTHER_FORMATS = {".zip", ".bz2", ".xz", ".parquet", ".json", ".jsonl", ".xls", ".xlsx", ".starcast"}
 DOUBLE_COLON = "\x1f"  # stands in for MovieLens's "::", as parsers take one character
+COMMENT = re.compile(r"#(?!\d)|%|// ")
+BLOCK_OPENER = re.compile(r"\s*\d+:\s*")
 
 
 @dataclass(frozen=True)
 class TextFile:
     """A delimited file, from the first line of its table."""
 
-    path: Path
+    name: str
     data: bytes  # UTF-8, with "\n" line ends
     separator: str
     lines_above: int
+    has_blocks: bool = False
 
     @classmethod
-    def open(cls, path: Path, is_header: Callable[[list[str]], bool], lone: bool) -> "TextFile":
-        """A `lone` column is possible, so that no line of text is taken for a title above it."""
-        if path.suffix.lower() in OTHER_FORMATS:
-            raise StarcastError(
-                f"Starcast does not read {path.suffix} files. Unpack {path} or save it as CSV."
-            )
-        data = _decode(path, _unpack(path))
-        head = data[:SAMPLE_BYTES].decode(errors="ignore").split("\n")[:SAMPLE_LINES]
-        separator = _separator(head)
+    def of(
+        cls, name: str, data: bytes, is_header: Callable[[list[str]], bool], least_width: int
+    ) -> Self:
+        head = _head(data)
+        if len(head) > 1 and BLOCK_OPENER.fullmatch(head[0]):
+            padded = data.replace(b":", b":" + b"," * head[1].count(","), 1)
+            return cls(name, padded, ",", 0, has_blocks=True)
+        separator = _separator(head, least_width)
         if separator == DOUBLE_COLON:
             data = data.replace(b"::", DOUBLE_COLON.encode())
-            head = [line.replace("::", DOUBLE_COLON) for line in head]
-        above = _lines_above(head, separator, is_header, lone)
-        return cls(path, data.split(b"\n", above)[-1], separator, above)
+        elif separator == " ":
+            data = _single_spaced(data)
+        if b"\\" in data:  # as Book-Crossing escapes its quotes
+            data = re.sub(
+                rb'\\"(?![%b\n]|"[^%b\n]|\Z)' % ((re.escape(separator).encode(),) * 2), b'""', data
+            )
+        above = _lines_above(_head(data), separator, is_header, least_width)
+        return cls(name, data.split(b"\n", above)[-1], separator, above)
 
     def cells(self) -> pl.DataFrame:
         """Every row, blank ones and the header included. A missing cell is null."""
@@ -68,12 +72,12 @@ class TextFile:
 
     def locate(self, row: int) -> str:
         line, _ = next(islice(self._records(), row, None))
-        return f"{self.path}, line {line}"
+        return f"{self.name}, line {line}"
 
     def short_rows(self) -> list[int]:
         """The rows that end early, as opposed to ending in empty cells."""
         widths = [len(record) for _, record in self._records()]
-        return [row for row, width in enumerate(widths) if width < widths[0]]
+        return [row for row, width in enumerate(widths) if 0 < width < widths[0]]
 
     @property
     def _has_quotes(self) -> bool:
@@ -99,7 +103,7 @@ class TextFile:
         for line, record in self._records():
             if len(record) > width:
                 return StarcastError(
-                    f"{self.path}, line {line}: {len(record)} fields where the first row has "
+                    f"{self.name}, line {line}: {len(record)} fields where the first row has "
                     f"{width}. Put quotes around a value that holds {quote(self.separator)}."
                 )
         separator = re.escape(self.separator)
@@ -110,60 +114,81 @@ class TextFile:
 
     def _stray_quote(self, line: int) -> StarcastError:
         return StarcastError(
-            f"{self.path}, line {line}: a quotation mark is out of place or never closed. "
+            f"{self.name}, line {line}: a quotation mark is out of place or never closed. "
             'Quote whole values, and double the marks inside them: "a ""b"" c".'
         )
 
 
-def _unpack(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            data = io.BytesIO()
-            while block := stream.read(2**24):
-                data.write(block)
-                if data.tell() > MAX_BYTES:
-                    raise StarcastError(f"{path} is past the limit of {MAX_BYTES >> 30} GiB.")
-            return data.getvalue()
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise StarcastError(f"{path} is a cut-off or damaged gzip file. Fetch it again.") from None
-    except OSError as error:
-        raise StarcastError(f"Cannot read {path}: {error.strerror}.") from None
+def decoded(name: str, raw: bytes) -> bytes:
+    """As UTF-8, with "\\n" line ends."""
+    if b"\0" in raw or not raw.isascii():
+        found = charset_normalizer.from_bytes(
+            raw, cp_isolation=["utf_8", "utf_16", "cp1252"]
+        ).best()
+        if found is None or b"\0" in (raw := str(found).encode()):
+            raise StarcastError(
+                f"{name} is not text in UTF-8, UTF-16 or Latin-1. Save it as a UTF-8 CSV file."
+            )
+    if not raw or raw.isspace():
+        raise EmptySource(f"{name} is empty.")
+    return raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in raw else raw
 
 
-def _decode(path: Path, raw: bytes) -> bytes:
-    decoded = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None or "\0" in (text := str(decoded)):
-        raise StarcastError(
-            f"{path} is not text in UTF-8, UTF-16 or Latin-1. Save it as a UTF-8 CSV file."
-        )
-    if not text or text.isspace():
-        raise EmptySource(f"{path} is empty.")
-    return io.StringIO(text, newline=None).read().encode() if "\r" in text else text.encode()
+def within_limit(name: str, data: bytes) -> bytes:
+    start = 0
+    while len(data) - start > LONGEST_LINE:
+        if (end := data.rfind(b"\n", start, start + LONGEST_LINE + 1)) < 0:
+            line = data.count(b"\n", 0, start) + 1
+            raise StarcastError(
+                f"{name}, line {line}: it is past the limit of {LONGEST_LINE >> 20} MiB."
+            )
+        start = end + 1
+    return data
 
 
-def _separator(head: list[str]) -> str:
-    sample = "\n".join(head).replace("::", DOUBLE_COLON)
+def _head(data: bytes) -> list[str]:
+    return data[:SAMPLE_BYTES].decode(errors="ignore").split("\n")[:SAMPLE_LINES]
+
+
+def _separator(head: list[str], least_width: int) -> str:
+    """A space divides only where nothing else gives enough columns."""
+    lines = [line for line in head if line.strip() and not COMMENT.match(line)] or head
+    sample = "\n".join(lines).replace("::", DOUBLE_COLON)
     # Beside "::", a bar only ever divides genres.
     candidates = [",", "\t", ";", DOUBLE_COLON if DOUBLE_COLON in sample else "|"]
     dialect = clevercsv.Sniffer().sniff(sample, candidates)
-    return (dialect and dialect.delimiter) or ","
+    found, rows = (dialect and dialect.delimiter) or ",", sample.split("\n")
+    too_few = sum(row.count(found) + 1 < least_width <= len(row.split()) for row in rows)
+    return " " if 2 * too_few > len(rows) else found
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """Columns that were lined up with runs of spaces and tabs. Quoted text stays as it is."""
+    parts = data.split(b'"')
+    for at in range(0, len(parts), 2):
+        spaced = re.sub(rb"  +", b" ", parts[at].replace(b"\t", b" "))
+        parts[at] = spaced.replace(b" \n", b"\n").replace(b"\n ", b"\n")
+    return b'"'.join(parts).strip(b" ")
 
 
 def _lines_above(
-    head: list[str], separator: str, is_header: Callable[[list[str]], bool], lone: bool
+    head: list[str], separator: str, is_header: Callable[[list[str]], bool], least_width: int
 ) -> int:
     """How many lines stand above the table: blanks, comments, and titles that cannot be data."""
     rows = [[cell for cell in line.split(separator) if cell.strip()] for line in head]
     for number, row in enumerate(rows):
-        if (
-            not head[number].startswith("# ")
-            and is_header(row)
-            and all(len(above) < len(row) for above in rows[:number])
-        ):
+        width, below = len(row), next(filter(None, rows[number + 1 :]), [])
+        is_comment = COMMENT.match(head[number]) and (width != len(below) or ":" in head[number])
+        is_top = all(
+            len(above) < width
+            or COMMENT.match(line)
+            or (separator == " " and not above[-1][-1].isdigit())
+            for line, above in zip(head[:number], rows, strict=False)
+        )
+        if is_header(row) and is_top and not is_comment:
             return number
     for number, row in enumerate(rows):
-        text = "".join(row)
-        if not text.startswith("# ") and (len(row) > 1 - lone or re.search(r"\d", text)):
+        is_data = len(row) >= min(least_width + 1, 2) or re.search(r"\d", head[number])
+        if is_data and not COMMENT.match(head[number]):
             return number
     return 0

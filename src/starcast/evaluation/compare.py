@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from starcast.data import frames
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path, check_output
+from starcast.data.ratings import Ends, Scale
+from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.splits import Kind, Moment, Split
-from starcast.data.table import Source
 from starcast.errors import StarcastError
 from starcast.evaluation import holdout
 from starcast.evaluation.lists import Judge
@@ -40,6 +41,7 @@ def evaluate(
     users: Source = None,
     events: Source = None,
     effort: Effort | None = None,
+    scale: Ends = None,
     liked: float | None = None,
     lists: bool = True,
     report: FilePath | None = None,
@@ -47,6 +49,7 @@ def evaluate(
     device: Device = "auto",
     threads: int | None = None,
     progress: Callable[[str, Progress], None] | None = None,
+    **reading: Unpack[ReadOptions],
 ) -> Any:
     """Train each model without the test ratings, and measure its error on them.
 
@@ -64,6 +67,7 @@ def evaluate(
         events: As for `train`. Those of test pairs are left out, and so are those from the test
             ratings' time on, where these follow the training ratings.
         effort: As for `train`, for the models that have it.
+        scale: As for `train`.
         liked: As for `recommend`. A test rating so high is a hit for a list.
         lists: Also measure each user's top ten.
         report: An HTML file to write, with intervals on the differences, and plots.
@@ -71,6 +75,7 @@ def evaluate(
         device: As for `train`.
         threads: As for `train`.
         progress: Called after every epoch, with the name of the model and fold.
+        reading: The options of `Input`, for the ratings and the test ratings.
 
     Returns:
         A row per model: `model, rmse, mae`; `median_mae, log_loss, coverage, calibration`, which
@@ -92,15 +97,16 @@ def evaluate(
         check_output(page := as_path(report), [ratings, test, items, users, events])
         if page.suffix.lower() not in (".html", ".htm"):
             raise StarcastError(f"Cannot write {page}: end a report's name in .html.")
-    dataset = Dataset.read(ratings)
+    dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
     wishes = Wishes.of(dataset.ratings.scale, liked=liked)
     extras = Extras.read(items, users, events)
     extras.check_ids(dataset)
-    parts = (
-        plan.parts(dataset, seed)
-        if test is None
-        else holdout.given_parts(dataset, Dataset.read(test))
-    )
+    parts = plan.parts(dataset, seed)
+    if test is not None:
+        alike = {name: option for name, option in reading.items() if name != "query"}
+        parts = holdout.given_parts(
+            dataset, Dataset.read(Input.of(test, alike), Scale.stated(scale))
+        )
 
     warm_up(rivals, run)
     outcomes: list[list[Outcome]] = [[] for _ in rivals]

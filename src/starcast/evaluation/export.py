@@ -1,14 +1,15 @@
 """The splits of `evaluate`, as tables or files."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from starcast.data import frames
 from starcast.data.dataset import Dataset
 from starcast.data.files import FilePath, as_path, check_output, make_folder
 from starcast.data.output import write_table
+from starcast.data.ratings import Ends, Scale
+from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.splits import Kind, Moment, Split
-from starcast.data.table import Source
 from starcast.errors import StarcastError
 
 FILES = ("train.csv", "test.csv", "pairs.csv")
@@ -22,19 +23,22 @@ def split(
     folds: int | None = None,
     test_size: float | None = None,
     after: Moment | None = None,
+    scale: Ends = None,
     seed: int = 0,
+    **reading: Unpack[ReadOptions],
 ) -> Any:
     """Divide ratings as `evaluate` does with the same options.
 
     Args:
-        ratings: A file or a table, as for `train`.
+        ratings: A file or a table, as for `train`, with its `scale` and options for `reading`.
         output: A folder for `train.csv`, `test.csv` and `pairs.csv`, the test part without its
             ratings. Folds go into `fold-1`, `fold-2` and so on within it.
 
     Returns:
         The tables `(train, test)`; with `folds`, a list of such pairs.
     """
-    parts = Split(split, folds, test_size, after).parts(Dataset.read(ratings), seed)
+    dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
+    parts = Split(split, folds, test_size, after).parts(dataset, seed)
     tables = [(training.table(), testing.table()) for training, testing in parts]
     if output is not None:
         folders = _prepare(as_path(output), folds, ratings)

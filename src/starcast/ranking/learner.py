@@ -1,6 +1,7 @@
 """Fits the ranker's network to entries that its links have not seen, and then links them all."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import cycle
 
@@ -9,12 +10,12 @@ import torch
 
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.data.seeds import generator
+from starcast.kernels.jit import thread_count
 from starcast.ranking.linking import HEAD, link
-from starcast.ranking.ranker import HOUR, MONTH, Ranker, network, users_at_once
+from starcast.ranking.ranker import HOUR, MONTH, Ranker, Signals, network, users_at_once
 from starcast.ranking.trails import latest
 from starcast.training.adam import Adam, Trainable
-from starcast.training.hardware import hardware, to_array
-from starcast.training.run import Run
+from starcast.training.hardware import to_array
 
 QUESTIONS = 3200  # users who are asked about
 HIDDEN_SHARE = 0.1
@@ -26,23 +27,19 @@ BATCH, EPOCHS, STEPS = 4096, 20, (20, 800)
 PLAIN = 0.25  # the weight of each input, for want of data
 
 
-def fit(met: Ratings, run: Run, most_head: int = HEAD) -> Ranker:
-    rng = generator(run.seed, "ranker")
-    with hardware(run):
-        users, moments, hidden = _cut(met, rng)
-        seen = met[~hidden]
-        sample = _sample(link(seen, rng, most_head), seen, met[hidden], users, moments, rng)
-        weights = _network(sample, met.n_items, rng)
-        return replace(link(met, rng, most_head), weights=weights, ranges=sample.ranges)
+def fit(met: Ratings, seed: int, most_head: int = HEAD) -> Ranker:
+    users, moments, hidden = _cut(met, rng := generator(seed, "ranker"))
+    seen = met[~hidden]
+    sample = _sample(link(seen, rng, most_head), seen, met[hidden], users, moments, rng)
+    weights = _network(sample, met.n_items, rng)
+    return replace(link(met, rng, most_head), weights=weights, ranges=sample.ranges)
 
 
-def update(old: Ranker, met: Ratings, run: Run) -> Ranker:
+def update(old: Ranker, met: Ratings, seed: int) -> Ranker:
     """New links under the old network."""
     if old.is_timed != (met.times is not None):
-        return fit(met, run)
-    with hardware(run):
-        linked = link(met, generator(run.seed, "ranker"))
-        return replace(linked, weights=old.weights, ranges=old.ranges)
+        return fit(met, seed)
+    return replace(link(met, generator(seed, "ranker")), weights=old.weights, ranges=old.ranges)
 
 
 def _cut(met: Ratings, rng: np.random.Generator) -> tuple[Indices, Floats, Mask]:
@@ -98,35 +95,40 @@ def _sample(
     again = (gaps > ABSENCE) & np.isfinite(gaps)
     ages = np.append(np.zeros(len(users)), AGES * rng.lognormal(0, 1.5, again.sum()))
     users, moments = np.append(users, users[again]), np.append(moments, moments[again])
-    parts, contexts, step = [], [], users_at_once(seen.n_items)
-    for start in range(0, max(len(users), 1), step):
+    step = users_at_once(seen.n_items)
+
+    def block(start: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         some = slice(start, start + step)
         met, hits = seen.of_users(users[some]), hidden.of_users(users[some])
         if met.times is not None:
             met = replace(met, times=met.times - ages[some][met.users])
         signals = ranker.signals(met, moments[some])
-        rates = signals.rough().clip(min=0) ** 2 + 1
-        rates[met.users, met.items] = 0
-        rates *= MISSES / rates.sum(1, keepdims=True).clip(min=1)
-        rates[hits.users, hits.items] = np.maximum(
-            rates[hits.users, hits.items], HITS / hits.user_counts[hits.users]
-        )
-        rows, items = (rng.random(rates.shape, np.float32) < rates).nonzero()
-        exposures = 1 / rates[rows, items].clip(max=1)
-        is_hit = np.isin(rows * met.n_items + items, hits.pair_codes())
-        outcomes = exposures * is_hit / hits.user_counts[rows]
-        weight = hits.user_counts[rows].clip(max=HITS) ** 0.5  # more hits say more
-        parts.append(
-            np.vstack(
-                [signals.inputs(rows, items), exposures * weight, outcomes * weight],
-                dtype=np.float32,
-            )
-        )
-        contexts.append(signals.context)
+        return _rows(signals, met, hits, rng), signals.context
+
+    starts = range(0, len(users) or 1, step)
+    with ThreadPoolExecutor(thread_count()) as pool:
+        parts, contexts = zip(*pool.map(block, starts, rng.spawn(len(starts))), strict=True)
     table = np.hstack(parts)
     context = np.hstack(contexts) if len(users) else np.zeros((len(contexts[0]), 1), np.float32)
     ranges = np.stack([context.min(1, keepdims=True), context.max(1, keepdims=True)])
     return Sample(table[:-2], table[-2], table[-1], ranges)
+
+
+def _rows(signals: Signals, met: Ratings, hits: Ratings, rng: np.random.Generator) -> Floats:
+    """A sample's inputs, exposures and outcomes, stacked."""
+    rates, wanted = signals.rough().clip(min=0) ** 2 + 1, (hits.users, hits.items)
+    rates[met.users, met.items] = 0
+    rates *= MISSES / rates.sum(1, keepdims=True).clip(min=1)
+    rates[wanted] = np.maximum(rates[wanted], HITS / hits.user_counts[hits.users])
+    users, items = (rng.random(rates.shape, np.float32) < rates).nonzero()
+    counts, is_hit = (
+        hits.user_counts[users],
+        np.isin(users * met.n_items + items, hits.pair_codes()),
+    )
+    exposures = counts.clip(max=HITS) ** 0.5 / rates[users, items].clip(max=1)  # more hits say more
+    return np.vstack(
+        [signals.inputs(users, items), exposures, exposures * is_hit / counts], dtype=np.float32
+    )
 
 
 def _network(sample: Sample, n_items: int, rng: np.random.Generator) -> Arrays:

@@ -1,8 +1,8 @@
 """Links from trails. Nothing is items × items but the regression, which has a bounded head."""
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
+import torch
 
 from starcast.data.ratings import Floats, Indices, Ratings
 from starcast.kernels.company import Sequences, company
@@ -67,7 +67,7 @@ def _regression(gram: Floats, head: Indices, n_items: int, penalty: float) -> De
     places = np.full(n_items, -1)
     places[head] = np.arange(len(head))
     np.fill_diagonal(gram, gram.diagonal() + penalty)
-    links = scipy.linalg.inv(gram, overwrite_a=True, check_finite=False, assume_a="pos")
+    links = torch.cholesky_inverse(torch.linalg.cholesky(torch.from_numpy(gram))).numpy().T
     links *= -1 / links.diagonal()
     np.fill_diagonal(links, 0)
     scales = np.maximum(links.max(1, initial=1e-12), -links.min(1, initial=0)) / 127

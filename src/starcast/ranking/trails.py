@@ -29,7 +29,7 @@ def trails(ratings: Ratings, events: Ratings | None, levels: Levels) -> Ratings:
 
 def _in_order(met: Ratings, times: Floats) -> Ratings:
     """Ties are scrambled, or the order of the ids would pass for the order of a sitting."""
-    scrambled = (met.items + met.users).astype(np.uint32) * np.uint32(2654435761)
+    scrambled = (met.items + met.users).astype(np.uint16) * np.uint16(40503)
     return met[np.lexsort((scrambled, times, met.users))]
 
 

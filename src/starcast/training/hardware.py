@@ -1,15 +1,19 @@
 """The device and threads of one run, and the way there and back for arrays."""
 
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from starcast.data.ratings import Floats, Indices
 from starcast.errors import StarcastError
 from starcast.training.run import Run
+
+FEW = 20_000
 
 
 @contextmanager
@@ -23,10 +27,27 @@ def hardware(run: Run) -> Iterator[torch.device]:
     before = torch.get_num_threads()
     torch.set_num_threads(min(run.threads or before, os.cpu_count() or before))
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), _pools().limit(limits=1, user_api="blas"):
             yield torch.device("cuda" if use_cuda else "cpu")
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def threads_for(n_ratings: int) -> Iterator[None]:
+    """For answering. A few ratings are done before another thread could wake."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(before if n_ratings > FEW else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@functools.cache
+def _pools() -> ThreadpoolController:
+    """NumPy's BLAS has threads of its own, which would spin against those of the kernels."""
+    return ThreadpoolController()
 
 
 def to_tensor(values: Floats | Indices, device: torch.device) -> Tensor:

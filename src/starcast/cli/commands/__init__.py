@@ -6,8 +6,8 @@ from typer import Exit, Option, Typer
 
 from starcast.cli.commands.answering import explain, predict, recommend, similar
 from starcast.cli.commands.evaluating import evaluate, reproduce, split
-from starcast.cli.commands.training import demo, inspect, train, update
-from starcast.cli.options import SeveralUsers
+from starcast.cli.commands.training import demo, fetch, inspect, train, update
+from starcast.cli.options import Command
 
 app = Typer(
     no_args_is_help=True,
@@ -47,5 +47,6 @@ for command in (
     split,
     reproduce,
     inspect,
+    fetch,
 ):
-    app.command(cls=SeveralUsers)(command)
+    app.command(cls=Command)(command)

@@ -1,31 +1,35 @@
 """The commands that answer from a model file."""
 
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
 from starcast.cli.messages import note
+from starcast.cli.reading import reads
 
 
+@reads
 def predict(
     model: options.ModelFile,
     pairs: Annotated[
-        Path, Argument(metavar="PAIRS", help="A file of user, item and, if known, timestamp.")
+        str, Argument(metavar="PAIRS", help="A file of user, item and, if known, timestamp.")
     ],
     output: options.TableOutput = None,
     history: options.History = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add the chance of each rating level.")
     ] = False,
+    **reading: Any,
 ) -> None:
     """Predict each pair's rating, and say how sure that is."""
     from starcast.cli import display
 
     deliver = display.destination(output, [model, pairs, history])
-    table = starcast.load(model).predict(pairs, history=history, probabilities=probabilities)
+    table = starcast.load(model).predict(
+        pairs, history=history, probabilities=probabilities, **reading
+    )
     tally = display.Tally(deliver)
     tally([table])
     tally.note_predictions()

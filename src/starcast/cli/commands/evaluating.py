@@ -1,15 +1,17 @@
 """The commands that measure models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import starcast
 from starcast.cli import options
 from starcast.cli.messages import count, note
+from starcast.cli.reading import reads
 
 
+@reads
 def evaluate(
     ratings: options.RatingsFile,
     model: Annotated[
@@ -30,6 +32,7 @@ def evaluate(
     items: options.Items = None,
     users: options.Users = None,
     events: options.Events = None,
+    scale: options.Scale = None,
     liked: options.Liked = None,
     lists: Annotated[bool, Option(help="Also measure each user's top ten.")] = True,
     report: Annotated[
@@ -39,15 +42,17 @@ def evaluate(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     threads: options.Threads = None,
+    **reading: Any,
 ) -> None:
     """Compare models on ratings that they have not seen."""
     from starcast.cli import display, progress
     from starcast.data.dataset import Dataset
     from starcast.data.files import check_output
+    from starcast.data.ratings import Scale
 
     if report:
         check_output(report, [ratings])
-    dataset = Dataset.read(ratings)
+    dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
     display.note_reading(dataset)
     with progress.bars() as advance:
         table = starcast.evaluate(
@@ -62,6 +67,7 @@ def evaluate(
             users=users,
             events=events,
             effort=effort,
+            scale=scale,
             liked=liked,
             lists=lists,
             report=report,
@@ -69,6 +75,7 @@ def evaluate(
             device=device,
             threads=threads,
             progress=advance,
+            **reading,
         )
     if json:
         display.as_json(table.to_dicts())
@@ -78,6 +85,7 @@ def evaluate(
         note(f"Wrote {report}.")
 
 
+@reads
 def split(
     ratings: options.RatingsFile,
     output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where to write.")],
@@ -85,11 +93,21 @@ def split(
     folds: options.Folds = None,
     test_size: options.TestSize = None,
     after: options.After = None,
+    scale: options.Scale = None,
     seed: options.Seed = 0,
+    **reading: Any,
 ) -> None:
     """Write train.csv, test.csv and pairs.csv."""
     parts = starcast.split(
-        ratings, output, split=split, folds=folds, test_size=test_size, after=after, seed=seed
+        ratings,
+        output,
+        split=split,
+        folds=folds,
+        test_size=test_size,
+        after=after,
+        scale=scale,
+        seed=seed,
+        **reading,
     )
     for fold, (training, testing) in enumerate(parts if folds else [parts], start=1):
         folder = output / f"fold-{fold}" if folds else output

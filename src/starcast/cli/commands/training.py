@@ -3,13 +3,14 @@
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
 from starcast.cli.messages import note
+from starcast.cli.reading import reads
 
 
 def demo(
@@ -28,6 +29,7 @@ def demo(
     display.demo(result)
 
 
+@reads
 def train(
     ratings: options.RatingsFile,
     output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The file to write.")],
@@ -46,12 +48,11 @@ def train(
     items: options.Items = None,
     users: options.Users = None,
     events: options.Events = None,
-    scale: Annotated[
-        str | None, Option(metavar="LOW,HIGH", help="By default, the lowest and highest rating.")
-    ] = None,
+    scale: options.Scale = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     threads: options.Threads = None,
+    **reading: Any,
 ) -> None:
     """Learn from ratings, and write a model file."""
     from starcast.cli import display, progress
@@ -65,7 +66,7 @@ def train(
     chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
     check_output(output, [ratings, items, users, events])
     check_target(output)
-    dataset = Dataset.read(ratings, Scale.stated(scale.split(",")) if scale else None)
+    dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
     display.note_reading(dataset)
     with progress.bars() as report:
         recommender = starcast.train(
@@ -85,19 +86,21 @@ def train(
     note(f"Trained {chosen.name} in {time.perf_counter() - started:.1f} s. Saved {output}.")
 
 
+@reads
 def update(
     model: options.ModelFile,
     output: Annotated[
         Path, Option("-o", "--output", metavar="MODEL", help="The file to write; it may be MODEL.")
     ],
     ratings: Annotated[
-        Path | None, Argument(metavar="RATINGS", help="The new ratings, or all of them.")
+        str | None, Argument(metavar="RATINGS", help="The new ratings, or all of them.")
     ] = None,
     items: options.Items = None,
     users: options.Users = None,
     events: options.Events = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
+    **reading: Any,
 ) -> None:
     """Take new ratings, users and items into a trained model."""
     from starcast.cli import display, progress
@@ -119,6 +122,7 @@ def update(
             device=device,
             threads=threads,
             progress=partial(report, old.trained.model.name),
+            **reading,
         )
     if new is not old or not (output.exists() and output.samefile(model)):
         new.save(output)
@@ -126,11 +130,37 @@ def update(
     note(f"Done in {time.perf_counter() - started:.1f} s. {output} is up to date.")
 
 
+@reads
 def inspect(
-    file: Annotated[Path, Argument(metavar="FILE", help="A ratings file or a model file.")],
+    file: Annotated[str, Argument(metavar="FILE", help="Ratings, or a model file.")],
+    scale: options.Scale = None,
     json: options.Json = False,
+    **reading: Any,
 ) -> None:
     """Show what a ratings file or a model file holds."""
     from starcast.cli import display
 
-    (display.as_json if json else display.facts)(starcast.inspect(file))
+    (display.as_json if json else display.facts)(starcast.inspect(file, scale=scale, **reading))
+
+
+def fetch(
+    name: Annotated[
+        str,
+        Argument(
+            metavar="NAME",
+            help="ml-100k, ml-1m, ml-10m, ml-20m, ml-25m, ml-latest-small or goodbooks.",
+        ),
+    ],
+    mirror: Annotated[
+        str | None, Option(metavar="URL", help="Where the files lie, if not with their publisher.")
+    ] = None,
+) -> None:
+    """Download a public data set into the cache, and print its path."""
+    from starcast.cli import progress
+    from starcast.data.public import SETS
+
+    if name in SETS:
+        note(SETS[name].terms)
+    with progress.counter("bytes", beside_output=False) as report:
+        print(starcast.fetch(name, mirror=mirror, progress=report))
+    note(f"Its name now serves as a file's: starcast train {name} -o model.starcast")

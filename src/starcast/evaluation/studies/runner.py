@@ -12,7 +12,7 @@ from starcast.data import frames, sample
 from starcast.data.dataset import Dataset
 from starcast.data.files import FilePath, as_path, check_output
 from starcast.data.seeds import generator
-from starcast.data.table import Source
+from starcast.data.sources import Source
 from starcast.errors import StarcastError, check_whole, quote, unknown_name
 from starcast.evaluation.page import Section, write_page
 from starcast.evaluation.studies import autorec, nsvade

@@ -13,7 +13,7 @@ from starcast.data.ratings import Arrays, Floats, Ratings, Scale
 from starcast.kernels.autograd import ColumnWeights, encode
 from starcast.kernels.cells import Cells
 from starcast.training.adam import INNER_L2, INNER_RATE, Trainable
-from starcast.training.hardware import to_array
+from starcast.training.hardware import threads_for, to_array
 from starcast.training.starts import noise, rotation
 
 # Each activation, and its slope near 0.
@@ -98,7 +98,10 @@ def encode_users(arrays: Arrays, activation: str, histories: Ratings, inputs: Fl
     """The codes that a stored user-side encoder gives to histories."""
     shape = histories.n_users, histories.n_items
     cells, order = Cells.at(histories.users, histories.items, shape)
-    return Encoder.restore(arrays, activation)(cells, torch.from_numpy(inputs[None, order])).numpy()
+    with threads_for(len(histories)):
+        return Encoder.restore(arrays, activation)(
+            cells, torch.from_numpy(inputs[None, order])
+        ).numpy()
 
 
 def activate_output(linear: Tensor, activation: str, scale: Scale) -> Tensor:

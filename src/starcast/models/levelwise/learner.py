@@ -18,7 +18,7 @@ from starcast.models.levelwise.settings import LevelNetwork
 from starcast.models.periods import SPANS, Periods, at_periods
 from starcast.training.adam import Adam, Trainable
 from starcast.training.batches import Batch, in_entry_order
-from starcast.training.hardware import to_array, to_tensor
+from starcast.training.hardware import threads_for, to_array, to_tensor
 from starcast.training.starts import take_over
 
 Settings = TypeVar("Settings", bound=LevelNetwork)
@@ -146,7 +146,8 @@ class LevelLearner(RowLearner[Settings]):
         cells, order = Cells.at(histories.users, histories.items, shape)
         weights = {name: torch.from_numpy(array) for name, array in stored.items()}
         given = _given(weights, levels, histories.items[order], histories.values[order])
-        codes, terms = cls.encode(weights, cells, *map(torch.from_numpy, given))
+        with threads_for(len(histories)):
+            codes, terms = cls.encode(weights, cells, *map(torch.from_numpy, given))
         return codes.numpy(), terms.numpy()
 
     def _rows(self) -> list[Rows]:

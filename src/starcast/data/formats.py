@@ -1,0 +1,85 @@
+"""A file, known by its first bytes, as text or as a table with named columns."""
+
+import json
+import re
+
+import polars as pl
+
+from starcast.data import database, public, text
+from starcast.data.containers import ZIP, contents
+from starcast.data.sources import Input
+from starcast.errors import StarcastError
+
+PARQUET, OLD_EXCEL = b"PAR1", b"\xd0\xcf\x11\xe0"
+MOST_ROWS = 10**9  # of a Parquet file, which may pack them into almost nothing
+KEYED_LINES = 1000  # of JSON Lines, in which the columns are looked for
+
+
+def opened(given: Input, kind: str) -> tuple[str, bytes | pl.DataFrame]:
+    """The source's name, and either its UTF-8 text or its table."""
+    if given.query or database.is_url(given.source):
+        return "The query's result", database.select(given)
+    found = contents(public.located(given.source), kind)
+    name, data = found.name, found.data
+    if data.startswith(database.SQLITE):
+        raise database.needs_query(name)
+    if data.startswith(PARQUET):
+        return name, _parquet(name, data)
+    if data.startswith((ZIP, OLD_EXCEL)):
+        return name, _sheet(name, data)
+    data = text.decoded(name, data)
+    is_json = re.match(rb'\s*(\[\s*)?\{\s*"', data)
+    return name, _json(name, data) if is_json else text.within_limit(name, data)
+
+
+def _parquet(name: str, data: bytes) -> pl.DataFrame:
+    try:
+        if pl.scan_parquet(data).select(pl.len()).collect().item() > MOST_ROWS:
+            raise StarcastError(f"{name} is past the limit of {MOST_ROWS:,} rows.")
+        return pl.read_parquet(data)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise StarcastError(
+            f"{name} is a cut-off or damaged Parquet file. Fetch it again."
+        ) from None
+
+
+def _sheet(name: str, data: bytes) -> bytes:
+    """The first visible sheet that holds anything, as text with a line for each row."""
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(data)
+        for sheet in book.sheet_names:
+            cells = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
+            if cells.height and cells.visible == "visible":
+                return cells.to_polars().write_csv(separator="\t", include_header=False).encode()
+    except fastexcel.FastExcelError:
+        raise StarcastError(f"{name} is a damaged or locked workbook. Save it again.") from None
+    return text.decoded(name, b"")
+
+
+def _json(name: str, data: bytes) -> pl.DataFrame:
+    """Objects, one to a line or in an array. Values become text, so that no id loses digits."""
+    is_array = re.match(rb"\s*\[", data)
+    try:
+        if is_array:
+            data = "\n".join(map(json.dumps, json.loads(data))).encode()
+        first = text.within_limit(name, data)[: 2**22].split(b"\n")[:KEYED_LINES]
+        rows = [json.loads(line) for line in first[:-1] or first if line.strip()]
+        listed = {key for row in rows for key, value in row.items() if isinstance(value, list)}
+        kinds = {k: pl.List(pl.String) if k in listed else pl.String for row in rows for k in row}
+        return pl.read_ndjson(data, schema=kinds)
+    except StarcastError:
+        raise
+    except (ValueError, AttributeError, RecursionError, pl.exceptions.PolarsError) as error:
+        line = getattr(error, "lineno", 1) if is_array else _first_fault(data)
+        raise StarcastError(f"{name}, line {line}: it is not a whole JSON object.") from None
+
+
+def _first_fault(data: bytes) -> int:
+    for number, line in enumerate(data.split(b"\n"), start=1):
+        try:
+            json.loads(line.strip() or b"{}").keys()
+        except (ValueError, AttributeError, RecursionError):
+            return number
+    return 1

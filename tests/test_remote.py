@@ -1,0 +1,125 @@
+"""A real PostgreSQL, and downloads from a server of the tests' own. Both are on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import starcast
+from starcast import StarcastError
+from starcast.data import public
+
+PASSWORD = "s3cr3t-w0rd"
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
+    if not found and not os.environ.get("STARCAST_TEST_EVERYTHING"):
+        pytest.skip("PostgreSQL is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        owner = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        Path(folder, "password").write_text(PASSWORD)
+        if owner:
+            shutil.chown(folder, owner)
+        run = partial(subprocess.run, check=True, user=owner, cwd=folder, stdout=subprocess.DEVNULL)
+        run([found, "-D", "data", "-U", "ann", "-A", "scram-sha-256", "--pwfile=password", "-N"])
+        control = [Path(found).with_name("pg_ctl"), "-D", "data", "-l", "log"]
+        run([*control, "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start"])
+        try:
+            with psycopg.connect(
+                url := f"postgresql://ann:{PASSWORD}@127.0.0.1:{port}/postgres"
+            ) as db:
+                db.execute(
+                    "CREATE TABLE r AS SELECT lpad(k::text, 32, '0')::uuid AS user_id, "
+                    "'00' || k % 2 AS item_id, (k / 2.0)::numeric(2, 1) AS rating, "
+                    "to_timestamp(k * 86400) AS created_at FROM generate_series(1, 3) k"
+                )
+            yield url
+        finally:
+            run([*control, "-m", "immediate", "stop"])
+
+
+def test_postgres_types_are_kept_and_the_password_is_not(postgres, run):
+    said = run(f"train {postgres} --query 'SELECT * FROM r' --model bias -o m")
+    assert starcast.load("m").trained.dataset.table().rows() == [
+        (f"00000000-0000-0000-0000-00000000000{k}", f"00{k % 2}", k / 2, k * 86_400)
+        for k in (1, 2, 3)
+    ]
+    assert PASSWORD not in said.out + said.err and PASSWORD.encode() not in Path("m").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("inspect {}", "--query"),
+        ("inspect {} --query 'SELECT * FROM nothing'", "does not exist"),
+        ("inspect {} --query 'SELECT * INTO s FROM r'", "read-only"),
+        ("inspect {} --query 'SELECT * FROM r WHERE false'", "holds no ratings"),
+        ("inspect {wrong} --query 'SELECT 1'", "authentication failed"),
+        ("inspect {stray} --query 'SELECT 1'", "stray @"),
+        ("inspect a {}", "extra argument"),
+        ("recommend {} --all", "no such file"),
+    ],
+)
+def test_no_fault_shows_the_password(postgres, run, command, message):
+    wrong, stray = postgres.replace("ann", "bob"), postgres.replace("ann:", "ann:a@")
+    said = run(command.format(postgres, wrong=wrong, stray=stray), status=1 + ("extra" in message))
+    assert message in said.err and PASSWORD not in said.err
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A folder that is served as the publisher's of `ml-1m`, a set of three ratings."""
+    (folder := tmp_path / "site").mkdir()
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    tiny = public.PublicSet(
+        f"http://127.0.0.1:{server.server_port}", ("ml-1m.zip",), "Be kind.", 3, 2, 12
+    )
+    monkeypatch.setitem(public.SETS, "ml-1m", tiny)
+    monkeypatch.setenv("STARCAST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield folder
+    server.shutdown()
+    server.server_close()
+
+
+def publish(site, last_rating):
+    with zipfile.ZipFile(site / "ml-1m.zip", "w") as archive:
+        archive.writestr("ml-1m/ratings.dat", f"1::1::5::9\n1::2::3::9\n2::1::{last_rating}::9\n")
+        archive.writestr("ml-1m/movies.dat", "1::One::Drama\n2::Two::Comedy\n")
+
+
+def test_a_set_is_downloaded_on_request_and_once(site, run):
+    publish(site, 4)
+    assert "starcast fetch ml-1m" in run("inspect ml-1m", status=1).err
+    assert "Be kind." in run("fetch ml-1m").err
+    (site / "ml-1m.zip").unlink()
+    assert starcast.fetch("ml-1m").is_file()
+    assert starcast.train("ml-1m", "bias").recommend(2)["title"].to_list() == ["Two"]
+
+
+def test_a_wrong_download_is_not_kept(site, tmp_path):
+    for spoil, message in (
+        (lambda: None, "Cannot download .*not found"),
+        (lambda: (site / "ml-1m.zip").write_text("<html>Log in</html>"), "cannot be read"),
+        (lambda: publish(site, 2), "not ml-1m as published"),
+    ):
+        spoil()
+        with pytest.raises(StarcastError, match=message):
+            starcast.fetch("ml-1m")
+        assert not list((tmp_path / "cache").iterdir())
