@@ -158,3 +158,10 @@ def test_a_report_is_one_page_that_loads_nothing(timed, tmp_path):
     assert page.count("<svg") == 4 and not re.search(r"<script|<link|src=", page)
     for figure in (table["rmse"][1], table["ndcg"][0], table["rmse"][2] - table["rmse"].min()):
         assert f"{figure:.4f}" in page
+
+
+@pytest.mark.filterwarnings("ignore:bias cannot use")
+def test_events_give_no_hit_away():
+    rng, pairs = np.random.default_rng(0), [(u, i) for u in range(100) for i in range(150)]
+    noise = [(*pair, int(rng.integers(1, 6))) for pair in pairs if rng.random() < 0.1]
+    assert starcast.evaluate(noise, "bias", events=pairs)["ndcg"][0] < 0.1

@@ -1,6 +1,7 @@
 """Lists, filters, titles, similar items and explanations, as a caller sees them."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -88,7 +89,16 @@ def test_filters_come_before_the_cut(recommender, by, filters, passes):
 
 
 @pytest.mark.parametrize(
-    "text", ["3\n2\n", "item\n3\n2", "id,stock\n3,9\n2,1\n", "The Matrix\nhamlet 1996\n"]
+    "text",
+    [
+        "3\n2\n",
+        "item\n3\n2",
+        "id,stock\n3,9\n2,1\n",
+        "The Matrix\nhamlet 1996\n",
+        "3,2",
+        "3 2\n",
+        "Matrix, The\n2\n77777",
+    ],
 )
 def test_a_filter_may_be_a_file(recommender, write, text):
     assert sorted(recommender.recommend("new", only=write(text))["item"]) == [2, 3]
@@ -150,12 +160,51 @@ def test_one_person_by_titles(recommender, write, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["3\n2\n", "title\nThe Matrix\nHamlet 1996", "item,rating\n3,\n2,"]
+    "text",
+    [
+        "3\n2\n",
+        "title\nThe Matrix\nHamlet 1996",
+        "item,rating\n3,\n2,",
+        "Hamlet (1996)\nMatrix, The\n",
+    ],
 )
 def test_a_basket_has_no_stars(recommender, write, text):
     expected = recommender.recommend(events=[("you", 3), ("you", 2)])
     assert_frame_equal(recommender.recommend(history=write(text)), expected)
     assert_frame_equal(recommender.recommend(history=[3, 2]), expected)
+
+
+def test_a_name_that_is_an_id_and_a_title_is_never_guessed():
+    titles = [
+        (1, "Alien"),
+        (300, "Quiz Show"),
+        (5, "300 (2007)"),
+        (6, "Twin"),
+        (7, "Twin"),
+        (8, "Unrated"),
+    ]
+    recommender = starcast.train([(1, item, 4) for item in (1, 300, 5, 6, 7)], "bias", items=titles)
+    with pytest.raises(StarcastError, match=r"Quiz Show \[id 300\]; 300 \(2007\)"):
+        recommender.recommend(history=[300, "Alien"])
+    assert recommender.recommend("new", only=[300])["item"].to_list() == [300]
+    assert set(recommender.recommend("new", exclude=["Twin", "Unrated"])["item"]) == {1, 300, 5}
+
+
+def test_a_pandas_series_is_stars_by_item_or_a_basket(recommender):
+    table = pd.DataFrame({"item": [30, 20], "rating": [5, 2]}, index=[7, 9])
+    for series, plain in (
+        (table.set_index("item")["rating"], {30: 5, 20: 2}),
+        (table["item"], [30, 20]),
+    ):
+        assert_frame_equal(
+            recommender.recommend(history=series), recommender.recommend(history=plain)
+        )
+
+
+def test_a_list_does_not_depend_on_who_else_is_asked_about(recommender):
+    mine, theirs = [("a", 1, 1), ("a", 90, 9)], [("b", item, 900) for item in range(1, 9)]
+    lists = (recommender.recommend("a", events=events) for events in (mine, mine + theirs))
+    assert_frame_equal(*lists)
 
 
 def test_variety_spreads_a_list(recommender, genre):

@@ -128,6 +128,20 @@ def test_events_alone_give_a_personal_list(visits, model):
     assert set(trained_in.recommend("viewer", 40, seen=True)["item"]) & {i for _, i in views}
 
 
+@pytest.mark.filterwarnings("ignore:bias cannot use")
+@pytest.mark.parametrize("n_events", [1, 6])
+@pytest.mark.parametrize("timed", ["ratings", "events"])
+def test_times_may_come_with_only_some_inputs(visits, timed, n_events):
+    events = [
+        ("viewer", 4 * SHELF + k, *[START + k] * (timed == "events")) for k in range(n_events)
+    ]
+    ratings = visits if timed == "ratings" else visits.drop("timestamp")
+    recommender = starcast.train(ratings, "bias", events=events).update([(1, 2, 4)])
+    for at in ("now", "last"):
+        listed = recommender.recommend([1, "viewer"], at=at)
+        assert len(listed) == 20 and listed["score"].is_between(1e-6, 1).all()
+
+
 def test_the_large_form_is_nearly_as_good(ratings):
     training, test = starcast.split(ratings)
     exact, met = starcast.train(training, "bias"), Dataset.read(training).ratings

@@ -124,6 +124,14 @@ def test_any_form_is_read_back(tmp_path_factory, rated, form, names, order, time
         ("x,a,4\ny,b,3.5\n", {"columns": {"item": 1}}),
         ("user,item,stars,score,date\na,x,4,1,?\nb,y,3.5,2,?", {"drop": ["score", "date"]}),
         ("user,item,rating\na,x,4\na,y,NA\nb,y,3.5", {"missing": "NA"}),
+        ("user,item,rating\na,x,4,\nb,y,3.5,\n\x1a", {}),
+        ('user\titem\trating\tnote\na\tx\t4\t"Best\nb\ty\t3.5\ta 50"\n', {}),
+        ('user,item,rating,note\na,x,4,12" wide\nb,y,3.5,\n', {}),
+        ("# item user rating\nx a 4\ny b 3.5\n", {}),
+        (
+            '[{"user":"c","item":"z"},{"user":"a","item":"x","rating":4},{"user":"b","item":"y","rating":3.5}]',
+            {},
+        ),
         (",x,y\na,4,\nb,,3.5\n", {"wide": True}),
         ("name;n;x;y\na;1;4;99\nb;1;99,0;3,5\n", {"wide": True, "missing": 99, "drop": "n"}),
     ],
@@ -140,6 +148,10 @@ def test_netflix_blocks_in_a_file_or_a_folder(write):
     assert read(write(zipped({"t/mv_01.txt": first, "t/mv_12.txt": second}))) == expected
     with pytest.raises(StarcastError, match="line 5: the rating 'x'"):
         read(write(first + "12:\n5,x,1970-01-01\n"))
+
+
+def test_an_id_may_start_like_a_comment(write):
+    assert read(write("#ann,1,5\n%bob,2,3\ncy,2,3\n"))[:2] == [("#ann", "1", 5), ("%bob", "2", 3)]
 
 
 def test_a_matrix_without_ids_is_numbered(write):
@@ -240,6 +252,12 @@ def test_arrow_in_arrow_out():
         ("user,item,stars,score\n1,1,1,1", {}, "'stars' or 'score'.*--column rating="),
         ("user,item,rating\n1,1,1", {"columns": {"user": "who"}}, "no one column 'who'"),
         ("user,item,rating\n1,1,1", {"columns": {"usr": 1}}, "Did you mean 'user'"),
+        ("userId,10,11,12\n1,5,4,3", {}, "--wide"),
+        ("review_id,user_id,place,rating\n1,1,1,1", {}, "no item column"),
+        ("user,item,my_rating,rating\n1,1,1,1", {}, "'my_rating' or 'rating'"),
+        ("a,9.78044E+12,4\n", {}, "line 1: the item .* rounded"),
+        ("".join(f"{k},7,{k},4\n" for k in range(30)), {}, "--drop 1"),
+        ('user,item,rating,note\na,x,4,"Best\nb,y,3,ok\nc,y,2,a 50"\n', {}, "line 2: a quotation"),
         ("user,a,b,c,d\n1,1,1,1,1", {}, "--wide"),
         ("".join(f"{k},1,2,3,4\n" for k in range(20)), {"wide": True}, "looks like ids"),
         ('{"user":1,"item":1,"rating":4}\n{"user":', {}, "line 2: it is not a whole JSON"),

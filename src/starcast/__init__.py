@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from starcast.models.nmf import NMF
     from starcast.models.rbm import RBM
     from starcast.recommender import Recommender
+    from starcast.server.launch import serve
     from starcast.showcase import demo
     from starcast.training.run import Progress
 
@@ -46,6 +47,7 @@ __all__ = [
     "inspect",
     "load",
     "reproduce",
+    "serve",
     "split",
     "train",
 ]
@@ -73,6 +75,7 @@ _HOMES = {
     "inspect": "inspection",
     "load": "api",
     "reproduce": "evaluation.studies.runner",
+    "serve": "server.launch",
     "split": "evaluation.export",
     "train": "api",
 }

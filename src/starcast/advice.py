@@ -1,4 +1,4 @@
-"""Lists, similar items and reasons as tables, for a few users or items at a time."""
+"""Predictions, lists, similar items and reasons as tables, by the callers' ids."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +11,10 @@ import polars as pl
 from starcast import listing
 from starcast.audience import BASES, Audience, basis
 from starcast.data.history import History
+from starcast.data.ids import UNKNOWN
 from starcast.data.ratings import Floats, Indices, Mask, Ratings
+from starcast.data.record import Record
+from starcast.distributions import Distributions
 from starcast.errors import StarcastError, quote
 from starcast.listing import Wishes
 from starcast.model_file import Trained
@@ -23,6 +26,7 @@ from starcast.records import Records
 
 Counter: TypeAlias = Callable[[int, int], object]
 
+_BASES = pl.Series(BASES)
 IDS_AT_ONCE = 512  # for each part of a table
 
 
@@ -39,11 +43,43 @@ class Adviser:
         return cls(trained, ranker, Records.of(trained), Audience.known(trained))
 
     def with_history(self, history: History) -> Self:
-        newer = self.known.with_history(history.ratings) if history.ratings else None
-        return replace(self, records=self.records.with_history(history), newer=newer)
+        dataset = self.trained.dataset
+        record = Record.of(history, dataset.items, dataset.ratings.scale)
+        return replace(
+            self, records=replace(self.records, newer=record), newer=self.known.with_record(record)
+        )
 
     def audiences(self, ids: pl.Series) -> Iterator[tuple[Audience, Mask, Indices]]:
         return self.known.split(self.newer, ids)
+
+    def predictions(
+        self, user_ids: pl.Series, item_ids: pl.Series, times: Floats | None, probabilities: bool
+    ) -> pl.DataFrame:
+        levels, dataset = self.trained.levels, self.trained.dataset
+        items, scale = dataset.items.numbers(item_ids), dataset.ratings.scale
+        if times is None or not self.trained.is_timed:
+            times = np.full(len(items), np.nan)
+        means, bases = np.empty(len(items)), np.empty(len(items), int)
+        chances = np.empty((len(levels), len(items)))
+        for audience, rows, users in self.audiences(user_ids):
+            means[rows], chances[:, rows] = audience.answer(users, items[rows], times[rows])
+            bases[rows] = basis(users, items[rows])
+        predicted = Distributions(levels, chances)
+        low, high = predicted.interval()
+        result = {
+            "user": user_ids,
+            "item": item_ids,
+            "prediction": scale.clip(means),
+            "basis": _BASES.gather(bases),
+            "median": predicted.quantile(0.5),
+            "sd": scale.round(predicted.sd()),
+            "low": low,
+            "high": high,
+        }
+        if probabilities:
+            for name, column in zip(levels.names(), chances, strict=True):
+                result[f"p_{name}"] = _six_digits(column)
+        return pl.DataFrame(result)
 
     def lists(
         self, ids: pl.Series, wishes: Wishes, progress: Counter | None = None
@@ -57,9 +93,9 @@ class Adviser:
                     "user": ids[part].gather(found.rows),
                     "rank": found.ranks,
                     "item": named.pop("item"),
-                    "score": pl.Series(found.scores, dtype=pl.Float64).round_sig_figs(6),
+                    "score": _six_digits(found.scores),
                     "prediction": scale.clip(found.predictions),
-                    "basis": pl.Series(BASES).gather(bases),
+                    "basis": _BASES.gather(bases),
                 }
                 | named
             )
@@ -67,9 +103,10 @@ class Adviser:
     def numbered_lists(
         self, ids: pl.Series, wishes: Wishes, moments: Floats | None = None
     ) -> tuple[listing.Lists, Indices]:
-        """The lists, and each entry's basis. Each user may have a moment of their own."""
+        """The lists, and each entry's basis. A finite one of `moments` overrides the wish."""
         rated, met = self.records.of_users(ids, wishes.now)
-        moments = wishes.moments(met) if moments is None else moments
+        wished = wishes.moments(met)
+        moments = wished if moments is None else np.where(np.isfinite(moments), moments, wished)
         parts, step = [], users_at_once(met.n_items)
         for audience, theirs, users in self.audiences(ids):
             for part in _parts(len(users), step):
@@ -99,7 +136,7 @@ class Adviser:
             raise StarcastError(
                 f"Item {quote(name)} has no ratings or events, so nothing is like it yet."
             )
-        for part in _parts(len(sources), 4 * users_at_once(len(totals)), progress):
+        for part in _parts(len(sources), max(4 * users_at_once(len(totals)), 128), progress):
             scores = likeness(self.ranker, sources[part])
             if allowed is not None:
                 scores[:, ~allowed] = -np.inf
@@ -142,9 +179,18 @@ class Adviser:
 
     def _known(self, ids: pl.Series, now: float) -> tuple[Ratings, Ratings]:
         rated, met = self.records.of_users(ids, now)
-        if len(ids) == 1 and not len(met):
-            raise StarcastError(f"User {quote(ids[0])} has no ratings or events. Check the id.")
+        strangers = (met.user_counts == 0) & (self.records.trained.users.numbers(ids) == UNKNOWN)
+        if strangers.any():
+            name = quote(ids[int(strangers.argmax())])
+            raise StarcastError(
+                f"User {name} has no ratings or events of the model's items. Check the id."
+            )
         return rated, met
+
+
+def _six_digits(values: Floats) -> Floats:
+    units = 10 ** (5 - np.floor(np.log10(np.abs(values).clip(min=1e-15), dtype=float)))
+    return np.round(values * units) / units
 
 
 def _parts(total: int, size: int, progress: Counter | None = None) -> Iterator[slice]:

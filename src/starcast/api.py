@@ -7,8 +7,10 @@ from starcast import model_file
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path
+from starcast.data.merging import with_stored
 from starcast.data.ratings import Ends, Scale
 from starcast.data.sources import Input, ReadOptions, Source
+from starcast.data.store import read_store
 from starcast.fitting import fit, fit_ranker
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Effort, Model
@@ -17,12 +19,13 @@ from starcast.training.run import Device, Progress, Run
 
 
 def train(
-    ratings: Source,
+    ratings: Source = None,
     model: Model | str = DEFAULT_MODEL,
     *,
     items: Source = None,
     users: Source = None,
     events: Source = None,
+    db: FilePath | None = None,
     effort: Effort | None = None,
     scale: Ends = None,
     seed: int = 0,
@@ -40,6 +43,7 @@ def train(
         items: A file or table of item ids, with titles, attributes or both.
         users: The same for users' attributes.
         events: Views or clicks without a rating: user, item and, if known, weight and timestamp.
+        db: A server's rating database. Its ratings and events count too, and its deletions hold.
         effort: `quick`, `normal` or `best`, for `blend` and `bayes`.
         scale: The lowest and highest possible rating. By default, the lowest and highest given.
         seed: The same seed, ratings and number of threads give the same model on a CPU.
@@ -49,8 +53,14 @@ def train(
         reading: The options of `Input`, for the ratings: `columns`, `missing` and so on.
     """
     model, run = as_model(model).with_effort(effort), Run(seed, device, threads, progress)
-    dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
-    extras = Extras.read(items, users, events).with_labels(dataset)
+    ends, extras = Scale.stated(scale), Extras.read(items, users, events)
+    dataset = None
+    if ratings is not None or db is None:
+        dataset = Dataset.read(Input.of(ratings, reading), ends)
+        extras = extras.with_labels(dataset)
+    if db is not None:
+        dataset, extras = with_stored(dataset, extras, read_store(as_path(db)), ends)
+    assert dataset
     extras.check_ids(dataset)
     trained = fit(model, dataset, extras, run)
     return Recommender(trained, fit_ranker(trained, run))

@@ -9,18 +9,19 @@ import numpy as np
 import polars as pl
 
 from starcast.calibration import Calibrator, Habits, bounded
-from starcast.data.dataset import Dataset
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Floats, Indices, Mask, Ratings
+from starcast.data.record import Record
 from starcast.distributions import tilted
 from starcast.model_file import Trained
-from starcast.models.base import Scorer
+from starcast.models.base import Predictor, Scorer
 from starcast.models.bias import Offsets
 from starcast.ranking import top
 
 BASES = ("model", "unknown-user", "unknown-item", "unknown-both")
 PAIRS_AT_ONCE = 2**13
 FADING = 5  # ratings
+STEADY = 0.7  # the ratio of a user's fewer ratings to their more, below which trained answers fade
 
 
 def basis(users: Indices, items: Indices) -> Indices:
@@ -47,6 +48,7 @@ class Audience:
     ratings: Ratings
     fallback: Offsets
     voices: list[Voice]  # an answer is their weighted sum
+    forgotten: Ids | None = None  # users whose every rating is deleted
 
     @classmethod
     def known(cls, trained: Trained) -> Self:
@@ -54,50 +56,61 @@ class Audience:
         voice = Voice(trained.predictor, trained.calibrator, np.arange(n), np.ones(n, np.float32))
         return cls(trained, dataset.users, dataset.ratings, trained.fallback, [voice])
 
-    def with_history(self, history: Dataset) -> Self:
-        """The users of `history`, each with any ratings that they have here beneath it.
+    def with_record(self, record: Record) -> Self:
+        """The users whose ratings `record` changes, each with those that they have here beneath it.
 
-        A known user's answers move from the trained ones by the difference that the new ratings
-        make, so that a history with nothing new in it changes nothing. What the trained answers
-        hold beyond the earlier ratings, such as attributes, fades as the new ones outnumber those.
+        A known user's answers move from the trained ones by the difference that the change makes
+        to the model's lead. What the trained answers hold beyond the earlier ratings, such as
+        attributes, fades as the ratings become far more or fewer.
         """
-        trained, known = self.trained, self.users.numbers(history.users.text)
-        newer = history.numbered(history.users, trained.dataset.items)
-        ratings = self.ratings.of_users(known).overlaid(newer)
-        answerable = ratings.user_counts.nonzero()[0]  # the others rated only unknown items
-        ratings, known = ratings.of_users(answerable), known[answerable]
+        trained, known = self.trained, self.users.numbers(record.users.text)
+        earlier = self.ratings.of_users(known)
+        spared = record.sparing(earlier, np.arange(len(known)))
+        newer = record.ratings[spared.lacks(record.ratings)]
+        ratings = spared.overlaid(newer) if len(newer) else spared
+        changed = (newer.user_counts > 0) | (spared.user_counts < earlier.user_counts)
+        erased = np.isfinite(record.deletions.erasures[:-1]) if record.deletions else False
+        forgotten = record.users[((ratings.user_counts == 0) & (changed | erased)).nonzero()[0]]
 
-        def voices(histories: Ratings, fallback: Offsets, sign: Floats) -> list[Voice]:
-            """`histories` has a user for each sign that is not 0."""
-            numbers = (sign != 0).cumsum() - 1
-            trust = trained.predictor.trust(histories.user_counts)[numbers]
-            solved = trained.predictor.for_histories(histories)
-            return [
-                Voice(solved, trained.calibrator, numbers, sign * trust),
-                Voice(fallback, trained.fallback_calibrator, numbers, sign * (1 - trust)),
-            ]
+        rows = (changed & (ratings.user_counts > 0)).nonzero()[0]
+        ratings, earlier, known = ratings.of_users(rows), earlier.of_users(rows), known[rows]
+        earlier = replace(earlier, times=None) if ratings.times is None else earlier
+        counts = np.array([earlier.user_counts, ratings.user_counts]) + FADING
+        kept = (counts.min(0) / counts.max(0) / STEADY).clip(max=1).astype(np.float32) * (
+            known != UNKNOWN
+        )
 
+        def voices(predictor: Predictor, histories: Ratings, weights: Floats) -> Iterator[Voice]:
+            if weights.any():
+                histories, numbers = (
+                    histories.of_users(weights.nonzero()[0]),
+                    (weights != 0).cumsum() - 1,
+                )
+                trust = predictor.trust(histories.user_counts)[numbers]
+                yield Voice(
+                    predictor.for_histories(histories), trained.calibrator, numbers, weights * trust
+                )
+                fallback = self.fallback.for_histories(histories)
+                yield Voice(fallback, trained.fallback_calibrator, numbers, weights * (1 - trust))
+
+        heard = [
+            Voice(trained.predictor, trained.calibrator, known, kept),
+            *voices(trained.predictor.lead, ratings, kept),
+            *voices(trained.predictor.lead, earlier, -kept),
+            *voices(trained.predictor, ratings, 1 - kept),
+        ]
         fallback = self.fallback.for_histories(ratings)
-        is_known = known != UNKNOWN
-        heard = voices(ratings, fallback, np.ones(len(known), np.float32))
-        if is_known.any():
-            earlier = self.ratings.of_users(known[is_known])
-            earlier = replace(earlier, times=None) if ratings.times is None else earlier
-            kept = np.zeros(len(known), np.float32)
-            kept[is_known] = (earlier.user_counts + FADING) / (
-                ratings.user_counts[is_known] + FADING
-            )
-            heard += voices(earlier, self.fallback.for_histories(earlier), -kept)
-            heard.append(Voice(trained.predictor, trained.calibrator, known, kept))
-        return type(self)(trained, history.users[answerable], ratings, fallback, heard)
+        return type(self)(trained, record.users[rows], ratings, fallback, heard, forgotten)
 
     def split(self, newer: Self | None, ids: pl.Series) -> Iterator[tuple[Self, Mask, Indices]]:
         """Who answers for which of the ids, and those users' numbers there."""
-        rest = np.ones(len(ids), bool)
+        own, rest = self.users.numbers(ids), np.ones(len(ids), bool)
+        if newer and newer.forgotten:
+            own[newer.forgotten.numbers(ids) != UNKNOWN] = UNKNOWN
         if newer and not (rest := (users := newer.users.numbers(ids)) == UNKNOWN).all():
             yield newer, ~rest, users[~rest]
         if rest.any():
-            yield self, rest, self.users.numbers(ids)[rest]
+            yield self, rest, own[rest]
 
     def score(self, users: Indices, items: Indices) -> Floats:
         """The predicted ratings, as `answer` gives them."""

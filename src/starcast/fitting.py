@@ -2,14 +2,17 @@
 
 import warnings
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
+from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
 from starcast.data.levels import Levels
+from starcast.data.merging import updated
 from starcast.data.ratings import Mask, Ratings
 from starcast.data.splits import validation_cut
 from starcast.distributions import Forecast
@@ -21,6 +24,8 @@ from starcast.ranking.ranker import Ranker
 from starcast.records import Records
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
+
+Weighted = TypeVar("Weighted", Predictor, Ranker)
 
 FALLBACK_RATINGS = 9_000  # enough to calibrate the fallback
 MOST_GROWTH = 1.5  # past which settings, calibrators and combiner no longer suit the ratings
@@ -53,12 +58,18 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
     )
 
 
-def update(old: Trained, newer: Dataset | None, extras: Extras, run: Run) -> Trained:
+def update(
+    old: Trained, newer: Dataset | None, extras: Extras, stored: History | None, run: Run
+) -> Trained:
     """From the old weights, or afresh where the data has outgrown them; `origin` then changes."""
     dataset = old.dataset if newer is None else old.dataset.overlaid(newer)
     newer_extras = _kept(old.model, extras)
     newer_extras.check_ids(dataset, only_large=True)
     extras = old.extras.overlaid(newer_extras)
+    if stored:
+        dataset, extras = updated(dataset, extras, stored)
+    if dataset.ratings.same_as(old.dataset.ratings):
+        dataset = old.dataset  # a full export may have brought back what the database deletes
     if dataset is old.dataset and extras.same_as(old.extras):
         return old
     used = extras.within(old.model.uses)
@@ -83,7 +94,7 @@ def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
         ranker = learner.fit(met, run.seed) if old is None else learner.update(old, met, run.seed)
         if run.progress:
             run.progress(Progress(1, 1, 1, None, "ranker"))
-    return ranker
+    return _finite(ranker)
 
 
 def _fresh(old: Trained, dataset: Dataset, extras: Extras) -> float:
@@ -93,11 +104,8 @@ def _fresh(old: Trained, dataset: Dataset, extras: Extras) -> float:
         for d, e in ((old.dataset, old.used), (dataset, extras))
     ]
     before = replace(old.dataset.ratings, n_items=len(dataset.items))
-    changed = (
-        before.values
-        != dataset.ratings.values[dataset.ratings.pair_codes().searchsorted(before.pair_codes())]
-    )
-    return max(sizes[1] - sizes[0] + int(changed.sum()), 1) / sizes[1]
+    changed = int(before.lacks(dataset.ratings).sum()) + len(before) - len(dataset.ratings)
+    return max(abs(sizes[1] - sizes[0]) + changed, 1) / sizes[1]
 
 
 def _outgrown(old: Trained, dataset: Dataset, extras: Extras) -> bool:
@@ -121,7 +129,7 @@ def _kept(model: Model, extras: Extras) -> Extras:
     return extras if "users" in model.uses else replace(extras, users=None)
 
 
-def _finite(predictor: Predictor) -> Predictor:
+def _finite(predictor: Weighted) -> Weighted:
     if not all(np.isfinite(array).all() for array in predictor.arrays().values()):
         raise diverged()
     return predictor

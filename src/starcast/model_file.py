@@ -58,6 +58,10 @@ class Trained:
         return Catalogue.of(self.dataset.items, self.extras.described())
 
     @property
+    def is_timed(self) -> bool:
+        return "times" in self.model.uses and self.dataset.ratings.times is not None
+
+    @property
     def used(self) -> Extras:
         """What the model's predictions have learnt from."""
         return self.extras.within(self.model.uses)

@@ -10,7 +10,6 @@ import polars as pl
 
 from starcast import fitting, model_file
 from starcast.advice import Adviser, Counter
-from starcast.audience import BASES, basis
 from starcast.data import frames
 from starcast.data.catalogue import Where
 from starcast.data.columns import PAIRS
@@ -19,11 +18,10 @@ from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path, check_output
 from starcast.data.history import History
 from starcast.data.output import write_table
-from starcast.data.ratings import Indices
 from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.splits import Moment
+from starcast.data.store import read_store
 from starcast.data.table import Table
-from starcast.distributions import Distributions
 from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
 from starcast.listing import Order, Wishes
 from starcast.model_file import Trained
@@ -55,6 +53,7 @@ class Recommender:
         items: Source = None,
         users: Source = None,
         events: Source = None,
+        db: FilePath | None = None,
         device: Device = "auto",
         threads: int | None = None,
         progress: Callable[[Progress], None] | None = None,
@@ -62,14 +61,17 @@ class Recommender:
     ) -> "Recommender":
         """A new recommender that has also learnt from these, starting from this one's weights.
 
-        Each input is as for `train`, and may be only the new rows or a full export. Nothing is
-        ever removed. If nothing is new, the result is this recommender.
+        Each input is as for `train`, and may be only the new rows or a full export. Only the
+        deletions in `db` remove anything. If nothing is new, the result is this recommender.
         """
         run = Run(self.trained.origin.seed, device, threads, progress)
         newer = (
             None if ratings is None else Dataset.read_any(Input.of(ratings, reading), self._scale)
         )
-        trained = fitting.update(self.trained, newer, Extras.read(items, users, events), run)
+        stored = None if db is None else read_store(as_path(db))
+        trained = fitting.update(
+            self.trained, newer, Extras.read(items, users, events), stored, run
+        )
         if trained is self.trained:
             return self
         old = self.ranker if trained.origin is self.trained.origin else None
@@ -98,34 +100,14 @@ class Recommender:
             to `high`. A table gives the same kind of table, and anything else a Polars one.
         """
         table = Table.read(Input.of(pairs, reading), PAIRS)
-        times = np.full(len(table.cells), np.nan)
-        if self.trained.model.usable(self.trained.dataset.ratings).times is not None:
-            times = table.with_time_last().optional_times().to_numpy()
+        times = (
+            table.with_time_last().optional_times().to_numpy() if self.trained.is_timed else None
+        )
         user_ids, item_ids = table.ids("user"), table.ids("item")
-        items = self._items.numbers(item_ids)
-        levels = self.trained.levels
-        means, bases = np.empty(len(items)), np.empty(len(items), int)
-        chances = np.empty((len(levels), len(items)))
-        for audience, rows, users in self._told(history, None, user_ids)[0].audiences(user_ids):
-            means[rows], chances[:, rows] = audience.answer(users, items[rows], times[rows])
-            bases[rows] = basis(users, items[rows])
-        self._warn_of_strangers(bases)
-        predicted = Distributions(levels, chances)
-        low, high = predicted.interval()
-        result = {
-            "user": user_ids,
-            "item": item_ids,
-            "prediction": self._scale.clip(means),
-            "basis": pl.Series(BASES).gather(bases),
-            "median": predicted.quantile(0.5),
-            "sd": self._scale.round(predicted.sd()),
-            "low": low,
-            "high": high,
-        }
-        if probabilities:
-            for name, column in zip(levels.names(), chances, strict=True):
-                result[f"p_{name}"] = pl.Series(column).round_sig_figs(6)
-        return frames.like(pairs, pl.DataFrame(result), same_rows=True)
+        adviser, _ = self._told(history, None, user_ids)
+        result = adviser.predictions(user_ids, item_ids, times, probabilities)
+        self._warn_of_strangers(result["basis"])
+        return frames.like(pairs, result, same_rows=True)
 
     def recommend(
         self,
@@ -206,7 +188,7 @@ class Recommender:
             raise StarcastError("Say whose like you want: give one of item and all.")
         catalogue = self.trained.catalogue
         sources = None if all else [catalogue.one(name) for name in frames.as_list(item)]
-        parts = self._adviser.similar(sources, n, catalogue.allowed(only, exclude, where), progress)
+        parts = self.adviser.similar(sources, n, catalogue.allowed(only, exclude, where), progress)
         return _deliver(parts, output, None, [only, exclude])
 
     def explain(
@@ -249,10 +231,10 @@ class Recommender:
         adviser, ids = self._asked(users, history, events, all=users is history is events is None)
         return pl.DataFrame({"user": ids, "vector": adviser.vectors(ids)})
 
-    def _warn_of_strangers(self, bases: Indices) -> None:
+    def _warn_of_strangers(self, bases: pl.Series) -> None:
         """Pairs that hold only strangers are likely to have their ids in another form."""
-        for role, ids, bit in (("user", self.trained.dataset.users, 1), ("item", self._items, 2)):
-            if len(bases) > 1 and (bases & bit).all():
+        for role, ids in (("user", self.trained.dataset.users), ("item", self._items)):
+            if len(bases) > 1 and bases.is_in([f"unknown-{role}", "unknown-both"]).all():
                 message = (
                     f"The model knows none of the pairs' {role}s, so every prediction is a "
                     f"fallback. Its ids are such as {quote(ids.text[0])}."
@@ -260,7 +242,7 @@ class Recommender:
                 warnings.warn(message, StarcastWarning, stacklevel=3)
 
     @cached_property
-    def _adviser(self) -> Adviser:
+    def adviser(self) -> Adviser:
         return Adviser.of(self.trained, self.ranker)
 
     def _told(
@@ -268,9 +250,11 @@ class Recommender:
     ) -> tuple[Adviser, list[pl.Series]]:
         """The adviser that knows of these, and their users."""
         if history is None and events is None:
-            return self._adviser, []
+            return self.adviser, []
         told = History.read(history, events, self.trained.catalogue, self._scale, ids)
-        return self._adviser.with_history(told), [told.users]
+        for message in told.notes:
+            warnings.warn(message, StarcastWarning, stacklevel=4)
+        return self.adviser.with_history(told), [told.users]
 
     def _asked(
         self, user: Any, history: Source, events: Source, all: bool

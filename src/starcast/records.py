@@ -7,30 +7,15 @@ import numpy as np
 import polars as pl
 
 from starcast.data.events import numbered_events
-from starcast.data.history import History
-from starcast.data.ids import Ids
 from starcast.data.levels import Levels
-from starcast.data.ratings import Ratings
+from starcast.data.ratings import Indices, Ratings
+from starcast.data.record import Record
 from starcast.model_file import Trained
 from starcast.ranking.trails import timed, trails
 
 
 @dataclass(frozen=True)
-class Record:
-    users: Ids
-    ratings: Ratings | None
-    events: Ratings | None
-
-    def of_users(self, ids: pl.Series) -> list[Ratings | None]:
-        users = self.users.numbers(ids)
-        return [
-            None if part is None else part.of_users(users) for part in (self.ratings, self.events)
-        ]
-
-
-@dataclass(frozen=True)
 class Records:
-    items: Ids
     levels: Levels
     trained: Record  # its users are the model's, and then those that have only events
     newer: Record | None = None
@@ -41,40 +26,32 @@ class Records:
         users = dataset.users if table is None else dataset.users.extended(table["user"])
         events = None if table is None else numbered_events(table, users, dataset.items)
         ratings = replace(dataset.ratings, n_users=len(users))
-        return cls(dataset.items, trained.levels, Record(users, ratings, events))
-
-    def with_history(self, history: History) -> Self:
-        if history.ratings is None and history.events is None:
-            return self
-        users, ratings, events = Ids.of(history.users), history.ratings, history.events
-        newer = Record(
-            users,
-            None if ratings is None else ratings.numbered(users, self.items),
-            None if events is None else numbered_events(events, users, self.items),
-        )
-        return replace(self, newer=newer)
+        return cls(trained.levels, Record(users, ratings, events))
 
     def everyone(self) -> Ratings:
         """The trails of the training data."""
-        assert self.trained.ratings is not None
         return trails(self.trained.ratings, self.trained.events, self.levels)
 
     def of_users(self, ids: pl.Series, now: float) -> tuple[Ratings, Ratings]:
         """These users' ratings and trails. What is newer and has no time has happened `now`."""
-        ratings, events = self.trained.of_users(ids)
-        if self.newer:
-            rated, viewed = self.newer.of_users(ids)
-            ratings, events = _joined(ratings, rated, now), _joined(events, viewed, now)
-        assert ratings is not None
+        ratings, events = _of_users(self.trained, self.trained.users.numbers(ids))
+        if newer := self.newer:
+            rated, viewed = _of_users(newer, users := newer.users.numbers(ids))
+            ratings = _joined(newer.sparing(ratings, users), rated, now)
+            events = events and newer.sparing(events, users, of_pairs=False)
+            events = _joined(events or viewed[np.zeros(0, int)], viewed, now) if viewed else events
         return ratings, trails(ratings, events, self.levels)
 
 
-def _joined(older: Ratings | None, newer: Ratings | None, now: float) -> Ratings | None:
-    """An entry without a time that is there already keeps its time."""
-    if newer is None:
+def _of_users(record: Record, users: Indices) -> tuple[Ratings, Ratings | None]:
+    return record.ratings.of_users(users), record.events.of_users(users) if record.events else None
+
+
+def _joined(older: Ratings, newer: Ratings, now: float) -> Ratings:
+    newer = newer[older.lacks(newer)]
+    if not len(newer):
         return older
-    older = timed(newer[np.zeros(0, int)] if older is None else older)
-    both = older.overlaid(timed(newer))
-    otherwise = replace(newer, times=np.full(len(newer), now)).overlaid(older)
-    assert both.times is not None and otherwise.times is not None
-    return replace(both, times=np.where(np.isfinite(both.times), both.times, otherwise.times))
+    times = (
+        np.full(len(newer), now) if newer.times is None else np.nan_to_num(newer.times, neginf=now)
+    )
+    return timed(older).overlaid(replace(newer, times=times))

@@ -57,7 +57,7 @@ def demo(
 
     errors = evaluate(ratings, lists=False, seed=seed, progress=progress)
     on_everything = partial(progress, "on all the ratings") if progress else None
-    recommender = train(ratings, items=films.drop("genre"), seed=seed, progress=on_everything)
+    recommender = train(ratings, items=films, seed=seed, progress=on_everything)
     lists = recommender.recommend(list(VISITORS), 5, history=history)
     lists = lists.join(films.select("item", "genre"), "item", maintain_order="left")
     return Demo(errors, history, lists, recommender)

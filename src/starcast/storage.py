@@ -33,7 +33,8 @@ def load(path: Path) -> tuple[dict[str, Any], Arrays]:
     if not is_ours(path):
         raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        # Not mapped: a file that is overwritten meanwhile would end the process.
+        with safetensors.safe_open(path, "numpy", backend="pread") as file:
             envelope = json.loads(file.metadata()[MARK])
             version, header = int(envelope["version"]), envelope.get("header")
             names = file.keys() if version <= FORMAT_VERSION else []

@@ -1,7 +1,9 @@
 """Results on standard output: a table for a terminal, CSV for a pipe."""
 
 import json
+import os
 import sys
+import webbrowser
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -133,6 +135,16 @@ def demo(result: "Demo") -> None:
     print("\nNext, with your own file: starcast train ratings.csv -o model.starcast")
 
 
+def announce(link: str, browse: bool = False) -> None:
+    """The link goes to standard output, where a script can take the token from it."""
+    note(
+        f"Serving; Ctrl-C stops it. The API is described at {link.partition('#')[0]}docs. The page:"
+    )
+    print(link, flush=True)
+    if browse and sys.stdout.isatty() and (sys.platform != "linux" or os.environ.get("DISPLAY")):
+        webbrowser.open(link)
+
+
 def note_reading(dataset: Dataset) -> None:
     ratings, reading = dataset.ratings, dataset.reading
     assert reading
@@ -180,7 +192,7 @@ def note_update(old: Trained, new: Trained) -> None:
         )
     gains = (
         count(
-            len(getattr(new.dataset, f"{name}s")) - len(getattr(old.dataset, f"{name}s")),
+            max(len(getattr(new.dataset, f"{name}s")) - len(getattr(old.dataset, f"{name}s")), 0),
             f"new {name}",
         )
         for name in ("rating", "user", "item")
@@ -189,7 +201,7 @@ def note_update(old: Trained, new: Trained) -> None:
         note("Trained afresh, for far more ratings, a new rating value or a new kind of input.")
     if not new.extras.same_as(old.extras):
         note("Took in new titles, attributes or events.")
-    return note("Took in {}, {} and {}, and any changed ratings.".format(*gains))
+    return note("Took in {}, {} and {}, and any changed or deleted ratings.".format(*gains))
 
 
 def _draw(result: pl.DataFrame) -> None:

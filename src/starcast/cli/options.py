@@ -26,13 +26,11 @@ class Command(TyperCommand):
             raise
 
 
-RatingsFile = Annotated[
-    str,
-    Argument(
-        metavar="RATINGS",
-        help="User, item, rating and timestamp: a file, a MovieLens folder, a database, or -.",
-    ),
-]
+RATINGS = Argument(
+    metavar="RATINGS",
+    help="User, item, rating and timestamp: a file, a MovieLens folder, a database, or -.",
+)
+RatingsFile = Annotated[str, RATINGS]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by `starcast train`.")]
 TableOutput = Annotated[
     Path | None,
@@ -68,6 +66,11 @@ Liked = Annotated[
 Scale = Annotated[
     str | None, Option(metavar="LOW,HIGH", help="By default, the lowest and highest rating.")
 ]
+Db = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A server's database: its ratings, events and deletions."),
+]
+Port = Annotated[int, Option(metavar="N", help="0 takes a free one.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Seed = Annotated[int, Option(metavar="N", help="The same seed repeats a run.")]

@@ -159,5 +159,10 @@ def as_tags(column: pl.Series) -> pl.DataFrame:
         .with_row_index()
         .explode("tag")
     )
-    tag = pl.col("tag").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0$", "$1")
+    tag = (
+        pl.col("tag")
+        .str.strip_chars("[]'\" \t\n")
+        .str.to_lowercase()
+        .str.replace(r"^(\d+)\.0$", "$1")
+    )
     return tags.with_columns(tag).filter(pl.col("tag") != "").unique()

@@ -8,6 +8,7 @@ from starcast.errors import StarcastError, quote
 
 _USERS = "user customer reviewer member reader viewer person"
 _ITEMS = "item movie film book product joke song track game anime business recipe article"
+_ROW_IDS = "review|rating|transaction|order|purchase|event|session|row|record|interaction"
 
 # Each role's usual names, in tiers: a later tier counts only when no earlier one is present.
 NAMES: dict[str, list[set[str]]] = {
@@ -21,9 +22,20 @@ NAMES: dict[str, list[set[str]]] = {
         {"parentasin"},
     ],
     "rating": [
-        {"rating"},
-        {"ratings", "stars", "score", "overall", "rate", "grade", "vote", "reviewscore"}
-        | {f"{name}rating" for name in (*_ITEMS.split(), "star", "user", "my", "your", "review")},
+        {"rating", "userrating", "myrating", "yourrating"},
+        {
+            "ratings",
+            "stars",
+            "score",
+            "overall",
+            "rate",
+            "grade",
+            "vote",
+            "reviewscore",
+            "mystars",
+            "myscore",
+        }
+        | {f"{name}rating" for name in (*_ITEMS.split(), "star", "review")},
     ],
     "timestamp": [
         {"timestamp", "unixreviewtime", "ratedat", "datetime"},
@@ -32,7 +44,7 @@ NAMES: dict[str, list[set[str]]] = {
     ],
     "weight": [
         {"weight"},
-        {"count", "views", "clicks", "plays", "strength", "value"},
+        {"count", "views", "clicks", "plays", "playcount", "viewcount", "strength", "value"},
         {"dwell", "dwelltime", "duration", "seconds"},
     ],
     "title": [{"title"}, {"name"} | {f"{x}{y}" for x in _ITEMS.split() for y in ("title", "name")}],
@@ -52,6 +64,11 @@ class Layout:
     def roles(self) -> tuple[str, ...]:
         return self.required + self.optional
 
+    @property
+    def has_options(self) -> bool:
+        """Whether the command's reading options reach it."""
+        return self in (RATINGS, PAIRS)
+
     def names(self, role: str) -> list[set[str]]:
         if self.keeps_others and role == self.roles[0]:  # in a table of items, "id" is the item's
             return [{"id"} | NAMES[role][0], NAMES[role][1]]
@@ -68,6 +85,8 @@ class Layout:
         """Whether a file's first row holds usual names, or only words where a rating should be."""
         named = self.names_roles(row, also)
         if named > 1 or (named and not any(cell[:1].isdigit() for cell in row)):
+            return True
+        if "rating" in self.required and USERS.names_roles(row[:1]):  # of a matrix
             return True
         return "rating" in self.required and len(row) > 2 and not re.search(r"\d", "".join(row))
 
@@ -113,13 +132,15 @@ class Layout:
         spare = [
             place
             for place, name in header.items()
-            if re.search(r"(?i:\w[\W_]id)$|[a-z]I[dD]$", name) and place not in places.values()
+            if re.search(r"(?i:\w[\W_]id)$|[a-z]I[dD]$", name)
+            and place not in places.values()
+            and not re.match(_ROW_IDS, _key(name))
         ]  # such as placeID or hotel_id
         if missing in (["user"], ["item"]) and len(spare) == 1:
             places[missing.pop()] = spare[0]
         if missing:
             among = ", ".join(map(quote, list(header.values())[:12]))
-            if self is RATINGS and len(header) > len(self.roles):
+            if self is RATINGS and len(header) > len(self.required):
                 remedy += "; or give --wide if each column is an item"
             raise StarcastError(
                 f"{source} has no {missing[0]} column among {among}. "
@@ -128,9 +149,10 @@ class Layout:
         return self._with_others(places, header)
 
     def _naming(self, role: str) -> str:
-        has_options = self in (RATINGS, PAIRS)
         return (
-            f"Say which it is: --column {role}=NAME" if has_options else f"Name it alone {role!r}"
+            f"Say which it is: --column {role}=NAME"
+            if self.has_options
+            else f"Name it alone {role!r}"
         )
 
     def _with_others(self, places: dict[str, int], header: dict[int, str]) -> dict[str, int]:

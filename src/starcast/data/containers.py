@@ -23,7 +23,7 @@ BLOCK = 2**24
 STANDARD_INPUT = "-"
 PACKINGS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
 ZIP, WORKBOOK = b"PK\x03\x04", "xl/workbook.xml"

@@ -63,6 +63,8 @@ def _selected(query: str, driver: Any, address: str, **options: Any) -> pl.DataF
             if driver is not sqlite3:
                 connection.read_only = True
             return pl.read_database(query, connection, infer_schema_length=None)
+    except TypeError:
+        raise StarcastError("The query gives no table. Write a SELECT.") from None
     except (driver.Error, pl.exceptions.PolarsError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
         raise StarcastError(f"The query failed: {reason}.") from None

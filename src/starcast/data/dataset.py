@@ -17,6 +17,8 @@ from starcast.data.sources import Input, Source, bare, is_path
 from starcast.data.table import Table
 from starcast.errors import EmptySource
 
+ROUNDED = r"^\d[.,]\d+[eE]\+\d+$"
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -68,6 +70,10 @@ class Dataset:
             numbered = pool.map(lambda role: Ids.numbering(table.ids(role)), ("user", "item"))
             times = table.times("timestamp").to_numpy() if timed else None
             (users, user_numbers), (items, item_numbers) = numbered
+        for role, ids in (("user", users), ("item", items)):
+            if table.file and ids.text.str.contains(ROUNDED).any():
+                remedy = "A spreadsheet may have rounded it: export the ids again, as text"
+                table.refuse(table.cells[role].str.contains(ROUNDED), role, f"is no id. {remedy}")
         stars = values.to_numpy()
         ratings = Ratings(
             user_numbers, item_numbers, stars, len(users), len(items), Scale.of(stars), times
@@ -124,15 +130,10 @@ class Dataset:
             replace(self.ratings, n_users=len(users), n_items=len(items)),
             newer.numbered(users, items),
         )
-        places = old.pair_codes().searchsorted(new.pair_codes()).clip(max=len(old) - 1)
-        same_pair = old.pair_codes()[places] == new.pair_codes()
-        stale = same_pair & (old.values[places] == new.values)
-        if old.times is not None and new.times is not None:
-            lag = old.times[places] - new.times
-            stale = (stale & (lag == 0)) | (same_pair & (lag > 0))
-        elif old.times is not None:
+        new = new[old.lacks(new)]
+        if old.times is not None and new.times is None:
             new = replace(new, times=np.full(len(new), min(old.times.max(), time.time())))
-        return self if stale.all() else type(self)(users, items, old.overlaid(new[~stale]))
+        return type(self)(users, items, old.overlaid(new)) if len(new) else self
 
     def tidied(self) -> Self:
         """Numbered as if it had just been read."""
@@ -198,4 +199,8 @@ def _sorted(codes: Indices) -> tuple[Indices, Indices]:
 def _plain(values: Floats) -> pl.Series:
     """Whole numbers as integers, so that 4 is written as it was read."""
     column = pl.Series(values)
-    return column.cast(pl.Int64) if (values % 1 == 0).all() and abs(values).max() < 1e15 else column
+    return (
+        column.cast(pl.Int64)
+        if (values % 1 == 0).all() and abs(values).max(initial=0) < 1e15
+        else column
+    )

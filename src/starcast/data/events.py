@@ -13,7 +13,10 @@ STRONGEST = 3.0  # an event of the median weight has the strength 1
 
 
 def read_events(source: Source) -> pl.DataFrame:
-    return events_of(Table.read(source, EVENTS).with_time_last())
+    table = Table.read(source, EVENTS).with_time_last()
+    if not table.header and len(table.places) == len(EVENTS.roles) and table.holds_times("weight"):
+        table = table.with_roles("user", "item", "timestamp", "weight")
+    return events_of(table)
 
 
 def events_of(table: Table) -> pl.DataFrame:
@@ -42,12 +45,19 @@ def merged_events(older: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def numbered_events(events: pl.DataFrame, users: Ids, items: Ids) -> Ratings:
-    """For each pair of known ids, a strength from its summed weights, and its latest time or −∞."""
+def numbered_events(events: pl.DataFrame, users: Ids, items: Ids, apart: bool = False) -> Ratings:
+    """For each pair of known ids, a strength from its summed weights, and its latest time or −∞.
+
+    Strengths are relative to the whole table's or, `apart`, to the user's own.
+    """
+
+    def usual(weights: pl.Expr) -> pl.Expr:
+        return weights.median().over("user") if apart else weights.median()
+
     numbers = users.numbers(events["user"]), items.numbers(events["item"])
     pairs = (
         events.with_columns(
-            pl.col("weight").fill_null(events["weight"].median() or 1.0),
+            pl.col("weight").fill_null(usual(pl.col("weight"))).fill_null(1),
             user=numbers[0],
             item=numbers[1],
         )
@@ -56,13 +66,14 @@ def numbered_events(events: pl.DataFrame, users: Ids, items: Ids) -> Ratings:
         .agg(pl.sum("weight"), pl.max("timestamp"))
         .sort("user", "item")
     )
-    sums, times = pairs["weight"], pairs["timestamp"]
+    shares, times = (
+        pairs.select(pl.col("weight") / usual(pl.col("weight")))["weight"],
+        pairs["timestamp"],
+    )
     return Ratings(
         pairs["user"].to_numpy(writable=True),
         pairs["item"].to_numpy(writable=True),
-        np.log2(1 + (sums / (sums.median() or 1)).to_numpy())
-        .clip(max=STRONGEST)
-        .astype(np.float32),
+        np.log2(1 + shares.to_numpy()).clip(max=STRONGEST).astype(np.float32),
         len(users),
         len(items),
         Scale(0, STRONGEST),

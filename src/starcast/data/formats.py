@@ -1,7 +1,9 @@
 """A file, known by its first bytes, as text or as a table with named columns."""
 
+import io
 import json
 import re
+from itertools import islice
 
 import polars as pl
 
@@ -28,7 +30,7 @@ def opened(given: Input, kind: str) -> tuple[str, bytes | pl.DataFrame]:
     if data.startswith((ZIP, OLD_EXCEL)):
         return name, _sheet(name, data)
     data = text.decoded(name, data)
-    is_json = re.match(rb'\s*(\[\s*)?\{\s*"', data)
+    is_json = re.match(rb'\s*((\[\s*)?\{\s*"|\[\s*\[)', data)
     return name, _json(name, data) if is_json else text.within_limit(name, data)
 
 
@@ -64,8 +66,8 @@ def _json(name: str, data: bytes) -> pl.DataFrame:
     try:
         if is_array:
             data = "\n".join(map(json.dumps, json.loads(data))).encode()
-        first = text.within_limit(name, data)[: 2**22].split(b"\n")[:KEYED_LINES]
-        rows = [json.loads(line) for line in first[:-1] or first if line.strip()]
+        first = islice(io.BytesIO(text.within_limit(name, data)), KEYED_LINES)
+        rows = [json.loads(line) for line in first if line.strip()]
         listed = {key for row in rows for key, value in row.items() if isinstance(value, list)}
         kinds = {k: pl.List(pl.String) if k in listed else pl.String for row in rows for k in row}
         return pl.read_ndjson(data, schema=kinds)
@@ -73,7 +75,10 @@ def _json(name: str, data: bytes) -> pl.DataFrame:
         raise
     except (ValueError, AttributeError, RecursionError, pl.exceptions.PolarsError) as error:
         line = getattr(error, "lineno", 1) if is_array else _first_fault(data)
-        raise StarcastError(f"{name}, line {line}: it is not a whole JSON object.") from None
+        raise StarcastError(
+            f"{name}, line {line}: it is not a whole JSON object. Give one for each row, in an "
+            "array or one to a line."
+        ) from None
 
 
 def _first_fault(data: bytes) -> int:

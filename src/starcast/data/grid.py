@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import narwhals as nw
@@ -106,6 +107,12 @@ def _heads_a_matrix(first: list[str], cells: pl.DataFrame) -> bool:
     """Headings differ from each other, and the corner is empty or they are words."""
     distinct = all(first[1:]) and len(set(first)) == len(first)
     is_word = [not re.fullmatch(r"[-+\d.,eE]+", cell) for cell in first]
+    if (
+        len(first) > 8
+        and all(map(str.isdecimal, first))
+        and all(int(a) < int(b) for a, b in pairwise(first))
+    ):
+        return True  # no user's ratings rise all the way
     is_like_the_rest = (cells[1:, 0].str.contains(r"^\s*[-+\d.,]+\s*$").not_()).all()
     return distinct and (
         not first[0] or sum(is_word[1:]) > 1 or (is_word[0] and not is_like_the_rest)

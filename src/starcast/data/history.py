@@ -1,31 +1,41 @@
 """What people have done since training, in any of the forms that they give it."""
 
-import warnings
+import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import polars as pl
 
 from starcast.data import frames
 from starcast.data.catalogue import Catalogue
-from starcast.data.columns import HISTORY
+from starcast.data.columns import HISTORY, LISTED
 from starcast.data.dataset import Dataset
 from starcast.data.events import events_of, read_events
 from starcast.data.ids import UNKNOWN
 from starcast.data.ratings import Scale
 from starcast.data.sources import Source, is_path
 from starcast.data.table import Table
-from starcast.errors import StarcastError, StarcastWarning, quote
+from starcast.errors import StarcastError, quote
 
 NEWCOMER = "you"  # the user of a history that names none
 
 
 @dataclass(frozen=True)
 class History:
+    RATINGS: ClassVar = {
+        "user": pl.String,
+        "item": pl.String,
+        "rating": pl.Float64,
+        "timestamp": pl.Float64,
+    }
+
     users: pl.Series  # in the order that they first appear
-    ratings: Dataset | None = None
+    ratings: pl.DataFrame | None = None  # each pair once; `timestamp` is optional
     events: pl.DataFrame | None = None  # with the rows that have no stars
+    deletions: pl.DataFrame | None = None  # user, item or else all, timestamp
+    notes: tuple[str, ...] = ()  # on what could not be used
 
     @classmethod
     def read(
@@ -37,30 +47,36 @@ class History:
         asked: pl.Series | None,
     ) -> Self:
         """A history without a user column is that of the one user who is `asked` about."""
-        users, ratings, viewed = [], None, []
+        users, ratings, viewed, notes = [], None, [], []
         if source is not None and len((table := _table(source, scale)).cells):
             table = _with_ids(_with_user(table, asked), catalogue)
             users.append(table.ids("user"))
+            noun = "rating" if "rating" in table.cells else "item"
+            notes += _passed_over(catalogue, table.cells["item"], "history's", noun)
             starless = (
                 table.cells["rating"].is_null()
                 if "rating" in table.cells
                 else pl.repeat(True, len(table.cells), eager=True)
             )
             if not starless.all():
-                ratings = Dataset.from_table(table, scale)
+                ratings = Dataset.from_table(_with_times(table), scale).table()
             if starless.any():
                 viewed.append(events_of(replace(table, cells=table.cells.filter(starless))))
-        elif source is not None and not table.header:
+        elif source is not None and not (table.header and "user" in table.cells):
             users.append(pl.Series([NEWCOMER]))
         if events is not None:
             viewed.append(read_events(events))
             users.append(viewed[-1]["user"])
-            _check_known(catalogue, viewed[-1]["item"], "events", "event")
-        return cls(frames.united(users), ratings, pl.concat(viewed) if viewed else None)
+            notes += _passed_over(catalogue, viewed[-1]["item"], "events'", "row")
+        return cls(
+            frames.united(users), ratings, pl.concat(viewed) if viewed else None, None, tuple(notes)
+        )
 
 
 def _table(source: Source, scale: Scale) -> Table:
     """Without a header, one column is items, and two are items and stars, or users and items."""
+    if _is_keyed(source):
+        source = source.to_dict()
     if isinstance(source, Mapping):
         columns = {"item": list(source), "rating": list(source.values())}
         source = pl.DataFrame(
@@ -72,6 +88,11 @@ def _table(source: Source, scale: Scale) -> Table:
             row if isinstance(row, list | tuple) else (row,) for row in frames.as_list(source)
         ]
     table = Table.read_list(source, HISTORY)
+    for heading in table.header or () if "rating" not in table.cells else ():
+        if re.search("(?i)star|rating|score", heading):
+            raise StarcastError(
+                f"{table.name}: if {quote(heading)} holds ratings, name it 'rating'."
+            )
     if table.header or len(table.places) > 2 or not len(table.cells):
         return table
     if len(table.places) == 1:
@@ -96,9 +117,30 @@ def _table(source: Source, scale: Scale) -> Table:
     return table
 
 
+def _is_keyed(source: Source) -> bool:
+    """Whether it is a pandas Series of stars by item, and not one of items."""
+    if not hasattr(source, "to_dict") or getattr(source, "ndim", 0) != 1:
+        return False
+    return not LISTED.names_roles([str(source.name)]) and list(source.index) != list(
+        range(len(source))
+    )
+
+
+def _with_times(table: Table) -> Table:
+    """Beside rows with times, one without has just happened."""
+    if "timestamp" not in table.cells or not (times := table.optional_times()).count():
+        return table
+    cells = table.cells.with_columns(timestamp=times.fill_null(time.time()))
+    return replace(table, cells=cells, given=replace(table.given, date_format=None))
+
+
 def _with_user(table: Table, asked: pl.Series | None) -> Table:
     if "user" in table.cells:
         return table
+    if "item" in table.cells and "name" in map(str.lower, table.header or ()):
+        raise StarcastError(
+            f"{table.name}: 'name' could be a user's or a title. Rename it 'user' or 'title'."
+        )
     if asked is not None and asked.n_unique() != 1:
         raise StarcastError("Without a user column it is one user's history. For more, add one.")
     owner = pl.Series("user", [NEWCOMER]) if asked is None else asked[:1].alias("user")
@@ -114,20 +156,19 @@ def _with_ids(table: Table, catalogue: Catalogue) -> Table:
     ids = catalogue.ids.text.gather(items).zip_with(
         pl.Series(items != UNKNOWN), names.cast(pl.String)
     )
-    _check_known(catalogue, ids, "history", "rating" if "rating" in table.cells else "item")
     return replace(table, cells=table.cells.with_columns(item=ids))
 
 
-def _check_known(catalogue: Catalogue, ids: pl.Series, name: str, noun: str) -> None:
-    unknown, whose = catalogue.ids.numbers(ids) == UNKNOWN, f"{name}'" + "s" * (name[-1] != "s")
+def _passed_over(catalogue: Catalogue, ids: pl.Series, whose: str, noun: str) -> list[str]:
+    unknown = catalogue.ids.numbers(ids) == UNKNOWN
     if len(ids) and unknown.all():
         raise StarcastError(
             f"The model knows none of the {whose} items. Write their ids as in the training "
             f"ratings, such as {quote(catalogue.ids.text[0])}."
         )
-    if unknown.any():
-        message = (
-            f"Passed over {unknown.sum():,} of the {whose} {len(ids):,} {noun}s, of items that "
-            f"the model does not know, such as {quote(ids[int(unknown.argmax())])}."
-        )
-        warnings.warn(message, StarcastWarning, stacklevel=5)
+    if not unknown.any():
+        return []
+    return [
+        f"Passed over {unknown.sum():,} of the {whose} {len(ids):,} {noun}s, of items that "
+        f"the model does not know, such as {quote(ids[int(unknown.argmax())])}."
+    ]

@@ -1,5 +1,6 @@
 """The callers' ids, translated once into numbers from 0."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,6 +11,8 @@ import polars as pl
 from starcast.data.ratings import Indices
 
 UNKNOWN = -1
+# pandas saves 42 as 42.0, from a column that once had a gap.
+OTHER_FORMS = ((r"^(\d+)\.0$", ""), (r"^(\d+)$", ".0"))
 FEW = 200  # ids, which a dict finds sooner than Polars can start
 
 
@@ -42,23 +45,33 @@ class Ids:
 
     def numbers(self, column: pl.Series) -> Indices:
         """The number of each id in the column, or UNKNOWN."""
-        if len(column) <= FEW and None not in (
-            few := [self._places.get(str(x)) for x in column.to_list()]
-        ):
-            return np.array(few, np.int32)
+        if len(column) <= FEW and column.dtype in (pl.String, pl.Int64) and not column.has_nulls():
+            return np.array([self._place(str(x)) for x in column.to_list()], np.int32)
         text = column.cast(pl.String)
         found = self._find(text)
-        if found.has_nulls():  # pandas saves 42 as 42.0, from a column that once had a gap
-            found = found.fill_null(self._find(text.str.replace(r"^(\d+)\.0$", "$1")))
-            found = found.fill_null(self._find(text.str.replace(r"^(\d+)$", "${1}.0")))
+        if found.has_nulls():
+            for pattern, other in OTHER_FORMS:
+                found = found.fill_null(self._find(text.str.replace(pattern, "${1}" + other)))
         return found.cast(pl.Int32).fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     def extended(self, column: pl.Series) -> Self:
         """With the column's unknown ids at the end, so that no number changes."""
         distinct = column.cast(pl.String).unique()
         new = distinct.filter(self.numbers(distinct) == UNKNOWN).sort()
-        whole = new.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(new).all()
-        return type(self)(pl.concat([self.text, new]), self.integer and whole)
+        return type(self)(pl.concat([self.text, new])).like(self)
+
+    def as_written(self, text: str) -> str:
+        """The form that an id has here, if it is known."""
+        return (
+            text
+            if text in self._places or (place := self._place(text)) == UNKNOWN
+            else self.text[place]
+        )
+
+    def like(self, other: Self) -> Self:
+        """As integers, if the other's are and all these can be."""
+        whole = self.text.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(self.text).all()
+        return replace(self, integer=other.integer and whole)
 
     def labels(self) -> pl.Series:
         """The ids as the caller gave them."""
@@ -67,6 +80,12 @@ class Ids:
     @cached_property
     def _labels(self) -> pl.Series:
         return self.text.cast(pl.Int64) if self.integer else self.text
+
+    def _place(self, text: str) -> int:
+        if text in self._places:
+            return self._places[text]
+        forms = (re.sub(pattern, r"\g<1>" + other, text) for pattern, other in OTHER_FORMS)
+        return max(self._places.get(form, UNKNOWN) for form in forms)
 
     def _find(self, text: pl.Series) -> pl.Series:
         return text.cast(self._lookup, strict=False).to_physical()

@@ -154,6 +154,22 @@ class Ratings:
             times=np.concatenate(times)[first] if len(times) == 2 else None,
         )
 
+    def same_as(self, other: Self) -> bool:
+        parts = ("users", "items", "values", "times")
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in parts)
+
+    def lacks(self, newer: Self) -> Mask:
+        """Which of `newer` change these: not those that are here already, nor superseded ones."""
+        if not len(self):
+            return np.ones(len(newer), bool)
+        pairs, asked = self.pair_codes(), newer.pair_codes()
+        places = pairs.searchsorted(asked).clip(max=len(self) - 1)
+        same = self.values[places] == newer.values
+        if self.times is not None and newer.times is not None:
+            lag = self.times[places] - newer.times
+            same = (same & (lag == 0)) | (lag > 0)
+        return ~(same & (pairs[places] == asked))
+
     def novelty(self, n_users: int, n_items: int) -> float:
         """The share whose user or item is beyond so many."""
         return float(np.mean((self.users >= n_users) | (self.items >= n_items)))

@@ -18,6 +18,7 @@ from starcast.data.wide import melted
 from starcast.errors import EmptySource, StarcastError, quote, unknown_name
 
 EARLIEST_GUESS = 1e7  # seconds: an unnamed column of such numbers holds times
+ENOUGH_ROWS = 20  # to tell a count of the rows from ids
 LARGEST = 3e38  # that a float32 holds
 LONGEST_FIELD = 2**16  # bytes
 
@@ -33,6 +34,7 @@ class Table:
     given: Input
     locate: Callable[[int], str]
     file: TextFile | None
+    layout: Layout
 
     @classmethod
     def read(cls, source: Source, layout: Layout) -> Self:
@@ -54,7 +56,7 @@ class Table:
             cells = cells.with_columns(ids)
         if grid.file and places and cells[:, 1].has_nulls():
             cells = cells.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
-        table = cls(grid.name, cells, grid.header, places, given, grid.locate, grid.file)
+        table = cls(grid.name, cells, grid.header, places, given, grid.locate, grid.file, layout)
         for column in (each for each in cells if each.dtype == pl.String):
             complaint = f"is past the limit of {LONGEST_FIELD >> 10} KiB"
             table.refuse(column.str.len_bytes() > LONGEST_FIELD, column.name, complaint)
@@ -113,7 +115,9 @@ class Table:
             numbers = _numbers(column.cast(pl.String).str.replace(",", ".", literal=True))
             self.refuse(ambiguous, role, "could be a fraction or thousands. Write it with no comma")
         faulty = column.is_not_null() & ~numbers.is_between(-LARGEST, LARGEST).fill_null(False)
-        remedy = "give it as --missing if it means 'not rated'" if role == "rating" else "empty it"
+        remedy = (
+            "give it as --missing if it means 'not rated'" if self.layout is RATINGS else "empty it"
+        )
         self.refuse(faulty, role, f"is not a finite number. Correct it, or {remedy}")
         return numbers
 
@@ -124,14 +128,16 @@ class Table:
         try:
             times = as_times(cells, self.given.date_format)
         except TwoReadings as doubt:
-            remedy = "Give --date-format '{}' or '{}'".format(*doubt.args)
+            remedy = (
+                "Write the year first"
+                + ", or give --date-format '{}' or '{}'".format(*doubt.args)
+                * self.layout.has_options
+            )
             self.refuse(
                 cells.is_not_null(), role, f"could have its day or its month first. {remedy}"
             )
-        remedy = (
-            "Write seconds since 1970 or a date as 2024-01-31 18:30:00, or give --date-format; "
-            "or --drop the column, to do without times"
-        )
+        remedy = "Write seconds since 1970, or a date as 2024-01-31 18:30:00"
+        remedy += "; or give --date-format, or --drop the column" * self.layout.has_options
         self.refuse(cells.is_null() & (not gaps), role, f"is empty. {remedy}")
         self.refuse(times.is_null() & cells.is_not_null(), role, f"is not a time. {remedy}")
         return times
@@ -150,15 +156,17 @@ class Table:
 
     def with_time_last(self) -> Self:
         """Of three unnamed columns, the last is the timestamp if it holds times."""
-        if self.header or len(self.places) != 3:
+        roles = list(self.places)
+        if self.header or len(roles) != 3 or not self.holds_times(roles[2]):
             return self
-        third = self.cells[list(self.places)[2]]
-        is_time = (
-            third.count() and (as_times(third).fill_null(0) > EARLIEST_GUESS).sum() == third.count()
-        )
-        return (
-            replace(self, cells=self.cells.rename({third.name: "timestamp"})) if is_time else self
-        )
+        return self.with_roles(*roles[:2], "timestamp")
+
+    def holds_times(self, role: str) -> bool:
+        cells = self.cells[role].drop_nulls()
+        try:
+            return bool(len(cells) and (as_times(cells).fill_null(0) > EARLIEST_GUESS).all())
+        except TwoReadings:
+            return True
 
     def refuse(self, faulty: pl.Series, role: str, complaint: str) -> None:
         """Stop at the first faulty row, if there is one, with its place and value."""
@@ -198,6 +206,17 @@ def _places(grid: Grid, given: Input, layout: Layout) -> dict[str, int]:
         else " in each row"
     )
     places = layout.by_position(free, named, grid.name, remedy)
+    if not taken and len(grid.frame) > ENOUGH_ROWS and grid.width > len(layout.required) > 1:
+        top = grid.column(0)[:ENOUGH_ROWS].cast(pl.String).to_list()
+        if (
+            top == counting(ENOUGH_ROWS)
+            and str(grid.frame.item(-1, 0)) == str(len(grid.frame) - 1)
+            and grid.file
+        ):
+            raise StarcastError(
+                f"{grid.name}: column 1 counts the rows from 0. If it is an index, give --drop 1; "
+                "if not, give --column user=1."
+            )
     first = [cell or "" for cell in grid.frame.row(0)] if grid.file else []
     if "rating" in layout.required and first == counting(grid.width):
         raise StarcastError(

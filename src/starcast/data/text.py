@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import charset_normalizer
 import clevercsv
@@ -18,6 +19,7 @@ LONGEST_LINE = 4 * 2**20
 SAMPLE_BYTES = 2**14
 SAMPLE_LINES = 50
 DOUBLE_COLON = "\x1f"  # stands in for MovieLens's "::", as parsers take one character
+NOTHING = "\x1e"  # divides a lone column
 COMMENT = re.compile(r"#(?!\d)|%|// ")
 BLOCK_OPENER = re.compile(r"\s*\d+:\s*")
 
@@ -50,20 +52,38 @@ class TextFile:
                 rb'\\"(?![%b\n]|"[^%b\n]|\Z)' % ((re.escape(separator).encode(),) * 2), b'""', data
             )
         above = _lines_above(_head(data), separator, is_header, least_width)
-        return cls(name, data.split(b"\n", above)[-1], separator, above)
+        data = data.split(b"\n", above)[-1]
+        first, *rest = _head(data)
+        rest = list(filter(None, rest[:-1]))
+        if rest and all(
+            x.endswith(separator) and x.count(separator) == first.count(separator) + 1 for x in rest
+        ):
+            data = data.replace(b"\n", separator.encode() + b"\n", 1)  # only the header lacks one
+        return cls(name, data, separator, above)
 
     def cells(self) -> pl.DataFrame:
         """Every row, blank ones and the header included. A missing cell is null."""
-        try:
-            return pl.read_csv(
-                self.data,
-                has_header=False,
-                infer_schema=False,
-                separator=self.separator,
-                quote_char='"' if self._has_quotes else None,
-            )
-        except pl.exceptions.PolarsError:
-            raise self._find_fault() from None
+        with suppress(pl.exceptions.PolarsError):
+            cells = self._parsed('"' if self._has_quotes else None)
+            if not (b'"' in self.data and self._has_swallowed_rows(cells)):
+                return cells
+        # Where no value needs quotes, they are just text, as in a 12" pizza.
+        if b'"' in self.data and (
+            self.separator in "\t|" or not re.search(rb'(?m)(^|[,; ])"', self.data)
+        ):
+            with suppress(pl.exceptions.PolarsError):
+                return self._parsed(None).select(pl.all().str.replace('^"([^"]*)"$', "$1"))
+        raise self._find_fault()
+
+    def _parsed(self, quote_mark: str | None) -> pl.DataFrame:
+        options: dict[str, Any] = {"separator": self.separator, "quote_char": quote_mark}
+        return pl.read_csv(self.data, has_header=False, infer_schema=False, **options)
+
+    def _has_swallowed_rows(self, cells: pl.DataFrame) -> bool:
+        """Whether two stray quotes have made one value of the rows between them."""
+        mark = f"\\x{ord(self.separator):02x}"
+        row = rf"\n([^\s{mark}]+{mark}){{2}}"
+        return any(cells.select(pl.all().str.contains(row).any()).row(0)) and self.separator != " "
 
     def is_bare(self) -> bool:
         """Whether no cell can need cleaning, which is far quicker to see than to do."""
@@ -129,6 +149,7 @@ def decoded(name: str, raw: bytes) -> bytes:
             raise StarcastError(
                 f"{name} is not text in UTF-8, UTF-16 or Latin-1. Save it as a UTF-8 CSV file."
             )
+    raw = raw.removesuffix(b"\x1a")  # how DOS ended a file
     if not raw or raw.isspace():
         raise EmptySource(f"{name} is empty.")
     return raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in raw else raw
@@ -158,6 +179,8 @@ def _separator(head: list[str], least_width: int) -> str:
     candidates = [",", "\t", ";", DOUBLE_COLON if DOUBLE_COLON in sample else "|"]
     dialect = clevercsv.Sniffer().sniff(sample, candidates)
     found, rows = (dialect and dialect.delimiter) or ",", sample.split("\n")
+    if not least_width and found == "," and not re.search(r",(?! [^\d\s])|^user", sample):
+        return NOTHING  # the commas are those of titles
     too_few = sum(row.count(found) + 1 < least_width <= len(row.split()) for row in rows)
     return " " if 2 * too_few > len(rows) else found
 
@@ -168,7 +191,7 @@ def _single_spaced(data: bytes) -> bytes:
     for at in range(0, len(parts), 2):
         spaced = re.sub(rb"  +", b" ", parts[at].replace(b"\t", b" "))
         parts[at] = spaced.replace(b" \n", b"\n").replace(b"\n ", b"\n")
-    return b'"'.join(parts).strip(b" ")
+    return re.sub(rb"^# ", b"#", b'"'.join(parts).strip(b" "))
 
 
 def _lines_above(
@@ -189,6 +212,9 @@ def _lines_above(
             return number
     for number, row in enumerate(rows):
         is_data = len(row) >= min(least_width + 1, 2) or re.search(r"\d", head[number])
-        if is_data and not COMMENT.match(head[number]):
+        is_id = separator != " " and re.match(
+            r"[#%]\w+" + re.escape(separator) + r"\S", head[number]
+        )
+        if is_data and (is_id or not COMMENT.match(head[number])):
             return number
     return 0

@@ -7,12 +7,14 @@ from datetime import date
 from itertools import product
 from numbers import Real
 
+import numpy as np
 import polars as pl
 
 from starcast.errors import StarcastError, quote
 
 CLOCKS = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f", " %H:%M%#z", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 PLAIN_DATES = ("%Y-%m-%d", "%d-%B-%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y")
+EARLIEST_PLAIN = 1e8  # a smaller number may be a date or a day
 LATEST_SECOND = 1e11  # the year 5138: a larger time is in thousandths, or finer still
 SPREADSHEET_DAYS = (25_569, 73_050)  # from 1970 to 2100
 
@@ -35,6 +37,8 @@ def as_times(column: pl.Series, date_format: str | None = None) -> pl.Series:
     first, last = times.to_frame().select(pl.all().min().alias("a"), pl.all().max()).row(0)
     if first is not None and 1900_01_01 <= first <= last <= 2100_12_31:
         return _parse(times.cast(pl.Int64, strict=False).cast(pl.String), "%Y%m%d")
+    if first is not None and 1900e10 <= first <= last <= 2101e10:
+        return _parse(times.cast(pl.Int64, strict=False).cast(pl.String), "%Y%m%d%H%M%S")
     if first is not None and SPREADSHEET_DAYS[0] <= first <= last <= SPREADSHEET_DAYS[1]:
         times = ((times - SPREADSHEET_DAYS[0]) * 86_400).round()
     if not times.is_between(-LATEST_SECOND, LATEST_SECOND, "none").all():
@@ -81,6 +85,11 @@ def _dates(text: pl.Series, formats: Sequence[str]) -> pl.Series:
 
 def as_moment(moment: object) -> float | None:
     """One time. None if it is none, or a bare number that is far likelier a year."""
+    moment = str(moment) if isinstance(moment, np.datetime64) else moment
+    if isinstance(moment, int | float) and not isinstance(moment, bool):
+        if EARLIEST_PLAIN < moment < LATEST_SECOND:
+            return float(moment)
+        moment = moment if abs(moment) < 1e18 else str(moment)
     if not isinstance(moment, str | Real | date) or re.fullmatch(r"(19|20)\d\d", str(moment)):
         return None
     with suppress(TwoReadings):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 _ARTICLE = "(?:the|an?|l[aeo]s?|l'|il|el|der|die|das)"
 _ASIDE = re.compile(r"\s*\(([^()]*)\)")
@@ -36,8 +37,18 @@ class Titles:
 
         key = _key(_ASIDE.sub("", typed))
         found = process.extract(key, self.keys, scorer=fuzz.WRatio, limit=10 * n, score_cutoff=60)
-        found.sort(key=lambda each: -each[1] - fuzz.ratio(key, each[0]) - 50 * (key in each[0]))
-        return [item for _, _, item in found[:n]]
+        found.sort(key=lambda each: -each[1] - fuzz.ratio(key, each[0]))
+        starting = [item for item, own in enumerate(self.keys) if key and own.startswith(key)]
+        return list(dict.fromkeys(starting + [item for _, _, item in found]))[:n]
+
+    def holding(self, typed: str) -> list[int]:
+        """The items that have, for each word typed, a word that starts with it."""
+        starts = [f" {word}" for word in _key(typed).split()]
+        return [item for item, words in enumerate(self._words) if all(x in words for x in starts)]
+
+    @cached_property
+    def _words(self) -> list[str]:
+        return [f" {_key(title or '')} the a" for title in self.titles]
 
     def _named(self, typed: str) -> list[int]:
         key = _key(typed)

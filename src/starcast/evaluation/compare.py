@@ -111,6 +111,10 @@ def evaluate(
     warm_up(rivals, run)
     outcomes: list[list[Outcome]] = [[] for _ in rivals]
     for fold, (training, testing) in enumerate(parts, start=1):
+        if scale is not None:
+            training = replace(
+                training, ratings=replace(training.ratings, scale=dataset.ratings.scale)
+            )
         known = replace(extras, events=holdout.unaware(extras.events, training, testing))
         judge = Judge(training, testing, wishes, run) if lists else None
         for model, own in zip(rivals, outcomes, strict=True):

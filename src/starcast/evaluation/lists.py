@@ -43,14 +43,15 @@ class Judge:
     the future, there is no such moment, and the ranker does without times."""
 
     def __init__(self, training: Dataset, test: Dataset, wishes: Wishes, run: Run) -> None:
-        self.training, self.test, self.wishes, self.run = training, test, wishes, run
+        self.training, self.test, self.run = training, test, run
+        self.wishes = replace(wishes, at_last=True)
         liked = test.ratings[test.ratings.values >= np.float32(wishes.liked)]
         users = generator(run.seed, "judged").permutation(liked.user_counts.nonzero()[0])
         users = np.sort(users[:MOST_USERS])
         self.ids, self.wanted = test.users.text.gather(users), liked.of_users(users)
         moments = futures(training, test)[users]
-        self.moments = moments if np.isfinite(moments).all() else None
-        self.rankers: dict[int, Ranker] = {}  # by the size of the catalogue, which inputs may widen
+        self.moments = moments if 2 * np.isfinite(moments).sum() > len(moments) else None
+        self.rankers: dict[tuple[str, ...], Ranker] = {}  # by the catalogue, which inputs may widen
         self.baseline = self._most_liked()
 
     def of(self, trained: Trained) -> Marks:
@@ -64,9 +65,11 @@ class Judge:
                 dataset=replace(dataset, ratings=replace(dataset.ratings, times=None)),
                 extras=replace(trained.extras, events=events),
             )
-        if len(dataset.items) not in self.rankers:
-            self.rankers[len(dataset.items)] = fit_ranker(trained, self.run)
-        adviser, parts = Adviser.of(trained, self.rankers[len(dataset.items)]), []
+        if (catalogue := tuple(dataset.items.text)) not in self.rankers:
+            self.rankers[catalogue] = fit_ranker(trained, self.run)
+        # A user's events lack the test pairs, so to bar them would leave mostly hits.
+        unviewed = replace(trained, extras=replace(trained.extras, events=None))
+        adviser, parts = Adviser.of(unviewed, self.rankers[catalogue]), []
         for start in range(0, len(self.ids) or 1, IDS_AT_ONCE):
             some = slice(start, start + IDS_AT_ONCE)
             moments = None if self.moments is None else self.moments[some]

@@ -40,6 +40,11 @@ class Predictor(Scorer):
     def for_histories(self, histories: Ratings) -> Scorer:
         """The same model with other users: those who gave these ratings of its items."""
 
+    @property
+    def lead(self) -> "Predictor":
+        """The part that is enough to say what a few more ratings change."""
+        return self
+
     def trust(self, lengths: Indices) -> Floats:
         """The model's share of a prediction after so many ratings; `bias` has the rest."""
         return np.ones(len(lengths), np.float32)

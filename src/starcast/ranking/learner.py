@@ -29,6 +29,8 @@ PLAIN = 0.25  # the weight of each input, for want of data
 
 def fit(met: Ratings, seed: int, most_head: int = HEAD) -> Ranker:
     users, moments, hidden = _cut(met, rng := generator(seed, "ranker"))
+    if (times := met.times) is not None and not np.isfinite(times[~hidden]).any():
+        return fit(replace(met, times=None), seed, most_head)
     seen = met[~hidden]
     sample = _sample(link(seen, rng, most_head), seen, met[hidden], users, moments, rng)
     weights = _network(sample, met.n_items, rng)
@@ -37,8 +39,9 @@ def fit(met: Ratings, seed: int, most_head: int = HEAD) -> Ranker:
 
 def update(old: Ranker, met: Ratings, seed: int) -> Ranker:
     """New links under the old network."""
-    if old.is_timed != (met.times is not None):
+    if old.is_timed != (met.times is not None and np.isfinite(met.times).any()):
         return fit(met, seed)
+    met = met if old.is_timed else replace(met, times=None)
     return replace(link(met, generator(seed, "ranker")), weights=old.weights, ranges=old.ranges)
 
 
@@ -68,6 +71,7 @@ def _cut(met: Ratings, rng: np.random.Generator) -> tuple[Indices, Floats, Mask]
     users = np.append(met.users[returns], users[~np.isin(users, met.users[returns])])[:QUESTIONS]
     asked = np.isin(np.arange(met.n_users), users)
     moments = met.times[starts[users] + shown[users]]
+    moments[~np.isfinite(moments)] = met.times.max(initial=0)  # for a trail that has no times
     return users, moments, asked[met.users] & (places >= shown[met.users])
 
 

@@ -20,7 +20,7 @@ from starcast.storage import nest, unnest
 HOUR, MONTH = 3600, 30 * 86_400
 RECENT = ((3, 24 * HOUR), (15, MONTH))  # entries that count, and the age at which they have faded
 CELLS_AT_ONCE = 2**18  # so that the pulls stay in cache
-FAINT = 1e-3  # of a user's largest weight: entries below it are passed over
+FAINT = 1e-3  # of a user's weights in all: entries below it are passed over
 
 
 def users_at_once(n_items: int) -> int:

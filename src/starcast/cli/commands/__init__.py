@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from starcast.cli.commands.answering import explain, predict, recommend, similar
+from starcast.cli.commands.answering import explain, predict, recommend, serve, similar
 from starcast.cli.commands.evaluating import evaluate, reproduce, split
 from starcast.cli.commands.training import demo, fetch, inspect, train, update
 from starcast.cli.options import Command
@@ -43,6 +43,7 @@ for command in (
     recommend,
     similar,
     explain,
+    serve,
     evaluate,
     split,
     reproduce,

@@ -1,5 +1,6 @@
 """The commands that answer from a model file."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
@@ -140,3 +141,21 @@ def explain(
     whose = "What leads" if len(reasons) else "Nothing in particular leads"
     note(f"{whose} user {user} to {recommender.trained.catalogue.describe(item)}.")
     deliver([reasons])
+
+
+def serve(
+    model: options.ModelFile,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="The default is reachable from this machine only.")
+    ] = "127.0.0.1",
+    port: options.Port = 8000,
+    db: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Where new ratings are kept. By default, MODEL.db."),
+    ] = None,
+    workers: Annotated[int, Option(metavar="N", help="Processes, such as one for each core.")] = 1,
+) -> None:
+    """Serve an HTTP API and a web page. The token is STARCAST_TOKEN, or a new one."""
+    from starcast.cli import display
+
+    starcast.serve(model, host=host, port=port, db=db, workers=workers, announce=display.announce)

@@ -3,13 +3,14 @@
 import time
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
-from starcast.cli.messages import note
+from starcast.cli.messages import count, note
 from starcast.cli.reading import reads
 
 
@@ -18,6 +19,8 @@ def demo(
         Path | None,
         Option("-o", "--output", metavar="FOLDER", help="Leave the sample's files here."),
     ] = None,
+    serve: Annotated[bool, Option("--serve", help="Serve it, with the web page.")] = False,
+    port: options.Port = 8000,
     seed: options.Seed = 0,
 ) -> None:
     """Train on a generated sample; show errors and lists."""
@@ -26,13 +29,17 @@ def demo(
     note("Training on generated ratings of made-up films. A first run also compiles the kernels.")
     with progress.bars() as report:
         result = starcast.demo(output, seed=seed, progress=report)
-    display.demo(result)
+    if not serve:
+        return display.demo(result)
+    with TemporaryDirectory(prefix="starcast-") as folder:
+        result.recommender.save(model := Path(folder, "demo.starcast"))
+        return starcast.serve(model, port=port, announce=partial(display.announce, browse=True))
 
 
 @reads
 def train(
-    ratings: options.RatingsFile,
     output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The file to write.")],
+    ratings: Annotated[str | None, options.RATINGS] = None,
     model: Annotated[
         str | None,
         Option(
@@ -48,6 +55,7 @@ def train(
     items: options.Items = None,
     users: options.Users = None,
     events: options.Events = None,
+    db: options.Db = None,
     scale: options.Scale = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -63,11 +71,15 @@ def train(
     from starcast.models import DEFAULT_MODEL, as_model
 
     started = time.perf_counter()
+    if not (ratings or db):
+        raise BadParameter("give RATINGS, --db or both.")
     chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
-    check_output(output, [ratings, items, users, events])
+    check_output(output, [ratings, items, users, events, db])
     check_target(output)
-    dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
-    display.note_reading(dataset)
+    dataset = None
+    if ratings:
+        dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
+        display.note_reading(dataset)
     with progress.bars() as report:
         recommender = starcast.train(
             dataset,
@@ -75,13 +87,17 @@ def train(
             items=items,
             users=users,
             events=events,
+            db=db,
             effort=effort,
+            scale=scale,
             seed=seed,
             device=device,
             threads=threads,
             progress=partial(report, chosen.name),
         )
     recommender.save(output)
+    if db:
+        note(f"With {db}, that makes {count(len(recommender.trained.dataset.ratings), 'rating')}.")
     display.note_training(recommender.trained)
     note(f"Trained {chosen.name} in {time.perf_counter() - started:.1f} s. Saved {output}.")
 
@@ -98,6 +114,7 @@ def update(
     items: options.Items = None,
     users: options.Users = None,
     events: options.Events = None,
+    db: options.Db = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     **reading: Any,
@@ -107,10 +124,10 @@ def update(
     from starcast.data.files import check_output
     from starcast.model_file import check_target
 
-    if not (ratings or items or users or events):
-        raise BadParameter("give RATINGS, --items, --users or --events.")
+    if not (ratings or items or users or events or db):
+        raise BadParameter("give RATINGS, --items, --users, --events or --db.")
     started = time.perf_counter()
-    check_output(output, [ratings, items, users, events])
+    check_output(output, [ratings, items, users, events, db])
     check_target(output)
     old = starcast.load(model)
     with progress.bars() as report:
@@ -119,6 +136,7 @@ def update(
             items=items,
             users=users,
             events=events,
+            db=db,
             device=device,
             threads=threads,
             progress=partial(report, old.trained.model.name),

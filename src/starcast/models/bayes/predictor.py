@@ -138,7 +138,11 @@ class Posterior(Predictor):
 
         solved_periods = {n: p.with_offsets(p.offsets, histories, g) for n, (p, g) in own.items()}
         user_noise = np.full(histories.n_users, noise)
-        return replace(self, users=vectors, user_noise=user_noise, periods=shared | solved_periods)
+        others = replace(
+            self, users=vectors, user_noise=user_noise, periods=shared | solved_periods
+        )
+        vars(others)["_items"] = self._items  # the same items, so the cache holds
+        return others
 
     def trust(self, lengths: Indices) -> Floats:
         return growing_trust(lengths, SHORT_HISTORY)

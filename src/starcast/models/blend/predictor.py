@@ -71,8 +71,12 @@ class Blended(Predictor):
         record, say = self.record.for_histories(histories), growing_trust(histories.user_counts)
         return replace(self, members=members, record=record, say=say)
 
+    @property
+    def lead(self) -> Predictor:
+        return self.predictors()[0]
+
     def trust(self, lengths: Indices) -> Floats:
-        return self.predictors()[0].trust(lengths)
+        return self.lead.trust(lengths)
 
     def predictors(self) -> list[Predictor]:
         return [member for member in self.members if isinstance(member, Predictor)]

@@ -1,0 +1,179 @@
+"""The rating database: what a server has been told, in SQLite, safe from a crash."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from starcast.data.history import History
+from starcast.errors import StarcastError
+
+MARK, VERSION = int.from_bytes(b"Star"), 1
+PATIENCE = 3.0  # seconds, for a lock
+SCHEMA = (
+    # A user's revision rises with each change. `erased` is when they were last deleted whole.
+    "CREATE TABLE users (user TEXT PRIMARY KEY, revision INTEGER NOT NULL, erased REAL)",
+    # A row without a rating is a deletion.
+    "CREATE TABLE ratings (user TEXT, item TEXT, rating REAL, timestamp REAL NOT NULL,"
+    " PRIMARY KEY (user, item)) WITHOUT ROWID",
+    "CREATE TABLE events (user TEXT NOT NULL, item TEXT NOT NULL, weight REAL,"
+    " timestamp REAL NOT NULL)",
+    "CREATE INDEX events_by_user ON events (user)",
+    f"PRAGMA application_id = {MARK}",
+    f"PRAGMA user_version = {VERSION}",
+)
+RATE = """
+INSERT INTO ratings VALUES (?, ?, ?, ?)
+ON CONFLICT DO UPDATE SET rating = excluded.rating, timestamp = excluded.timestamp
+WHERE rating IS NULL OR excluded.timestamp >= timestamp
+"""
+TOUCH = "INSERT INTO users VALUES (?, 1, NULL) ON CONFLICT DO UPDATE SET revision = revision + 1"
+EVENTS = {"user": pl.String, "item": pl.String, "weight": pl.Float64, "timestamp": pl.Float64}
+DELETIONS = {"user": pl.String, "item": pl.String, "timestamp": pl.Float64}
+
+Row = tuple[str, str, float | None, float | None]  # user, item, rating or weight, time
+
+
+class StoreError(StarcastError):
+    """The database cannot be used just now. Nothing has been changed."""
+
+
+class Store:
+    """Threads and processes may share one. A write is on disk when its method returns."""
+
+    def __init__(self, path: Path, create: bool = False) -> None:
+        self.path = path
+        if not path.is_file() and not create:
+            raise StarcastError(f"Cannot read {path}: there is no such database.")
+        with self._faults():
+            if not path.exists():
+                os.close(os.open(path, os.O_CREAT, 0o600))
+            self._reader, self._writer = (_Connection(path) for _ in range(2))
+        try:
+            self._prepare(create)
+        except StarcastError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def rate(self, rows: Sequence[Row]) -> None:
+        """Of a pair's ratings the latest counts. One without a time is given now."""
+        with self._changing({row[0] for row in rows}) as (db, now):
+            db.executemany(RATE, _stamped(rows, now))
+
+    def notice(self, rows: Sequence[Row]) -> None:
+        with self._changing({row[0] for row in rows}) as (db, now):
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", _stamped(rows, now))
+
+    def delete(self, user: str, item: str | None) -> None:
+        """One rating, or all of a user's ratings and events, here and in any model."""
+        with self._changing({user}) as (db, now):
+            if item is not None:
+                db.execute("REPLACE INTO ratings VALUES (?, ?, NULL, ?)", (user, item, now))
+                return
+            db.execute("DELETE FROM ratings WHERE user = ?", [user])
+            db.execute("DELETE FROM events WHERE user = ?", [user])
+            db.execute("UPDATE users SET erased = ? WHERE user = ?", (now, user))
+
+    def revision(self, user: str) -> int:
+        """0 for a user of whom nothing is stored."""
+        with self._using(self._reader) as db:
+            row = db.execute("SELECT revision FROM users WHERE user = ?", [user]).fetchone()
+        return row[0] if row else 0
+
+    def history(self, users: Sequence[str] | None = None) -> History:
+        """Of these users or of all, as it stands at one moment."""
+        where = "" if users is None else f"WHERE user IN ({','.join('?' * len(users))})"
+        with self._using(self._reader) as db, db:
+            db.execute("BEGIN")
+            people, rated, events = (
+                db.execute(f"SELECT * FROM {table} {where}", users or ()).fetchall()
+                for table in ("users", "ratings", "events")
+            )
+        deletions = [(user, None, erased) for user, _, erased in people if erased is not None]
+        deletions += [(user, item, when) for user, item, stars, when in rated if stars is None]
+        return History(
+            pl.Series([user for user, *_ in people], dtype=pl.String),
+            _table([row for row in rated if row[2] is not None], History.RATINGS),
+            _table(events, EVENTS),
+            _table(deletions, DELETIONS),
+        )
+
+    def _prepare(self, create: bool) -> None:
+        with self._using(self._writer) as db:
+            if create and not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    for statement in (
+                        () if db.execute("SELECT 1 FROM sqlite_schema").fetchone() else SCHEMA
+                    ):
+                        db.execute(statement)
+            mark, version = (
+                db.execute(f"PRAGMA {x}").fetchone()[0] for x in ("application_id", "user_version")
+            )
+            if mark != MARK:
+                raise StarcastError(f"{self.path} is not a Starcast rating database. Name another.")
+            if version > VERSION:
+                raise StarcastError(f"{self.path} is from a newer Starcast. Upgrade Starcast.")
+            for setting in (
+                "journal_mode = WAL",
+                "synchronous = FULL",
+                "secure_delete = ON",
+            ) * create:
+                db.execute(f"PRAGMA {setting}")
+
+    @contextmanager
+    def _changing(self, users: set[str]) -> Iterator[tuple[sqlite3.Connection, float]]:
+        with self._using(self._writer) as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            db.executemany(TOUCH, ([user] for user in users))
+            yield db, time.time()
+
+    @contextmanager
+    def _using(self, connection: "_Connection") -> Iterator[sqlite3.Connection]:
+        if not connection.lock.acquire(timeout=PATIENCE):
+            raise StoreError("The rating database is busy. Try again.")
+        try:
+            with self._faults():
+                yield connection
+        finally:
+            connection.lock.release()
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise StoreError(
+                f"The rating database {self.path.name} cannot be used: {reason}."
+            ) from None
+
+
+class _Connection(sqlite3.Connection):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, PATIENCE, isolation_level=None, check_same_thread=False)
+        self.lock = threading.Lock()
+
+
+def read_store(path: Path) -> History:
+    with closing(Store(path)) as store:
+        return store.history()
+
+
+def _stamped(rows: Sequence[Row], now: float) -> Iterator[Row]:
+    """No time lies ahead, or a fast clock would outrank every later rating and deletion."""
+    return ((*row[:3], now if row[3] is None else min(row[3], now)) for row in rows)
+
+
+def _table(rows: list[Any], schema: dict[str, Any]) -> pl.DataFrame | None:
+    return pl.DataFrame(rows, schema, orient="row") if rows else None

@@ -1,0 +1,1 @@
+"""A model file as an HTTP service, with a page to try it."""

@@ -1,0 +1,99 @@
+"""`serve`: checks, tokens, and the workers."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from tempfile import TemporaryDirectory
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from starcast import storage
+from starcast.data.files import FilePath, as_path
+from starcast.data.store import Store
+from starcast.errors import StarcastError, check_whole
+from starcast.server.app import create_app
+from starcast.server.config import VARIABLE, Config
+from starcast.server.metrics import SHARED_FOLDER
+
+WORKER_PATIENCE = 120  # seconds in which a worker may be too busy loading to answer its parent
+
+
+def serve(
+    model: FilePath,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    db: FilePath | None = None,
+    workers: int = 1,
+    announce: Callable[[str], object] = print,
+) -> None:
+    """Serve a model file until interrupted, and each file that replaces it.
+
+    The API's token is `STARCAST_TOKEN`, or else a new one. `STARCAST_PUBLIC_TOKEN` may hold a
+    second, which allows nothing about stored users.
+
+    Args:
+        host: The address to listen on. The default is reachable from this machine only.
+        port: 0 takes a free one.
+        db: The SQLite file for new ratings. By default, the model's path with `.db` added.
+        workers: Processes, each with its own copy of the model.
+        announce: Called with the page's link, which holds the token if that is a new one.
+    """
+    check_whole("workers", workers, least=1)
+    path, given = as_path(model).absolute(), os.environ.get("STARCAST_TOKEN", "").strip()
+    config = Config(
+        model=path,
+        db=as_path(db or f"{path}.db").absolute(),
+        token=given or secrets.token_urlsafe(24),
+        public_token=os.environ.get("STARCAST_PUBLIC_TOKEN", "").strip() or None,
+    )
+    if config.token == config.public_token:
+        raise StarcastError("STARCAST_PUBLIC_TOKEN must differ from STARCAST_TOKEN.")
+    storage.load(path)
+    with closing(_listener(host, port)) as listener:
+        Store(config.db, create=True).close()
+        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
+            host, f"[{host}]" if ":" in host else host
+        )
+        announce(
+            f"http://{shown}:{listener.getsockname()[1]}/" + f"#token={config.token}" * (not given)
+        )
+        _run(config, listener, workers)
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (")[0].rstrip(".")
+        raise StarcastError(
+            f"Cannot listen on {host}:{port}: {reason}. Try another --port."
+        ) from None
+
+
+def _run(config: Config, listener: socket.socket, workers: int) -> None:
+    settings = uvicorn.Config(
+        create_app(config) if workers == 1 else "starcast.server.app:worker",
+        factory=workers > 1,
+        workers=workers,
+        lifespan="on",
+        log_level="warning",
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=10,
+        timeout_worker_healthcheck=WORKER_PATIENCE,
+    )
+    if workers == 1:
+        return uvicorn.Server(settings).run([listener])
+    with TemporaryDirectory(prefix="starcast-") as folder:
+        inherited = {VARIABLE: config.model_dump_json(), SHARED_FOLDER: folder}
+        os.environ.update(inherited)
+        try:
+            return Multiprocess(settings, [listener]).run()
+        finally:
+            for name in inherited:
+                del os.environ[name]

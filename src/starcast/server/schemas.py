@@ -1,0 +1,200 @@
+"""The API's requests and replies. They are its documentation and its limits."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StringConstraints,
+    create_model,
+)
+
+from starcast.data.times import as_moment
+
+MOST_ROWS, MOST_HISTORY, MOST_LISTED, LONGEST_LIST = 10_000, 5000, 100_000, 1000
+
+
+def _seconds(moment: Any) -> float:
+    if (seconds := as_moment(moment)) is None:
+        raise ValueError("should be seconds since 1970, or a date such as 2024-01-31T18:30:00Z")
+    return seconds
+
+
+Text = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=500, pattern=r"^[^\x00]*$"),
+]
+Id = Annotated[Text | StrictInt, AfterValidator(str), Field(examples=["42"])]
+Number = Annotated[float, Field(strict=True)]
+Time = Annotated[
+    float,
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+    Field(description="Seconds since 1970, or a date."),
+]
+Length = Annotated[int, Field(ge=1, le=LONGEST_LIST, description="The length of the list.")]
+At = Annotated[Text | Number, Field(description="The moment: `now`, `last` or a time.")]
+Listed = Annotated[list[Id] | None, Field(max_length=MOST_LISTED, description="Ids or titles.")]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Filters(Request):
+    n: Length = 10
+    only: Listed = None
+    exclude: Listed = None
+    where: list[Text] = Field([], max_length=20, description="Such as `genres=Comedy`.")
+
+
+class Shape(Filters):
+    by: Literal["relevance", "rating"] = "relevance"
+    at: At = "now"
+    liked: float | None = Field(None, description="The least rating that is liking.")
+    variety: float = Field(0, ge=0, le=1)
+    seen: bool = Field(False, description="Let in items that the user has only viewed.")
+    details: bool = Field(
+        False, description="Add `probabilities`, `because` and `tags`; up to an `n` of 50."
+    )
+
+
+class UsersList(Shape):
+    user: Text
+
+
+class Entry(Request):
+    item: Id = Field(description="An id or a title.")
+    rating: Number | None = None
+    timestamp: Time | None = None
+
+
+class AnyList(Shape):
+    user: Id | None = None
+    history: list[Entry] | None = Field(None, max_length=MOST_HISTORY)
+
+
+class Likes(Filters):
+    item: Text = Field(description="An id or a title.")
+
+
+class Search(Request):
+    q: str = Field("", max_length=200, description="Words of a title. None gives the most met.")
+    n: Length = 10
+
+
+class Why(Request):
+    user: Text
+    item: Text = Field(description="An id or a title.")
+    n: Length = 3
+    at: At = "now"
+
+
+class Whose(Request):
+    user: Text
+
+
+class Removal(Whose):
+    item: Text | None = Field(None, description="Without it, all the user's ratings and events.")
+
+
+class Pair(Request):
+    user: Id
+    item: Id
+    timestamp: Time | None = None
+
+
+class Rating(Pair):
+    rating: Number
+
+
+class Event(Pair):
+    weight: Number | None = Field(None, ge=0, le=1e12)
+
+
+class Pairs(Request):
+    pairs: list[Pair] = Field(max_length=MOST_ROWS)
+
+
+class NewRatings(Request):
+    ratings: list[Rating] = Field(max_length=MOST_ROWS)
+
+
+class NewEvents(Request):
+    events: list[Event] = Field(max_length=MOST_ROWS)
+
+
+class Item(BaseModel):
+    item: str | int
+    title: str | None = None
+
+
+class Found(Item):
+    tags: list[str]
+
+
+class Similar(Item):
+    source: str | int
+    rank: int
+    score: float
+
+
+class Reason(Item):
+    rank: int
+    rating: float | None
+    effect: float
+
+
+class Recommendation(Item):
+    user: str | int
+    rank: int
+    score: float
+    prediction: float
+    basis: str
+    probabilities: dict[str, float] | None = None
+    because: list[Reason] | None = None
+    tags: list[str] | None = None
+
+
+class Prediction(BaseModel, extra="allow"):
+    """With the chance of each level: `p_1`, `p_1.5` and so on."""
+
+    user: str | int
+    item: str | int
+    prediction: float
+    basis: str
+    median: float
+    sd: float
+    low: float
+    high: float
+
+
+class Stored(Item):
+    user: str | int
+    rating: float
+    timestamp: float | None
+
+
+class About(BaseModel):
+    model: str
+    items: int
+    first_item: str = Field(description="Its id and title, by which to tell catalogues apart.")
+    scale: list[float]
+    levels: list[float]
+    facets: dict[str, list[str]]
+    public: bool = Field(description="Whether the token is the public one.")
+
+
+class Fault(BaseModel):
+    detail: str
+
+
+def reply(**fields: Any) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`. Replies come from tables, and are not checked on their way out."""
+    (name, kind), *_ = fields.items()
+    title = getattr(kind, "__args__", [kind])[0].__name__.title() + name.title()
+    typed: dict[str, Any] = {key: (value, ...) for key, value in fields.items()}
+    return {200: {"model": create_model(title, **typed)}}

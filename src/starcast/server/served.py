@@ -1,0 +1,130 @@
+"""One model, with all that the database has been told on top of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from starcast.advice import Adviser
+from starcast.api import load
+from starcast.data.history import History
+from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.store import Store
+from starcast.listing import Wishes
+
+REMEMBERED = 2048  # users, whose stored ratings have been solved for
+REASONS = 2
+
+
+class Served:
+    """One model, with what the database has been told on top."""
+
+    def __init__(self, path: Path, store: Store) -> None:
+        self.recommender, self.store = load(path), store
+        self.trained, self.catalogue = self.recommender.trained, self.recommender.trained.catalogue
+        self.scale = self.trained.dataset.ratings.scale
+        # A plain function, so that nothing keeps a replaced model alive.
+        adviser = self.recommender.adviser
+        self._revised = lru_cache(REMEMBERED)(
+            lambda user, _: adviser.with_history(store.history([user]))
+        )
+
+    def adviser(self, users: Sequence[str]) -> Adviser:
+        users = [self.trained.dataset.users.as_written(user) for user in users]
+        if len(users) != 1:
+            return self.recommender.adviser.with_history(self.store.history(users))
+        revision = self.store.revision(users[0])
+        return self._revised(users[0], revision) if revision else self.recommender.adviser
+
+    @cached_property
+    def facets(self) -> dict[str, list[str]]:
+        return self.catalogue.facets()
+
+    def names(self, user: object, item: object) -> tuple[str, str]:
+        """As the model writes them, so that `42` and `42.0` are one in the database too."""
+        dataset = self.trained.dataset
+        return dataset.users.as_written(str(user)), dataset.items.as_written(str(item))
+
+    def labelled(self, table: pl.DataFrame) -> pl.DataFrame:
+        """With ids as integers where the model's are, and these can be."""
+        dataset = self.trained.dataset
+        for role, ids in (("user", dataset.users), ("item", dataset.items)):
+            if ids.integer and table.schema[role] == pl.String:
+                table = table.with_columns(Ids(table[role]).like(ids).labels().alias(role))
+        return table
+
+    def tagged(self, table: pl.DataFrame) -> list[dict[str, Any]]:
+        """The rows, each with its item's tags among the facets."""
+        items = self.catalogue.ids.numbers(table["item"])
+        return [
+            row | {"tags": self._tags[item]}
+            for row, item in zip(table.to_dicts(), items, strict=True)
+        ]
+
+    def detailed(
+        self, adviser: Adviser, table: pl.DataFrame, wishes: Wishes
+    ) -> list[dict[str, Any]]:
+        """One user's list, with all that a page needs to show each item."""
+        users, names = table["user"], self.trained.levels.names()
+        chances = adviser.predictions(users, table["item"], None, True).select("^p_.*$").rows()
+        rows, has_met = self.tagged(table), len(adviser.records.of_users(users[:1], wishes.now)[1])
+        for row, own, item in zip(
+            rows, chances, self.catalogue.ids.numbers(table["item"]), strict=True
+        ):
+            row["probabilities"] = dict(zip(names, own, strict=True))
+            row["because"] = (
+                adviser.reasons(users[:1], item, replace(wishes, n=REASONS)).to_dicts()
+                if has_met
+                else []
+            )
+        return rows
+
+    def ratings(self, user: str) -> pl.DataFrame:
+        """With those of items that the model does not know."""
+        history = self.store.history([user := self.names(user, "")[0]])
+        records = self.recommender.adviser.with_history(history).records
+        own, _ = records.of_users(pl.Series([user]), now=np.nan)
+        times = np.full(len(own), np.nan) if own.times is None else own.times
+        table = pl.DataFrame(
+            {
+                "user": [user] * len(own),
+                "item": self.catalogue.ids.text.gather(own.items),
+                "rating": own.values.astype(str).astype(float),
+                "timestamp": np.where(np.isfinite(times), times, np.nan),
+            },
+            History.RATINGS,
+            nan_to_null=True,
+        )
+        if (stored := history.ratings) is not None:
+            table = pl.concat(
+                [table, stored.filter(self.catalogue.ids.numbers(stored["item"]) == UNKNOWN)]
+            )
+        if (titles := self.catalogue.titles) is not None:
+            items = pl.Series(self.catalogue.ids.numbers(table["item"])).replace(UNKNOWN, None)
+            table = table.with_columns(titles.gather(items))
+        return self.labelled(
+            table.sort("timestamp", descending=True, nulls_last=True, maintain_order=True)
+        )
+
+    @cached_property
+    def _tags(self) -> list[list[str]]:
+        tags: list[list[str]] = [[] for _ in range(len(self.catalogue.ids))]
+        for column, values in self.facets.items():
+            for tag in values:
+                for item in self.catalogue.holders(column)[tag]:
+                    tags[item].append(tag)
+        return tags
+
+    def warmed(self) -> Self:
+        """Loads and builds all that the first requests would wait for."""
+        dataset = self.trained.dataset
+        history = pl.DataFrame({"item": dataset.items.text[:1], "rating": [self.scale.high]})
+        self.recommender.recommend(dataset.users.text[0])
+        self.recommender.recommend(history=history)
+        self.catalogue.search("a", 1, self.recommender.ranker.demand.totals)
+        _ = self._tags
+        return self
