@@ -11,6 +11,7 @@ import inputs
 import lists
 import race
 import reading
+import serving
 import speed
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -27,6 +28,7 @@ TABLES = {
     "reasons": lists.reasons,
     "list speed": lists.list_speed,
     "reading": reading.reading,
+    "serving": serving.serving,
     "race": race.race,
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,

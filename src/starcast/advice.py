@@ -26,6 +26,7 @@ from starcast.records import Records
 
 Counter: TypeAlias = Callable[[int, int], object]
 
+NEWCOMER = "you"
 _BASES = pl.Series(BASES)
 IDS_AT_ONCE = 512  # for each part of a table
 
@@ -49,6 +50,14 @@ class Adviser:
             self, records=replace(self.records, newer=record), newer=self.known.with_record(record)
         )
 
+    @property
+    def newcomer(self) -> pl.Series:
+        """The user of a history that names none, whom the model must not know."""
+        name = pl.Series([NEWCOMER])
+        while self.records.trained.users.numbers(name)[0] != UNKNOWN:
+            name += "*"
+        return name
+
     def audiences(self, ids: pl.Series) -> Iterator[tuple[Audience, Mask, Indices]]:
         return self.known.split(self.newer, ids)
 
@@ -70,7 +79,7 @@ class Adviser:
             "user": user_ids,
             "item": item_ids,
             "prediction": scale.clip(means),
-            "basis": _BASES.gather(bases),
+            "basis": _BASES[bases],
             "median": predicted.quantile(0.5),
             "sd": scale.round(predicted.sd()),
             "low": low,
@@ -90,12 +99,12 @@ class Adviser:
             named = self.trained.catalogue.columns(found.items)
             yield pl.DataFrame(
                 {
-                    "user": ids[part].gather(found.rows),
+                    "user": ids[part][found.rows],
                     "rank": found.ranks,
                     "item": named.pop("item"),
                     "score": _six_digits(found.scores),
                     "prediction": scale.clip(found.predictions),
-                    "basis": _BASES.gather(bases),
+                    "basis": _BASES[bases],
                 }
                 | named
             )

@@ -37,6 +37,7 @@ class Voice:
     calibrator: Calibrator
     numbers: Indices
     weights: Floats
+    shapes: bool = True  # the distribution, and not only its mean
 
 
 @dataclass(frozen=True)
@@ -80,24 +81,34 @@ class Audience:
             known != UNKNOWN
         )
 
-        def voices(predictor: Predictor, histories: Ratings, weights: Floats) -> Iterator[Voice]:
-            if weights.any():
-                histories, numbers = (
-                    histories.of_users(weights.nonzero()[0]),
-                    (weights != 0).cumsum() - 1,
-                )
-                trust = predictor.trust(histories.user_counts)[numbers]
-                yield Voice(
-                    predictor.for_histories(histories), trained.calibrator, numbers, weights * trust
-                )
+        def voices(
+            predictor: Predictor, histories: Ratings, weights: Floats, shapes: bool
+        ) -> Iterator[Voice]:
+            if not weights.any():
+                return
+            histories, numbers = (
+                histories.of_users(weights.nonzero()[0]),
+                (weights != 0).cumsum() - 1,
+            )
+            trust = predictor.trust(histories.user_counts)[numbers]
+            yield Voice(
+                predictor.for_histories(histories),
+                trained.calibrator,
+                numbers,
+                weights * trust,
+                shapes,
+            )
+            if (trust < 1).any():
                 fallback = self.fallback.for_histories(histories)
-                yield Voice(fallback, trained.fallback_calibrator, numbers, weights * (1 - trust))
+                yield Voice(
+                    fallback, trained.fallback_calibrator, numbers, weights * (1 - trust), shapes
+                )
 
         heard = [
             Voice(trained.predictor, trained.calibrator, known, kept),
-            *voices(trained.predictor.lead, ratings, kept),
-            *voices(trained.predictor.lead, earlier, -kept),
-            *voices(trained.predictor, ratings, 1 - kept),
+            *voices(trained.predictor.lead, ratings, kept, shapes=False),
+            *voices(trained.predictor.lead, earlier, -kept, shapes=False),
+            *voices(trained.predictor, ratings, 1 - kept, shapes=True),
         ]
         fallback = self.fallback.for_histories(ratings)
         return type(self)(trained, record.users[rows], ratings, fallback, heard, forgotten)
@@ -147,9 +158,11 @@ class Audience:
         means, logits = np.zeros(len(users)), np.zeros((len(levels), len(users)))
         for voice, rows in self._speaking(users, items):
             forecast = voice.scorer.forecast(voice.numbers[users[rows]], items[rows], times[rows])
-            weights, habits = voice.weights[users[rows]], self._habits.at(users[rows], items[rows])
+            weights = voice.weights[users[rows]]
             means[rows] += weights * voice.calibrator.means(forecast.means)
-            logits[:, rows] += weights * voice.calibrator.shape(forecast, habits)
+            if voice.shapes:
+                habits = self._habits.at(users[rows], items[rows])
+                logits[:, rows] += weights * voice.calibrator.shape(forecast, habits)
         possible = bounded(levels, means)
         return possible, tilted(levels, logits, possible)[0]
 

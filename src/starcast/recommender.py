@@ -251,7 +251,8 @@ class Recommender:
         """The adviser that knows of these, and their users."""
         if history is None and events is None:
             return self.adviser, []
-        told = History.read(history, events, self.trained.catalogue, self._scale, ids)
+        asked = self.adviser.newcomer if ids is None else ids
+        told = History.read(history, events, self.trained.catalogue, self._scale, asked)
         for message in told.notes:
             warnings.warn(message, StarcastWarning, stacklevel=4)
         return self.adviser.with_history(told), [told.users]

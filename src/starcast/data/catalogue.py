@@ -51,7 +51,7 @@ class Catalogue:
     def columns(self, items: Indices) -> dict[str, pl.Series]:
         """`item`, and `title` where there are titles."""
         named = {"item": self.ids.labels(), "title": self.titles}
-        return {name: each.gather(items) for name, each in named.items() if each is not None}
+        return {name: each[items] for name, each in named.items() if each is not None}
 
     def one(self, name: object) -> int:
         """The item with this id, or else with this title."""

@@ -19,8 +19,6 @@ from starcast.data.sources import Source, is_path
 from starcast.data.table import Table
 from starcast.errors import StarcastError, quote
 
-NEWCOMER = "you"  # the user of a history that names none
-
 
 @dataclass(frozen=True)
 class History:
@@ -44,7 +42,7 @@ class History:
         events: Source,
         catalogue: Catalogue,
         scale: Scale,
-        asked: pl.Series | None,
+        asked: pl.Series,
     ) -> Self:
         """A history without a user column is that of the one user who is `asked` about."""
         users, ratings, viewed, notes = [], None, [], []
@@ -63,7 +61,7 @@ class History:
             if starless.any():
                 viewed.append(events_of(replace(table, cells=table.cells.filter(starless))))
         elif source is not None and not (table.header and "user" in table.cells):
-            users.append(pl.Series([NEWCOMER]))
+            users.append(asked)
         if events is not None:
             viewed.append(read_events(events))
             users.append(viewed[-1]["user"])
@@ -134,16 +132,16 @@ def _with_times(table: Table) -> Table:
     return replace(table, cells=cells, given=replace(table.given, date_format=None))
 
 
-def _with_user(table: Table, asked: pl.Series | None) -> Table:
+def _with_user(table: Table, asked: pl.Series) -> Table:
     if "user" in table.cells:
         return table
     if "item" in table.cells and "name" in map(str.lower, table.header or ()):
         raise StarcastError(
             f"{table.name}: 'name' could be a user's or a title. Rename it 'user' or 'title'."
         )
-    if asked is not None and asked.n_unique() != 1:
+    if asked.n_unique() != 1:
         raise StarcastError("Without a user column it is one user's history. For more, add one.")
-    owner = pl.Series("user", [NEWCOMER]) if asked is None else asked[:1].alias("user")
+    owner = asked[:1].alias("user")
     return replace(table, cells=table.cells.with_columns(owner.new_from_index(0, len(table.cells))))
 
 

@@ -41,7 +41,7 @@ class Ids:
         return len(self.text)
 
     def __getitem__(self, numbers: Indices) -> Self:
-        return replace(self, text=self.text.gather(numbers))
+        return replace(self, text=self.text[numbers])
 
     def numbers(self, column: pl.Series) -> Indices:
         """The number of each id in the column, or UNKNOWN."""

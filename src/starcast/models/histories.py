@@ -24,5 +24,10 @@ def ridge(features: Floats, targets: Floats) -> Floats:
     """Minimise |targets − features @ w|² + |w|², through the smaller of the two Gram matrices."""
     n, width = features.shape
     if n < width:
-        return np.linalg.solve(features @ features.T + np.eye(n), targets) @ features
-    return np.linalg.solve(features.T @ features + np.eye(width), targets @ features)
+        return np.linalg.solve(_plus_identity(features @ features.T), targets) @ features
+    return np.linalg.solve(_plus_identity(features.T @ features), targets @ features)
+
+
+def _plus_identity(gram: Floats) -> Floats:
+    gram.flat[:: len(gram) + 1] += 1
+    return gram

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from pathlib import Path
@@ -36,8 +37,9 @@ def create_app(config: Config) -> FastAPI:
             threadpool_limits(1, "blas"),  # an answer is too small to share among threads
             closing(Store(config.db, create=True)) as store,
             closing(Live(config.model, store, metrics)) as live,
+            ThreadPoolExecutor(1) as answerer,
         ):
-            yield {"live": live}
+            yield {"live": live, "answerer": answerer}
 
     app: FastAPI = FastAPIOffline(
         title="Starcast",

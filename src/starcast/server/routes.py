@@ -1,8 +1,8 @@
-"""The API. Quick answers run on the event loop, where they need not fight over the interpreter.
+"""The API."""
 
-Writes, which wait for the disk, and predictions, which may be many, run on threads.
-"""
-
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import JSONResponse
 
 from starcast.advice import Adviser
-from starcast.data.history import NEWCOMER, History
+from starcast.data.history import History
 from starcast.errors import StarcastError, quote
 from starcast.listing import Wishes
 from starcast.server import schemas
@@ -37,19 +37,34 @@ router = APIRouter(
 )
 
 
+def _in_turn(route: Callable[..., JSONResponse]) -> Callable[..., Awaitable[JSONResponse]]:
+    """Quick answers queue for one thread, where they need not fight over the interpreter.
+
+    Writes, which wait for the disk, and predictions, which may be many, get threads of their own.
+    """
+
+    @functools.wraps(route)
+    async def queued(request: Request, **asked: Any) -> JSONResponse:
+        return await asyncio.wrap_future(request.state.answerer.submit(route, request, **asked))
+
+    return queued
+
+
 def _served(request: Request) -> Served:
     return request.state.live.served
 
 
 @router.get("/recommend", responses=LIST)
-async def recommend(request: Request, asked: Annotated[schemas.UsersList, Query()]) -> JSONResponse:
+@_in_turn
+def recommend(request: Request, asked: Annotated[schemas.UsersList, Query()]) -> JSONResponse:
     """What a user is likely to pick up next, and to like."""
     served = _served(request)
     return _listed(served, served.adviser([asked.user]), asked.user, asked)
 
 
 @router.post("/recommend", responses=LIST)
-async def recommend_for(request: Request, asked: schemas.AnyList) -> JSONResponse:
+@_in_turn
+def recommend_for(request: Request, asked: schemas.AnyList) -> JSONResponse:
     """The same for a `user` or a `history`. Nothing is stored."""
     served = _served(request)
     if asked.user is not None and request.scope["is_public"]:
@@ -61,9 +76,9 @@ async def recommend_for(request: Request, asked: schemas.AnyList) -> JSONRespons
     rows = [(row.item, row.rating, row.timestamp) for row in asked.history or ()]
     columns = {"item": pl.String, "rating": pl.Float64, "timestamp": pl.Float64}
     table = pl.DataFrame(rows, columns, orient="row")
-    history = History.read(table, None, served.catalogue, served.scale, None)
-    adviser = served.recommender.adviser.with_history(history)
-    return _listed(served, adviser, NEWCOMER, asked, history.notes)
+    adviser = served.recommender.adviser
+    history = History.read(table, None, served.catalogue, served.scale, adviser.newcomer)
+    return _listed(served, adviser.with_history(history), adviser.newcomer[0], asked, history.notes)
 
 
 @router.post("/predict", responses=reply(predictions=list[schemas.Prediction]))
@@ -80,7 +95,8 @@ def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
 
 
 @router.get("/items", responses=reply(items=list[schemas.Found]))
-async def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONResponse:
+@_in_turn
+def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONResponse:
     """Items by title, or by id."""
     served = _served(request)
     found = served.catalogue.search(asked.q, asked.n, served.recommender.ranker.demand.totals)
@@ -89,13 +105,15 @@ async def search(request: Request, asked: Annotated[schemas.Search, Query()]) ->
 
 
 @router.get("/similar", responses=reply(items=list[schemas.Similar]))
-async def similar(request: Request, asked: Annotated[schemas.Likes, Query()]) -> JSONResponse:
+@_in_turn
+def similar(request: Request, asked: Annotated[schemas.Likes, Query()]) -> JSONResponse:
     """The items most like one."""
     return JSONResponse({"items": _served(request).recommender.similar(**dict(asked)).to_dicts()})
 
 
 @router.get("/explain", responses=reply(items=list[schemas.Reason]))
-async def explain(request: Request, asked: Annotated[schemas.Why, Query()]) -> JSONResponse:
+@_in_turn
+def explain(request: Request, asked: Annotated[schemas.Why, Query()]) -> JSONResponse:
     """The ratings of a user that do most to put an item on their list."""
     served = _served(request)
     item, wishes = served.catalogue.one(asked.item), Wishes.of(served.scale, asked.n, asked.at)
@@ -104,7 +122,8 @@ async def explain(request: Request, asked: Annotated[schemas.Why, Query()]) -> J
 
 
 @router.get("/model", responses={200: {"model": schemas.About}})
-async def about(request: Request) -> JSONResponse:
+@_in_turn
+def about(request: Request) -> JSONResponse:
     """The live model's scale, and the tags to filter by."""
     served = _served(request)
     facts = schemas.About(
@@ -120,7 +139,8 @@ async def about(request: Request) -> JSONResponse:
 
 
 @router.get("/ratings", responses=reply(ratings=list[schemas.Stored]))
-async def ratings(request: Request, asked: Annotated[schemas.Whose, Query()]) -> JSONResponse:
+@_in_turn
+def ratings(request: Request, asked: Annotated[schemas.Whose, Query()]) -> JSONResponse:
     """A user's ratings, in the model and in the database, the newest first."""
     return JSONResponse({"ratings": _served(request).ratings(asked.user).to_dicts()})
 
@@ -166,9 +186,8 @@ def _listed(
         raise StarcastError(f"With details, n is {MOST_DETAILED} at most.")
     allowed = served.catalogue.allowed(asked.only, asked.exclude, asked.where)
     shape = asked.model_dump(include={"n", "at", "liked", "by", "variety", "seen"})
-    ids, wishes = pl.Series([user]), Wishes.of(served.scale, allowed=allowed, **shape)
+    ids, wishes = pl.Series([served.label(user)]), Wishes.of(served.scale, allowed=allowed, **shape)
     (table,) = adviser.lists(ids, wishes)
-    table = served.labelled(table)
     rows: list[dict[str, Any]] = (
         served.detailed(adviser, table, wishes) if asked.details else table.to_dicts()
     )

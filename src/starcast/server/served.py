@@ -1,5 +1,6 @@
 """One model, with all that the database has been told on top of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -16,7 +17,7 @@ from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.store import Store
 from starcast.listing import Wishes
 
-REMEMBERED = 2048  # users, whose stored ratings have been solved for
+REMEMBERED = 4096  # users, whose stored ratings have been solved for
 REASONS = 2
 
 
@@ -48,6 +49,13 @@ class Served:
         """As the model writes them, so that `42` and `42.0` are one in the database too."""
         dataset = self.trained.dataset
         return dataset.users.as_written(str(user)), dataset.items.as_written(str(item))
+
+    def label(self, user: str) -> str | int:
+        """As an integer, where the model's users are and this can be."""
+        is_whole = self.trained.dataset.users.integer and re.fullmatch(
+            r"0|-?[1-9][0-9]{0,17}", user
+        )
+        return int(user) if is_whole else user
 
     def labelled(self, table: pl.DataFrame) -> pl.DataFrame:
         """With ids as integers where the model's are, and these can be."""

@@ -60,8 +60,8 @@ class UserPrior:
     def mean(self, items: Indices) -> Floats:
         count, (pull, square) = max(len(items), self.least.item()), self._average
         missing, weights = count - len(items), self.rarity[items]
-        busy = np.tensordot(activity(np.array([count]))[0], self.of_activity, 1)
-        pulls = np.tensordot(weights, self.of_items[items], 1) + missing * pull
+        busy = np.einsum("j,jbk->bk", activity(np.array([count]))[0], self.of_activity)
+        pulls = np.einsum("j,jbk->bk", weights, self.of_items[items]) + missing * pull
         return busy + pulls / np.sqrt(weights @ weights + missing * square)
 
     @cached_property
@@ -127,7 +127,9 @@ class Posterior(Predictor):
             columns, places = [np.hstack(met @ roots)], []
             for periods, groups in own.values():
                 places.append(np.unique(groups[entries]))
-                columns.append((groups[entries, None] == places[-1]) * periods.variance**0.5)
+                columns.append(
+                    (groups[entries, None] == places[-1]) * np.float32(periods.variance**0.5)
+                )
             sureness = (DOUBT * noise * self.item_noise[items]) ** -0.5
             left = targets[entries] - theirs[items] @ vectors[user].ravel()
             solved = ridge(np.hstack(columns) * sureness[:, None], left * sureness)

@@ -75,7 +75,7 @@ export function forecast({ prediction, probabilities }, [low, high]) {
 
 export function because(reasons, liked, who) {
   const verbOf = ({ rating }) => (rating === null ? "viewed" : rating >= liked ? "liked" : "rated");
-  const named = reasons.filter((each) => verbOf(each) === verbOf(reasons[0]));
+  const named = reasons.filter((each) => verbOf(each) === verbOf(reasons[0]) && each.effect > reasons[0].effect / 3);
   const names = named.flatMap((each, place) => [place > 0 && " and ", el("b", {}, nameOf(each).name)]);
   return named.length > 0 && el("p", { className: "because" }, `Because ${who} ${verbOf(named[0])} `, ...names);
 }
