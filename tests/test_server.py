@@ -92,7 +92,7 @@ def test_a_rating_counts_in_the_very_next_answer(api, recommender, user):
     expected = recommender.recommend(user, history=[(user, first, 1, 1.7e9)], at=1.7e9)
     same(get(api, "recommend", user=user, at=1.7e9), expected)
     newest = [(row["item"], row["rating"]) for row in get(api, "ratings", user=user)[:2]]
-    assert newest == [("new film", 4), (str(first), 1)]
+    assert newest == [("new film", 4), (first, 1)]
 
 
 def test_an_event_leaves_the_list(api):
@@ -105,6 +105,11 @@ def test_a_deletion_holds_against_the_model(api, timed):
     own = timed.filter(user=10)["item"]
     api.delete("/api/ratings", params={"user": 10, "item": own[0]}).raise_for_status()
     assert sorted(row["item"] for row in get(api, "ratings", user=10)) == own[1:].to_list()
+    rate(api, (10, own[1], 1.5, 1000))
+    assert 1.5 not in [row["rating"] for row in get(api, "ratings", user=10)]
+    api.delete("/api/ratings", params={"user": 10, "item": own[1]})
+    rate(api, (10, own[1], 1.5, "1970-01-02"))
+    assert 1.5 in [row["rating"] for row in get(api, "ratings", user=10)]
     assert own[0] in [row["item"] for row in get(api, "recommend", user=10, n=500)]
     api.delete("/api/ratings", params={"user": 10}).raise_for_status()
     assert get(api, "ratings", user=10) == []
@@ -122,7 +127,7 @@ def test_a_deletion_holds_against_the_model(api, timed):
         ('{"user": "x", "item": 1, "stars": 3}', 422, "rating: Field required"),
         ('{"user": "", "item": 1, "rating": 3}', 422, "ratings.1.user"),
         ('{"user": "\\ud800", "item": 1, "rating": 3}', 422, "ratings.1.user"),
-        ('{"user": "x", "item": 1, "rating": 3, "timestamp": "soon"}', 422, "seconds since 1970"),
+        ('{"user": "x", "item": 1, "rating": 3, "timestamp": "soon"}', 422, "ratings.1.timestamp"),
         ("{", 422, "JSON"),
         (" " * 2**21, 413, "limit of 2 MiB"),
     ],
@@ -244,6 +249,8 @@ def test_a_locked_database_or_a_full_disk_is_an_error(small):
             assert get(api, "recommend", user=1)
         assert rate(api, *(("a", "x" * 400 + str(k), 5) for k in range(2000))).status_code == 503
         assert get(api, "ratings", user="a") == []
+        os.rename(f"{small}.db", f"{small}.old")  # noqa: PTH104
+        assert rate(api, ("a", 1, 5)).status_code == 503
 
 
 def test_workers_share_a_generated_token_and_the_database(small):

@@ -43,6 +43,7 @@ def test_training_takes_in_ratings_and_leaves_deletions_out(tmp_path):
 def test_an_update_does_too_and_then_finds_nothing_new(tmp_path):
     db = tell(tmp_path / "db")
     check(updated := starcast.train(FILE, "bayes", events=VIEWS).update(db=db))
+    assert updated.predict([("b", "x")])["basis"][0] == "unknown-user"
     assert updated.update(db=db) is updated.update(FILE, events=VIEWS, db=db) is updated
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from starcast.calibration import Calibrator, Habits, bounded
+from starcast.data.attributes import ID
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Floats, Indices, Mask, Ratings
 from starcast.data.record import Record
@@ -55,7 +56,12 @@ class Audience:
     def known(cls, trained: Trained) -> Self:
         dataset, n = trained.dataset, len(trained.dataset.users)
         voice = Voice(trained.predictor, trained.calibrator, np.arange(n), np.ones(n, np.float32))
-        return cls(trained, dataset.users, dataset.ratings, trained.fallback, [voice])
+        blank, used = dataset.ratings.user_counts == 0, trained.used
+        for table, column in ((used.users, ID), (used.events, "user")) if blank.any() else ():
+            if table is not None:
+                blank[dataset.users.numbers(table[column])] = False
+        forgotten = dataset.users[blank.nonzero()[0]]
+        return cls(trained, dataset.users, dataset.ratings, trained.fallback, [voice], forgotten)
 
     def with_record(self, record: Record) -> Self:
         """The users whose ratings `record` changes, each with those that they have here beneath it.
@@ -116,8 +122,8 @@ class Audience:
     def split(self, newer: Self | None, ids: pl.Series) -> Iterator[tuple[Self, Mask, Indices]]:
         """Who answers for which of the ids, and those users' numbers there."""
         own, rest = self.users.numbers(ids), np.ones(len(ids), bool)
-        if newer and newer.forgotten:
-            own[newer.forgotten.numbers(ids) != UNKNOWN] = UNKNOWN
+        for forgotten in filter(None, (self.forgotten, newer.forgotten if newer else None)):
+            own[forgotten.numbers(ids) != UNKNOWN] = UNKNOWN
         if newer and not (rest := (users := newer.users.numbers(ids)) == UNKNOWN).all():
             yield newer, ~rest, users[~rest]
         if rest.any():

@@ -86,6 +86,9 @@ class Catalogue:
         )
         found = self.index.matches(typed) + sorted(holding, key=lambda item: -popularity[item])
         found[3:3] = [by_id] * int(by_id != UNKNOWN)
+        # An id whose ratings are all deleted must not show.
+        keys = self.index.keys
+        found = [item for item in found if popularity[item] or (keys and keys[item])]
         return list(dict.fromkeys(map(int, found)))[:n] or self.index.nearest(typed, n)
 
     def facets(self) -> dict[str, list[str]]:

@@ -61,12 +61,14 @@ class Ids:
         return type(self)(pl.concat([self.text, new])).like(self)
 
     def as_written(self, text: str) -> str:
-        """The form that an id has here, if it is known."""
-        return (
-            text
-            if text in self._places or (place := self._place(text)) == UNKNOWN
-            else self.text[place]
-        )
+        """The form that an id has here, or would have."""
+        if text not in self._places and (place := self._place(text)) != UNKNOWN:
+            return self.text[place]
+        return re.sub(OTHER_FORMS[0][0], r"\1", text) if self.integer else text
+
+    def label(self, text: str) -> str | int:
+        """As an integer, where these are and it can be."""
+        return int(text) if self.integer and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
 
     def like(self, other: Self) -> Self:
         """As integers, if the other's are and all these can be."""

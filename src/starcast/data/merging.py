@@ -1,5 +1,6 @@
 """A rating database's changes, carried into the data that a model trains on."""
 
+import warnings
 from dataclasses import replace
 
 import polars as pl
@@ -11,14 +12,19 @@ from starcast.data.history import History
 from starcast.data.ids import Ids
 from starcast.data.ratings import Scale
 from starcast.data.record import Deletions
-from starcast.errors import EmptySource
+from starcast.errors import EmptySource, StarcastWarning
 
 
 def updated(dataset: Dataset, extras: Extras, stored: History) -> tuple[Dataset, Extras]:
     """For an update. No number changes."""
     dataset, extras = _without_deleted(dataset, extras, stored)
     if stored.ratings is not None:
-        dataset = dataset.overlaid(Dataset.read(stored.ratings, dataset.ratings.scale))
+        scale = dataset.ratings.scale
+        fitting = stored.ratings.filter(pl.col("rating").is_between(scale.low, scale.high))
+        if outside := len(stored.ratings) - len(fitting):
+            message = f"Passed over {outside:,} of the database's ratings, outside {scale}."
+            warnings.warn(message, StarcastWarning, stacklevel=4)
+        dataset = dataset.overlaid(Dataset.read(fitting, scale)) if len(fitting) else dataset
     if not len(dataset.ratings):
         raise EmptySource("The database's deletions leave no ratings.")
     return dataset, extras.overlaid(Extras(events=stored.events))

@@ -18,16 +18,13 @@ class Deletions:
     """A deletion covers an entry, unless the entry's time shows that it was made since."""
 
     erasures: Floats  # when each user was deleted whole, or −∞; a last one is for UNKNOWN
-    pairs: pl.DataFrame  # user, item, and when deleted: −∞ for one that has been rated again
+    pairs: pl.DataFrame  # user, item, and when deleted
 
     @classmethod
     def of(cls, history: History, users: Ids, items: Ids) -> Self | None:
         if history.deletions is None:
             return None
-        parts = [history.deletions]
-        if history.ratings is not None:
-            parts.append(history.ratings.select("user", "item", timestamp=-np.inf))
-        rows = pl.concat(parts)
+        rows = history.deletions
         whole, owners = rows["item"].is_null().to_numpy(), users.numbers(rows["user"])
         erasures = np.full(len(users) + 1, -np.inf)
         erasures[owners[whole]], erasures[UNKNOWN] = rows["timestamp"].to_numpy()[whole], -np.inf
@@ -60,7 +57,7 @@ class Record:
         ratings = Ratings(
             users.numbers(table["user"]),
             items.numbers(table["item"]),
-            table["rating"].to_numpy().clip(scale.low, scale.high).astype(np.float32),
+            table["rating"].to_numpy().astype(np.float32),
             len(users),
             len(items),
             scale,
@@ -72,7 +69,10 @@ class Record:
             if history.events is None
             else numbered_events(history.events, users, items, apart=True)
         )
-        known = ratings[order[ratings.items[order] != UNKNOWN]]
+        usable = (ratings.items != UNKNOWN) & (
+            ratings.values == ratings.values.clip(scale.low, scale.high)
+        )
+        known = ratings[order[usable[order]]]
         return cls(users, known, events, Deletions.of(history, users, items))
 
     def sparing(self, older: Ratings, users: Indices, of_pairs: bool = True) -> Ratings:

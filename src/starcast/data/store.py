@@ -19,8 +19,8 @@ PATIENCE = 3.0  # seconds, for a lock
 SCHEMA = (
     # A user's revision rises with each change. `erased` is when they were last deleted whole.
     "CREATE TABLE users (user TEXT PRIMARY KEY, revision INTEGER NOT NULL, erased REAL)",
-    # A row without a rating is a deletion.
-    "CREATE TABLE ratings (user TEXT, item TEXT, rating REAL, timestamp REAL NOT NULL,"
+    # `deleted` is when the pair was last deleted. It has a rating only if rated again since.
+    "CREATE TABLE ratings (user TEXT, item TEXT, rating REAL, timestamp REAL, deleted REAL,"
     " PRIMARY KEY (user, item)) WITHOUT ROWID",
     "CREATE TABLE events (user TEXT NOT NULL, item TEXT NOT NULL, weight REAL,"
     " timestamp REAL NOT NULL)",
@@ -29,7 +29,7 @@ SCHEMA = (
     f"PRAGMA user_version = {VERSION}",
 )
 RATE = """
-INSERT INTO ratings VALUES (?, ?, ?, ?)
+INSERT INTO ratings VALUES (?, ?, ?, ?, NULL)
 ON CONFLICT DO UPDATE SET rating = excluded.rating, timestamp = excluded.timestamp
 WHERE rating IS NULL OR excluded.timestamp >= timestamp
 """
@@ -51,10 +51,16 @@ class Store:
         self.path = path
         if not path.is_file() and not create:
             raise StarcastError(f"Cannot read {path}: there is no such database.")
-        with self._faults():
+        try:
             if not path.exists():
-                os.close(os.open(path, os.O_CREAT, 0o600))
+                path.touch(0o600)
+        except OSError as error:
+            raise StarcastError(
+                f"Cannot make {path}: {error.strerror}. Name another --db."
+            ) from None
+        with self._faults():
             self._reader, self._writer = (_Connection(path) for _ in range(2))
+            self._opened = path.stat()
         try:
             self._prepare(create)
         except StarcastError:
@@ -78,7 +84,7 @@ class Store:
         """One rating, or all of a user's ratings and events, here and in any model."""
         with self._changing({user}) as (db, now):
             if item is not None:
-                db.execute("REPLACE INTO ratings VALUES (?, ?, NULL, ?)", (user, item, now))
+                db.execute("REPLACE INTO ratings VALUES (?, ?, NULL, NULL, ?)", (user, item, now))
                 return
             db.execute("DELETE FROM ratings WHERE user = ?", [user])
             db.execute("DELETE FROM events WHERE user = ?", [user])
@@ -100,10 +106,10 @@ class Store:
                 for table in ("users", "ratings", "events")
             )
         deletions = [(user, None, erased) for user, _, erased in people if erased is not None]
-        deletions += [(user, item, when) for user, item, stars, when in rated if stars is None]
+        deletions += [(user, item, when) for user, item, _, _, when in rated if when is not None]
         return History(
             pl.Series([user for user, *_ in people], dtype=pl.String),
-            _table([row for row in rated if row[2] is not None], History.RATINGS),
+            _table([row[:4] for row in rated if row[2] is not None], History.RATINGS),
             _table(events, EVENTS),
             _table(deletions, DELETIONS),
         )
@@ -135,6 +141,8 @@ class Store:
     def _changing(self, users: set[str]) -> Iterator[tuple[sqlite3.Connection, float]]:
         with self._using(self._writer) as db, db:
             db.execute("BEGIN IMMEDIATE")
+            if not os.path.samestat(self._opened, self.path.stat()):
+                raise OSError("its file has been replaced")
             db.executemany(TOUCH, ([user] for user in users))
             yield db, time.time()
 

@@ -9,7 +9,8 @@ import numpy as np
 from starcast.data.ratings import Floats, Ratings
 
 STRETCHES = 64  # of time, each with as many entries
-MEMORIES = (0.5, 0.9)  # a stretch's weight over the next one's
+MEMORIES = (0.2, 0.6, 0.9, 1)  # a stretch's weight over the next one's
+SHORT, LONG = 1, 2  # two of those
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.ranking import trails
-from starcast.ranking.demand import Demand
+from starcast.ranking.demand import LONG, SHORT, Demand
 from starcast.ranking.links import Dense, Factored, Links, Sparse
 from starcast.ranking.top import along
 from starcast.storage import nest, unnest
@@ -44,7 +44,7 @@ class Signals:
     sources: list[tuple[Links, Floats]]  # of each pull: the links, and the entries' scaled weights
 
     def rough(self) -> Floats:
-        return sum(self.pulls, self.demand[0] * np.float32(1 / _length(self.overall[None])))
+        return sum(self.pulls, self.demand[SHORT] * np.float32(1 / _length(self.overall[None])))
 
     def inputs(self, users: Indices, items: Indices) -> Floats:
         cells = users * len(self.overall) + items
@@ -102,7 +102,7 @@ class Ranker:
         """The chances of a row of items for each user. A `blank` trail leaves only the demand."""
         users = np.arange(len(items)).repeat(items.shape[1])
         chances = self.chances(signals.inputs(users, items.ravel())).reshape(items.shape)
-        chances[blank] = along(signals.demand[-1, blank], items[blank])
+        chances[blank] = along(signals.demand[LONG, blank], items[blank])
         return chances
 
     def effects(self, met: Ratings, moment: Floats, item: int) -> Floats:

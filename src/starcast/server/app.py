@@ -61,7 +61,7 @@ def create_app(config: Config) -> FastAPI:
         """It answers once a model is live."""
         return {"status": "ready"}
 
-    @app.get("/metrics", response_class=Response, name="metrics")
+    @app.get("/metrics", response_class=Response, responses=router.responses, name="metrics")
     async def measurements() -> Response:
         """For Prometheus."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)

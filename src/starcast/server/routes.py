@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from fastapi.responses import JSONResponse
 
 from starcast.advice import Adviser
 from starcast.data.history import History
+from starcast.data.store import Row
 from starcast.errors import StarcastError, quote
 from starcast.listing import Wishes
 from starcast.server import schemas
@@ -91,7 +92,7 @@ def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     times = np.array([pair.timestamp for pair in asked.pairs], float)
     served = _served(request)
     table = served.adviser(users.unique().to_list()).predictions(users, items, times, True)
-    return JSONResponse({"predictions": served.labelled(table).to_dicts()})
+    return JSONResponse({"predictions": served.labelled(table)})
 
 
 @router.get("/items", responses=reply(items=list[schemas.Found]))
@@ -142,7 +143,7 @@ def about(request: Request) -> JSONResponse:
 @_in_turn
 def ratings(request: Request, asked: Annotated[schemas.Whose, Query()]) -> JSONResponse:
     """A user's ratings, in the model and in the database, the newest first."""
-    return JSONResponse({"ratings": _served(request).ratings(asked.user).to_dicts()})
+    return JSONResponse({"ratings": _served(request).ratings(asked.user)})
 
 
 @router.post("/ratings", responses=reply(stored=int))
@@ -154,9 +155,7 @@ def rate(request: Request, given: schemas.NewRatings) -> JSONResponse:
             raise StarcastError(
                 f"ratings.{place}: {quote(row.rating)} is outside the scale, {served.scale}."
             )
-    served.store.rate(
-        [(*served.names(r.user, r.item), r.rating, r.timestamp) for r in given.ratings]
-    )
+    served.store.rate([_row(served, row, row.rating) for row in given.ratings])
     return JSONResponse({"stored": len(given.ratings)})
 
 
@@ -164,9 +163,7 @@ def rate(request: Request, given: schemas.NewRatings) -> JSONResponse:
 def notice(request: Request, given: schemas.NewEvents) -> JSONResponse:
     """Store views and clicks, all or none."""
     served = _served(request)
-    served.store.notice(
-        [(*served.names(e.user, e.item), e.weight, e.timestamp) for e in given.events]
-    )
+    served.store.notice([_row(served, row, row.weight) for row in given.events])
     return JSONResponse({"stored": len(given.events)})
 
 
@@ -179,6 +176,10 @@ def delete(request: Request, asked: Annotated[schemas.Removal, Query()]) -> JSON
     return JSONResponse({"deleted": True})
 
 
+def _row(served: Served, pair: schemas.Pair, value: float | None) -> Row:
+    return *served.names(pair.user, pair.item), value, cast(float | None, pair.timestamp)
+
+
 def _listed(
     served: Served, adviser: Adviser, user: str, asked: schemas.Shape, notes: tuple[str, ...] = ()
 ) -> JSONResponse:
@@ -186,7 +187,10 @@ def _listed(
         raise StarcastError(f"With details, n is {MOST_DETAILED} at most.")
     allowed = served.catalogue.allowed(asked.only, asked.exclude, asked.where)
     shape = asked.model_dump(include={"n", "at", "liked", "by", "variety", "seen"})
-    ids, wishes = pl.Series([served.label(user)]), Wishes.of(served.scale, allowed=allowed, **shape)
+    ids, wishes = (
+        pl.Series([served.trained.dataset.users.label(user)]),
+        Wishes.of(served.scale, allowed=allowed, **shape),
+    )
     (table,) = adviser.lists(ids, wishes)
     rows: list[dict[str, Any]] = (
         served.detailed(adviser, table, wishes) if asked.details else table.to_dicts()

@@ -1,11 +1,11 @@
 """The API's requests and replies. They are its documentation and its limits."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     StrictInt,
@@ -13,15 +13,16 @@ from pydantic import (
     create_model,
 )
 
-from starcast.data.times import as_moment
+from starcast.data.times import LATEST_SECOND
 
 MOST_ROWS, MOST_HISTORY, MOST_LISTED, LONGEST_LIST = 10_000, 5000, 100_000, 1000
 
 
-def _seconds(moment: Any) -> float:
-    if (seconds := as_moment(moment)) is None:
-        raise ValueError("should be seconds since 1970, or a date such as 2024-01-31T18:30:00Z")
-    return seconds
+def _seconds(moment: float | datetime) -> float:
+    """A date with no zone is in UTC, and a number that is too large for seconds is milliseconds."""
+    if isinstance(moment, datetime):
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment if abs(moment) < LATEST_SECOND else moment / 1000
 
 
 Text = Annotated[
@@ -31,9 +32,9 @@ Text = Annotated[
 Id = Annotated[Text | StrictInt, AfterValidator(str), Field(examples=["42"])]
 Number = Annotated[float, Field(strict=True)]
 Time = Annotated[
-    float,
-    BeforeValidator(_seconds, json_schema_input_type=float | str),
-    Field(description="Seconds since 1970, or a date."),
+    Annotated[Number, Field(ge=-1e10, le=1e14)] | datetime,
+    AfterValidator(_seconds),
+    Field(description="Seconds since 1970, or a date such as 2024-01-31T18:30:00Z."),
 ]
 Length = Annotated[int, Field(ge=1, le=LONGEST_LIST, description="The length of the list.")]
 At = Annotated[Text | Number, Field(description="The moment: `now`, `last` or a time.")]

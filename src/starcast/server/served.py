@@ -1,6 +1,5 @@
 """One model, with all that the database has been told on top of it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -13,7 +12,7 @@ import polars as pl
 from starcast.advice import Adviser
 from starcast.api import load
 from starcast.data.history import History
-from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.ids import UNKNOWN
 from starcast.data.store import Store
 from starcast.listing import Wishes
 
@@ -50,20 +49,12 @@ class Served:
         dataset = self.trained.dataset
         return dataset.users.as_written(str(user)), dataset.items.as_written(str(item))
 
-    def label(self, user: str) -> str | int:
-        """As an integer, where the model's users are and this can be."""
-        is_whole = self.trained.dataset.users.integer and re.fullmatch(
-            r"0|-?[1-9][0-9]{0,17}", user
-        )
-        return int(user) if is_whole else user
-
-    def labelled(self, table: pl.DataFrame) -> pl.DataFrame:
-        """With ids as integers where the model's are, and these can be."""
-        dataset = self.trained.dataset
-        for role, ids in (("user", dataset.users), ("item", dataset.items)):
-            if ids.integer and table.schema[role] == pl.String:
-                table = table.with_columns(Ids(table[role]).like(ids).labels().alias(role))
-        return table
+    def labelled(self, table: pl.DataFrame) -> list[dict[str, Any]]:
+        users, items = self.trained.dataset.users, self.trained.dataset.items
+        return [
+            row | {"user": users.label(row["user"]), "item": items.label(row["item"])}
+            for row in table.to_dicts()
+        ]
 
     def tagged(self, table: pl.DataFrame) -> list[dict[str, Any]]:
         """The rows, each with its item's tags among the facets."""
@@ -91,7 +82,7 @@ class Served:
             )
         return rows
 
-    def ratings(self, user: str) -> pl.DataFrame:
+    def ratings(self, user: str) -> list[dict[str, Any]]:
         """With those of items that the model does not know."""
         history = self.store.history([user := self.names(user, "")[0]])
         records = self.recommender.adviser.with_history(history).records

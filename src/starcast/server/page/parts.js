@@ -12,6 +12,7 @@ export function nameOf({ item, title }) {
   return { name: name.replace(/^([^(]*), (The|An?)( \(.*)?$/, "$2 $1$3"), year };
 }
 
+const short = (value) => +Number(value).toPrecision(3);
 export const capitalised = (tag) => tag.replace(/(^|[\s-])\p{L}/gu, (start) => start.toUpperCase());
 
 export function heading(row, tag = "p") {
@@ -26,24 +27,25 @@ export function heading(row, tag = "p") {
 export function choicesOf({ levels, scale: [low, high] }) {
   const whole = levels.filter(Number.isInteger);
   if (high - low <= 10 && whole.length > 1 && levels.length < 21) return whole;
-  return [0, 1, 2, 3, 4].map((step) => Math.min(+(low + (step * (high - low)) / 4).toPrecision(6), high));
+  const digits = Math.max(2 - Math.floor(Math.log10(high - low)), 0);
+  return [low, ...[1, 2, 3].map((step) => +(low + (step * (high - low)) / 4).toFixed(Math.min(digits, 20))), high];
 }
 
 /** One tab stop: arrows move along the stars, and Enter or Space gives that many. */
 export function stars(row, choices, given, onRate) {
-  const isThumbs = choices.length === 2;
-  const group = el("div", { className: `stars ${isThumbs ? "thumbs" : choices.length > 5 ? "many" : ""}` });
+  const words = choices.length === 2 ? ["No", "Yes"] : choices.length > 5 ? choices.map(String) : null;
+  const group = el("div", { className: `stars ${words ? "worded" : ""} ${choices.length > 5 ? "many" : ""}` });
   Object.assign(group, { role: "group", ariaLabel: `Rate ${nameOf(row).name}` });
   const start = Math.max(choices.indexOf(given), 0);
   group.append(...choices.map((value, place) => el("button", {
     type: "button",
-    className: (isThumbs ? value === given : value <= given) ? "lit" : "",
-    title: `${value} of ${choices.at(-1)}`,
-    ariaLabel: isThumbs ? null : `${value} of ${choices.at(-1)}`,
+    className: (words ? value === given : value <= given) ? "lit" : "",
+    title: `${short(value)} of ${short(choices.at(-1))}`,
+    ariaLabel: words ? null : `${short(value)} of ${short(choices.at(-1))}`,
     ariaPressed: String(value === given),
     tabIndex: place === start ? 0 : -1,
     onclick: () => onRate(row, value),
-  }, isThumbs && ["No", "Yes"][place])));
+  }, words?.[place])));
   group.dataset.item = row.item;
   group.onkeydown = (event) => {
     const way = { ArrowRight: "nextSibling", ArrowLeft: "previousSibling" }[event.key];
@@ -70,7 +72,7 @@ export function forecast({ prediction, probabilities }, [low, high]) {
     el("p", {}, el("strong", {}, prediction.toFixed(digits)), el("span", {}, "expected")),
     el("div", { className: "spread", role: "img", ariaLabel: `Chances. ${said.join(", ")}` },
       el("div", { className: "bars" }, ...bars),
-      el("div", { className: "ends" }, el("span", {}, levels[0][0]), el("span", {}, levels.at(-1)[0]))));
+      el("div", { className: "ends" }, el("span", {}, short(levels[0][0])), el("span", {}, short(levels.at(-1)[0])))));
 }
 
 export function because(reasons, liked, who) {
