@@ -58,19 +58,23 @@ def sweeps(files: list[Path]) -> list[dict[str, str]]:
         )
         session = Smurff(rank, 10**3, 1).session(ratings, None)
         session.init()
-        ours, theirs = _in_turns(chain.sweep, session.step)
+        ours, theirs = _in_turns(chain.sweep, session.step, repeats=10)
         rows.append({"rank": str(rank)} | _compare(("Starcast", ours), ("SMURFF", theirs)))
     return rows
 
 
-def _in_turns(*jobs: Callable[[], object]) -> list[list[float]]:
-    """The seconds that each job takes in each round, after one round of warming up."""
+def _in_turns(*jobs: Callable[[], object], repeats: int = 1) -> list[list[float]]:
+    """The seconds that each job takes in each round, after one round of warming up.
+
+    A short job needs repeats, or it would be timed while its rival's threads still spin.
+    """
     seconds: list[list[float]] = [[] for _ in jobs]
     for _ in range(1 + ROUNDS):
         for job, taken in zip(jobs, seconds, strict=True):
             started = time.perf_counter()
-            job()
-            taken.append(time.perf_counter() - started)
+            for _ in range(repeats):
+                job()
+            taken.append((time.perf_counter() - started) / repeats)
     return [taken[1:] for taken in seconds]
 
 
