@@ -57,7 +57,9 @@ def test_the_reference_names_every_option_and_argument():
         for option in command.params:
             if option.param_type_name == "option":
                 assert re.search(f"`{option.opts[0]}[ `]", reference)
-    methods = [f for name, f in vars(starcast.Recommender).items() if not name.startswith("_")]
+    methods = [
+        f for name, f in vars(starcast.Recommender).items() if name[0] != "_" and callable(f)
+    ]
     functions = starcast.train, starcast.evaluate, starcast.split, starcast.reproduce, starcast.demo
     for function in (*functions, *methods):
         names = [name for name in inspect.signature(function).parameters if name != "self"]

@@ -33,6 +33,8 @@ INPUTS = {"items": "item attributes", "users": "user attributes", "events": "eve
 
 
 def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
+    from starcast.training.hardware import hardware
+
     reports: list[Progress] = []
     extras, used = _kept(given, extras), extras.within(given.uses)
     dataset = used.widen(dataset)
@@ -40,12 +42,14 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
     ratings = given.usable(used.in_context(dataset, vocabularies))
     model = given.settled(ratings)
     validation = validation_cut(ratings, run.seed, model.validation_most)
-    predictor, forecast = model.fit(ratings, validation, run.also_to(reports.append))
+    with hardware(run):
+        predictor, forecast = model.fit(ratings, validation, run.also_to(reports.append))
+        calibrators = _calibrators(ratings, validation, forecast)
     return Trained(
         model,
         _finite(predictor),
         Bias().offsets(ratings),
-        *_calibrators(ratings, validation, forecast),
+        *calibrators,
         dataset,
         extras,
         vocabularies,
