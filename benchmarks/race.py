@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -78,10 +79,10 @@ def _plot(ours: dict[str, tuple[float, float]], theirs: dict[str, tuple[float, f
             errors, seconds = zip(*points.values(), strict=True)
             axes.scatter(seconds, errors, color=colour, label=family, zorder=3)
             for name, (error, taken) in points.items():
-                axes.annotate(
-                    name, (taken, error), (5, 3), textcoords="offset points", size=8, color=colour
-                )
+                label, place = textwrap.fill(name, 20), (taken, error)
+                style = {"size": 8, "color": colour, "ha": "center", "va": "top"}
+                axes.annotate(label, place, (0, -5), textcoords="offset points", **style)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.margins(x=0.08)
+        axes.margins(0.08)
         axes.legend(loc="lower right")
         figure.savefig(PLOT, metadata={"Date": None, "Creator": None})
