@@ -55,6 +55,10 @@ class Wishes:
             raise StarcastError(f"variety is from 0 to 1, not {wishes.variety!r}.")
         return wishes
 
+    def pool(self, least: int) -> int:
+        """How many items a stage keeps: `least`, and more in step with a list longer than 20."""
+        return least * max(self.n, 20) // 20
+
     def moments(self, met: Ratings) -> Floats:
         last = latest(met) if self.at_last else np.full(met.n_users, -np.inf)
         return np.where(np.isfinite(last), last, self.now)
@@ -85,7 +89,7 @@ def lists(
         scores[barred.users, barred.items] = -np.inf
         if wishes.allowed is not None:
             scores[:, ~wishes.allowed] = -np.inf
-        items = top.highest(scores, least * max(wishes.n, 20) // 20)
+        items = top.highest(scores, wishes.pool(least))
         return items, top.along(scores, items) > -np.inf
 
     if wishes.by == "rating":
@@ -98,7 +102,7 @@ def lists(
         signals = ranker.signals(timed(met), moments)
         items, fit = finalists(signals.rough(), CANDIDATES)
         chances = ranker.picks(signals, items, met.user_counts == 0)
-        kept = top.highest(np.where(fit, chances, -1), FINALISTS * max(wishes.n, 20) // 20)
+        kept = top.highest(np.where(fit, chances, -1), wishes.pool(FINALISTS))
         items, fit, chances = (top.along(each, kept) for each in (items, fit, chances))
         predictions, shares = audience.answer(users.repeat(items.shape[1]), items.ravel())
         liking = Distributions(audience.trained.levels, shares).at_least(wishes.liked)

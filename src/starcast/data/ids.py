@@ -24,16 +24,14 @@ class Ids:
     integer: bool = False  # they came as integers, and go back as integers
 
     @classmethod
-    def of(cls, column: pl.Series) -> Self:
-        """A column's distinct ids. They are sorted, so the order of the rows does not matter."""
-        return cls(column.unique().cast(pl.String).sort(), column.dtype == pl.Int64)
-
-    @classmethod
     def numbering(cls, column: pl.Series) -> tuple[Self, Indices]:
-        """`of` and `numbers`, with one pass over the text."""
+        """A column's distinct ids, and each row's number. Sorted, so row order does not matter."""
         codes = column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
         distinct, places = codes.unique(), codes.to_physical().to_numpy()
-        order, numbers = distinct.cast(pl.String).arg_sort(), np.empty(places.max() + 1, np.int32)
+        order, numbers = (
+            distinct.cast(pl.String).arg_sort(),
+            np.empty(places.max(initial=0) + 1, np.int32),
+        )
         numbers[distinct[order].to_physical().to_numpy()] = np.arange(len(order))
         return cls(distinct[order].cast(pl.String), column.dtype == pl.Int64), numbers.take(places)
 

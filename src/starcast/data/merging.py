@@ -36,11 +36,11 @@ def _without_deleted(dataset: Dataset, extras: Extras, stored: History) -> tuple
         dataset = replace(dataset, ratings=ratings[~gone])
     for name, column in (("events", "user"), ("users", ID)):
         if deletions and (table := extras.tables().get(name)) is not None:
-            users = Ids.of(table[column])
+            users, numbers = Ids.numbering(table[column])
             theirs = Deletions.of(stored, users, dataset.items)
             assert theirs
             times = table["timestamp"].to_numpy() if name == "events" else None
-            kept = ~theirs.cover(users.numbers(table[column]), None, times)
+            kept = ~theirs.cover(numbers, None, times)
             extras = extras if kept.all() else replace(extras, **{name: table.filter(kept)})
     return dataset, extras
 

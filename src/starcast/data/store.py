@@ -119,10 +119,10 @@ class Store:
             if create and not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
                 with db:
                     db.execute("BEGIN IMMEDIATE")
-                    for statement in (
-                        () if db.execute("SELECT 1 FROM sqlite_schema").fetchone() else SCHEMA
-                    ):
-                        db.execute(statement)
+                    # Another process may have made it since the look above.
+                    if not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
+                        for statement in SCHEMA:
+                            db.execute(statement)
             mark, version = (
                 db.execute(f"PRAGMA {x}").fetchone()[0] for x in ("application_id", "user_version")
             )
@@ -130,12 +130,9 @@ class Store:
                 raise StarcastError(f"{self.path} is not a Starcast rating database. Name another.")
             if version > VERSION:
                 raise StarcastError(f"{self.path} is from a newer Starcast. Upgrade Starcast.")
-            for setting in (
-                "journal_mode = WAL",
-                "synchronous = FULL",
-                "secure_delete = ON",
-            ) * create:
-                db.execute(f"PRAGMA {setting}")
+            if create:
+                for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+                    db.execute(f"PRAGMA {setting}")
 
     @contextmanager
     def _changing(self, users: set[str]) -> Iterator[tuple[sqlite3.Connection, float]]:

@@ -13,6 +13,7 @@ from starcast.advice import Adviser
 from starcast.api import load
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
+from starcast.data.record import Record
 from starcast.data.store import Store
 from starcast.listing import Wishes
 
@@ -85,7 +86,8 @@ class Served:
     def ratings(self, user: str) -> list[dict[str, Any]]:
         """With those of items that the model does not know."""
         history = self.store.history([user := self.names(user, "")[0]])
-        records = self.recommender.adviser.with_history(history).records
+        stored_record = Record.of(history, self.catalogue.ids, self.scale)
+        records = replace(self.recommender.adviser.records, newer=stored_record)
         own, _ = records.of_users(pl.Series([user]), now=np.nan)
         times = np.full(len(own), np.nan) if own.times is None else own.times
         table = pl.DataFrame(
