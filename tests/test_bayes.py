@@ -48,9 +48,9 @@ def test_group_sums_agree(seed, n):
     rng = np.random.default_rng(seed)
     owners, (values, weights) = rng.integers(0, 7, n, np.int32), rng.random((2, n), np.float32)
     expected = [np.bincount(owners, each, 7) for each in (weights, values * weights)]
-    np.testing.assert_allclose(groups.totals(owners, 7, values, weights), expected, rtol=1e-5)
+    np.testing.assert_allclose(groups.Groups.of(owners, 7).totals(values, weights), expected, 1e-5)
     shifts, before = rng.random(7, np.float32), values.copy()
-    groups.subtract(owners, shifts, values)
+    groups.Groups.of(owners, 7).subtract(shifts, values)
     np.testing.assert_array_equal(values, before - groups.spread(owners, shifts))
 
 

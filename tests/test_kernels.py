@@ -161,7 +161,7 @@ def test_batches_hold_each_entry_once_in_its_place(seed, n_batches):
     members = np.array_split(rng.permutation(9), n_batches)
     seen = []
     for batch, (cells, entries) in zip(
-        members, split_rows(rows, columns, 14, members), strict=True
+        members, split_rows(rows, columns, (9, 14), members), strict=True
     ):
         keep = rng.random(len(cells)) < 0.5
         some, places = cells.where(keep)

@@ -31,10 +31,10 @@ class Scripted:
         self.rejoined = len(self.paces)
 
     def snapshot(self):
-        return len(self.paces)
+        return {"epoch": len(self.paces)}
 
-    def restore(self, state):
-        self.restored = state
+    def restore(self, snapshot):
+        self.restored = snapshot["epoch"]
 
 
 def run(learner, epochs=20):

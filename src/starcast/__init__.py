@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from starcast.evaluation.compare import evaluate
     from starcast.evaluation.export import split
     from starcast.evaluation.studies.runner import reproduce
+    from starcast.evaluation.tuning import tune
+    from starcast.generation import generate
     from starcast.inspection import inspect
     from starcast.models.autorec import AutoRec
     from starcast.models.bayes import Bayes
@@ -44,12 +46,14 @@ __all__ = [
     "demo",
     "evaluate",
     "fetch",
+    "generate",
     "inspect",
     "load",
     "reproduce",
     "serve",
     "split",
     "train",
+    "tune",
 ]
 
 # Names load on first use, so that `starcast --help` waits for no heavy library.
@@ -72,12 +76,14 @@ _HOMES = {
     "StarcastWarning": "errors",
     "demo": "showcase",
     "evaluate": "evaluation.compare",
+    "generate": "generation",
     "inspect": "inspection",
     "load": "api",
     "reproduce": "evaluation.studies.runner",
     "serve": "server.launch",
     "split": "evaluation.export",
     "train": "api",
+    "tune": "evaluation.tuning",
 }
 
 if not TYPE_CHECKING:  # or a misspelt name would pass a type check

@@ -1,9 +1,9 @@
 """Predictions, lists, similar items and reasons as tables, by the callers' ids."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -18,13 +18,13 @@ from starcast.distributions import Distributions
 from starcast.errors import StarcastError, quote
 from starcast.listing import Wishes
 from starcast.model_file import Trained
+from starcast.parts import Counter, in_parts, slices
 from starcast.ranking import top
-from starcast.ranking.ranker import Ranker, users_at_once
+from starcast.ranking.board import HOST, Board
+from starcast.ranking.ranker import Ranker
 from starcast.ranking.similar import likeness
 from starcast.ranking.trails import timed
 from starcast.records import Records
-
-Counter: TypeAlias = Callable[[int, int], object]
 
 NEWCOMER = "you"
 _BASES = pl.Series(BASES)
@@ -91,39 +91,40 @@ class Adviser:
         return pl.DataFrame(result)
 
     def lists(
-        self, ids: pl.Series, wishes: Wishes, progress: Counter | None = None
+        self, ids: pl.Series, wishes: Wishes, board: Board = HOST, progress: Counter | None = None
     ) -> Iterator[pl.DataFrame]:
-        scale = self.trained.dataset.ratings.scale
-        for part in _parts(len(ids), IDS_AT_ONCE, progress):
-            found, bases = self.numbered_lists(ids[part], wishes)
+        def table(part: slice) -> pl.DataFrame:
+            found, bases = self.numbered_lists(ids[part], wishes, board=board)
             named = self.trained.catalogue.columns(found.items)
-            yield pl.DataFrame(
+            return pl.DataFrame(
                 {
                     "user": ids[part][found.rows],
                     "rank": found.ranks,
                     "item": named.pop("item"),
                     "score": _six_digits(found.scores),
-                    "prediction": scale.clip(found.predictions),
+                    "prediction": self.trained.dataset.ratings.scale.clip(found.predictions),
                     "basis": _BASES[bases],
                 }
                 | named
             )
 
+        return in_parts(table, len(ids), IDS_AT_ONCE, progress)
+
     def numbered_lists(
-        self, ids: pl.Series, wishes: Wishes, moments: Floats | None = None
+        self, ids: pl.Series, wishes: Wishes, moments: Floats | None = None, board: Board = HOST
     ) -> tuple[listing.Lists, Indices]:
         """The lists, and each entry's basis. A finite one of `moments` overrides the wish."""
         rated, met = self.records.of_users(ids, wishes.now)
         wished = wishes.moments(met)
         moments = wished if moments is None else np.where(np.isfinite(moments), moments, wished)
-        parts, step = [], users_at_once(met.n_items)
+        parts, step = [], board.users_at_once(met.n_items)
         for audience, theirs, users in self.audiences(ids):
-            for part in _parts(len(users), step):
+            for part in slices(len(users), step):
                 rows = theirs.nonzero()[0][part]
                 trails = met.of_users(rows)
                 barred = rated.of_users(rows) if wishes.seen else trails
                 found = listing.lists(
-                    self.ranker, audience, users[part], trails, barred, moments[rows], wishes
+                    self.ranker, audience, users[part], trails, barred, moments[rows], wishes, board
                 )
                 parts.append(
                     (rows[found.rows], *found[1:], basis(users[part][found.rows], found.items))
@@ -145,14 +146,15 @@ class Adviser:
             raise StarcastError(
                 f"Item {quote(name)} has no ratings or events, so nothing is like it yet."
             )
-        for part in _parts(len(sources), max(4 * users_at_once(len(totals)), 128), progress):
+
+        def table(part: slice) -> pl.DataFrame:
             scores = likeness(self.ranker, sources[part])
             if allowed is not None:
                 scores[:, ~allowed] = -np.inf
             best = top.ordered(scores, n)
             rows, places = (top.along(scores, best) > -np.inf).nonzero()
             named = catalogue.columns(best[rows, places])
-            yield pl.DataFrame(
+            return pl.DataFrame(
                 {
                     "source": catalogue.ids.labels().gather(sources[part][rows]),
                     "rank": places + 1,
@@ -161,6 +163,10 @@ class Adviser:
                 }
                 | named
             )
+
+        return in_parts(
+            table, len(sources), max(4 * HOST.users_at_once(len(totals)), 128), progress
+        )
 
     def reasons(self, user: pl.Series, item: int, wishes: Wishes) -> pl.DataFrame:
         rated, met = self._known(user, wishes.now)
@@ -200,11 +206,3 @@ class Adviser:
 def _six_digits(values: Floats) -> Floats:
     units = 10 ** (5 - np.floor(np.log10(np.abs(values).clip(min=1e-15), dtype=float)))
     return np.round(values * units) / units
-
-
-def _parts(total: int, size: int, progress: Counter | None = None) -> Iterator[slice]:
-    """At least one, so that no rows still give a table with its columns."""
-    for start in range(0, max(total, 1), size):
-        yield slice(start, start + size)
-        if progress:
-            progress(min(start + size, total), total)

@@ -15,7 +15,9 @@ from starcast.fitting import fit, fit_ranker
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Effort, Model
 from starcast.recommender import Recommender
+from starcast.training.checkpoint import Checkpoint
 from starcast.training.run import Device, Progress, Run
+from starcast.training.team import ALONE, launched
 
 
 def train(
@@ -31,6 +33,10 @@ def train(
     seed: int = 0,
     device: Device = "auto",
     threads: int | None = None,
+    distributed: bool = False,
+    checkpoint: FilePath | None = None,
+    checkpoint_every: float | None = None,
+    resume: bool = False,
     progress: Callable[[Progress], None] | None = None,
     **reading: Unpack[ReadOptions],
 ) -> Recommender:
@@ -49,10 +55,17 @@ def train(
         seed: The same seed, ratings and number of threads give the same model on a CPU.
         device: `auto` takes a CUDA GPU where there is one.
         threads: By default, one for each core.
+        distributed: Under `torchrun`, share the work with the other workers. Each must make the
+            same call, and gets the recommender.
+        checkpoint: A folder in which a long run saves its state. It is left there afterwards.
+        checkpoint_every: In seconds. By default a minute, or more where saving is slow.
+        resume: Go on from `checkpoint`, if it holds a run.
         progress: Called after every epoch.
         reading: The options of `Input`, for the ratings: `columns`, `missing` and so on.
     """
-    model, run = as_model(model).with_effort(effort), Run(seed, device, threads, progress)
+    model, team = as_model(model).with_effort(effort), launched() if distributed else ALONE
+    saving = Checkpoint.of(checkpoint, resume, checkpoint_every, team)
+    run = Run(seed, device, threads, progress, team, saving)
     ends, extras = Scale.stated(scale), Extras.read(items, users, events)
     dataset = None
     if ratings is not None or db is None:
@@ -62,7 +75,10 @@ def train(
         dataset, extras = with_stored(dataset, extras, read_store(as_path(db)), ends)
     assert dataset
     extras.check_ids(dataset)
-    trained = fit(model, dataset, extras, run)
+    from starcast.training.hardware import joining  # after reading, whose peak is the highest
+
+    with joining(run):
+        trained = fit(model, dataset, extras, run)
     return Recommender(trained, fit_ranker(trained, run))
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats
+from starcast.data.ratings import Arrays, Floats
 
 MOST_TILTS = 60
 TILT_TOLERANCE = 1e-6  # standard deviations of the ratings
@@ -23,6 +23,10 @@ class Forecast:
     @classmethod
     def from_logits(cls, levels: Levels, logits: Floats) -> Self:
         return cls(levels.mean + levels.spread * (levels.positions[:, 0] @ softmax(logits)), logits)
+
+    def arrays(self) -> Arrays:
+        """`Forecast(**arrays)` gives it back."""
+        return {name: array for name, array in vars(self).items() if array is not None}
 
 
 @dataclass(frozen=True)

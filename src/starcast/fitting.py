@@ -2,10 +2,12 @@
 
 import warnings
 from dataclasses import replace
+from importlib.metadata import version
 from typing import TypeVar
 
 import numpy as np
 
+from starcast import memory
 from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
@@ -16,7 +18,7 @@ from starcast.data.merging import updated
 from starcast.data.ratings import Mask, Ratings
 from starcast.data.splits import validation_cut
 from starcast.distributions import Forecast
-from starcast.errors import StarcastWarning
+from starcast.errors import StarcastError, StarcastWarning
 from starcast.model_file import Origin, Trained
 from starcast.models.base import Model, Predictor
 from starcast.models.bias import Bias
@@ -24,6 +26,7 @@ from starcast.ranking.ranker import Ranker
 from starcast.records import Records
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
+from starcast.training.team import neighbours
 
 Weighted = TypeVar("Weighted", Predictor, Ranker)
 
@@ -36,14 +39,16 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
     from starcast.training.hardware import hardware
 
     reports: list[Progress] = []
-    extras, used = _kept(given, extras), extras.within(given.uses)
+    extras, used = kept(given, extras), extras.within(given.uses)
     dataset = used.widen(dataset)
     vocabularies = used.vocabularies(dataset)
     ratings = given.usable(used.in_context(dataset, vocabularies))
     model = given.settled(ratings)
+    memory.check(model, ratings, neighbours(run.team))
     validation = validation_cut(ratings, run.seed, model.validation_most)
     with hardware(run):
-        predictor, forecast = model.fit(ratings, validation, run.also_to(reports.append))
+        _begin(model, ratings, run)
+        predictor, forecast = model.fit_or_resume(ratings, validation, run.also_to(reports.append))
         calibrators = _calibrators(ratings, validation, forecast)
     return Trained(
         model,
@@ -67,7 +72,7 @@ def update(
 ) -> Trained:
     """From the old weights, or afresh where the data has outgrown them; `origin` then changes."""
     dataset = old.dataset if newer is None else old.dataset.overlaid(newer)
-    newer_extras = _kept(old.model, extras)
+    newer_extras = kept(old.model, extras)
     newer_extras.check_ids(dataset, only_large=True)
     extras = old.extras.overlaid(newer_extras)
     if stored:
@@ -83,6 +88,7 @@ def update(
     if _outgrown(old, dataset, used):
         return fit(type(old.model)(**old.origin.settings), dataset.tidied(), extras, run)
     ratings = old.model.usable(used.in_context(dataset, old.vocabularies))
+    memory.check(old.model, ratings)
     predictor = _finite(old.model.update(old.predictor, ratings, _fresh(old, dataset, used), run))
     fallback = Bias().offsets(ratings)
     return replace(old, predictor=predictor, fallback=fallback, dataset=dataset, extras=extras)
@@ -96,9 +102,27 @@ def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
     met = Records.of(trained).everyone()
     with hardware(run):
         ranker = learner.fit(met, run.seed) if old is None else learner.update(old, met, run.seed)
-        if run.progress:
-            run.progress(Progress(1, 1, 1, None, "ranker"))
+    run.report(Progress(1, 1, 1, None, "ranker"))
     return _finite(ranker)
+
+
+def _begin(model: Model, ratings: Ratings, run: Run) -> None:
+    """Workers, and a run that is resumed, must all have the same job."""
+    if run.team.size == 1 and not run.checkpoint.folder:
+        return
+    job = {
+        "data": ratings.checksum(),
+        "settings": str(model),
+        "seed": int(run.seed),
+        "release": version("starcast"),
+    }
+    jobs = run.team.heard(job)
+    if changed := [name for name in job if any(other[name] != job[name] for other in jobs)]:
+        raise StarcastError(
+            f"The workers differ in their {' and '.join(changed)}. Give each of them the same."
+        )
+    if run.checkpoint.folder:
+        run.checkpoint.folder.begin(job)
 
 
 def _fresh(old: Trained, dataset: Dataset, extras: Extras) -> float:
@@ -121,7 +145,7 @@ def _outgrown(old: Trained, dataset: Dataset, extras: Extras) -> bool:
     )
 
 
-def _kept(model: Model, extras: Extras) -> Extras:
+def kept(model: Model, extras: Extras) -> Extras:
     """Whatever the model, events shape its lists, and item attributes filter them."""
     if unused := [INPUTS[name] for name in extras.evidence() if name not in model.uses]:
         listing = " Lists can still use them." * (unused != [INPUTS["users"]])
@@ -143,7 +167,8 @@ def _calibrators(
     ratings: Ratings, validation: Mask, forecast: Forecast
 ) -> tuple[Calibrator, Calibrator]:
     """The model's and the fallback's, from what each made of the validation ratings unseen."""
-    levels, seen, held_out = Levels.of(ratings), ratings[~validation], ratings[validation]
+    levels, held_out = Levels.of(ratings), ratings[validation]
+    seen = replace(ratings, times=None)[~validation]
     habits = Habits.of(seen, levels)
     own = Calibrator.fit(levels, forecast, habits.at(held_out.users, held_out.items), held_out)
 

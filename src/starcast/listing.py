@@ -13,12 +13,15 @@ from starcast.data.times import as_moment
 from starcast.distributions import Distributions
 from starcast.errors import StarcastError, check_whole, quote, unknown_name
 from starcast.ranking import top
+from starcast.ranking.board import HOST, Board, Wide
 from starcast.ranking.ranker import Ranker
 from starcast.ranking.trails import latest, timed
+from starcast.training.run import Device, check_device
 
 Order = Literal["relevance", "rating"]
 
 CANDIDATES, FINALISTS = 240, 80  # for the ranker's network, and for the model; more for a long list
+BULK = 2**28  # users × items, from which it is worth loading PyTorch to look for a GPU
 LIKED = 0.75  # of the way up the scale
 
 
@@ -59,6 +62,16 @@ class Wishes:
         """How many items a stage keeps: `least`, and more in step with a list longer than 20."""
         return least * max(self.n, 20) // 20
 
+    def board(self, cells: int, device: Device) -> Board:
+        """For so many users × items."""
+        check_device(device)
+        if self.by == "rating" or device == "cpu" or (device == "auto" and cells < BULK):
+            return HOST
+        from starcast.ranking.device_board import board_for
+        from starcast.training.hardware import device_for
+
+        return board_for(device_for(device))
+
     def moments(self, met: Ratings) -> Floats:
         last = latest(met) if self.at_last else np.full(met.n_users, -np.inf)
         return np.where(np.isfinite(last), last, self.now)
@@ -82,25 +95,26 @@ def lists(
     barred: Ratings,
     moments: Floats,
     wishes: Wishes,
+    board: Board,
 ) -> Lists:
     """For some of the audience's users, who have a row each in `met`, `barred` and `moments`."""
 
-    def finalists(scores: Floats, least: int) -> tuple[Indices, Mask]:
-        scores[barred.users, barred.items] = -np.inf
+    def finalists(board: Board, scores: Wide, least: int) -> tuple[Indices, Mask]:
+        scores[board.put(barred.users), board.put(barred.items)] = -np.inf
         if wishes.allowed is not None:
-            scores[:, ~wishes.allowed] = -np.inf
-        items = top.highest(scores, wishes.pool(least))
-        return items, top.along(scores, items) > -np.inf
+            scores[:, board.put((~wishes.allowed).nonzero()[0])] = -np.inf
+        items = board.highest(scores, wishes.pool(least))
+        return items, board.at(scores, np.arange(len(items))[:, None], items) > -np.inf
 
     if wishes.by == "rating":
         scores = top.shrunk(audience.score_all(users), audience.evidence)
-        items, fit = finalists(scores, FINALISTS)
+        items, fit = finalists(HOST, scores, FINALISTS)
         scores = top.along(scores, items)
         predictions = audience.score(users.repeat(items.shape[1]), items.ravel())
         worth = 3 * scores / audience.trained.levels.spread
     else:
-        signals = ranker.signals(timed(met), moments)
-        items, fit = finalists(signals.rough(), CANDIDATES)
+        signals = ranker.signals(timed(met), moments, board)
+        items, fit = finalists(board, signals.rough(), CANDIDATES)
         chances = ranker.picks(signals, items, met.user_counts == 0)
         kept = top.highest(np.where(fit, chances, -1), wishes.pool(FINALISTS))
         items, fit, chances = (top.along(each, kept) for each in (items, fit, chances))

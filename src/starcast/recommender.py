@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from starcast import fitting, model_file
-from starcast.advice import Adviser, Counter
+from starcast.advice import Adviser
 from starcast.data import frames
 from starcast.data.catalogue import Where
 from starcast.data.columns import PAIRS
@@ -25,6 +25,7 @@ from starcast.data.table import Table
 from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
 from starcast.listing import Order, Wishes
 from starcast.model_file import Trained
+from starcast.parts import Counter
 from starcast.ranking.ranker import Ranker
 from starcast.training.run import Device, Progress, Run
 
@@ -125,6 +126,7 @@ class Recommender:
         liked: float | None = None,
         variety: float = 0.0,
         seen: bool = False,
+        device: Device = "auto",
         output: Output = None,
         progress: Counter | None = None,
     ) -> Any:
@@ -146,6 +148,7 @@ class Recommender:
             liked: The least rating that is liking. By default, three quarters of the way up.
             variety: From 0 to 1: how far an item is marked down for being like one above it.
             seen: Let in the items that a user has met but not rated.
+            device: Where many lists by relevance are made. `auto` takes a CUDA GPU if there is one.
             output: A file to write the lists to as they are made, or a function to give their
                 parts to. Nothing is then returned.
             progress: Called with the number of users that are done, and of all.
@@ -161,7 +164,9 @@ class Recommender:
             self._scale, n, at, liked, by=by, allowed=allowed, variety=variety, seen=seen
         )
         adviser, ids = self._asked(user, history, events, all)
-        parts = adviser.lists(ids, wishes, progress)
+        parts = adviser.lists(
+            ids, wishes, wishes.board(len(ids) * len(self._items), device), progress
+        )
         return _deliver(parts, output, history, [history, events, only, exclude])
 
     def similar(

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -48,7 +49,7 @@ class Dataset:
 
     @classmethod
     def from_table(cls, table: Table, scale: Scale | None) -> Self:
-        marked = 0
+        table, marked = replace(table, cells=table.cells.clone()), 0
         if table.given.missing is not None:
             is_marked = table.is_marked("rating")
             table, marked = (
@@ -65,25 +66,27 @@ class Dataset:
         else:
             check_scale(table, values)
 
-        timed = "timestamp" in table.cells and table.cells["timestamp"].count() > 0
+        # Text takes far more memory than numbers, so each column goes as soon as it has been read.
+        table.cells.drop_in_place("rating")
         with ThreadPoolExecutor() as pool:
-            numbered = pool.map(lambda role: Ids.numbering(table.ids(role)), ("user", "item"))
-            times = table.times("timestamp").to_numpy() if timed else None
-            (users, user_numbers), (items, item_numbers) = numbered
-        for role, ids in (("user", users), ("item", items)):
-            if table.file and ids.text.str.contains(ROUNDED).any():
-                remedy = "A spreadsheet may have rounded it: export the ids again, as text"
-                table.refuse(table.cells[role].str.contains(ROUNDED), role, f"is no id. {remedy}")
+            (users, user_numbers), (items, item_numbers) = pool.map(
+                partial(_numbered, table), ("user", "item")
+            )
+        table.cells.drop_in_place("user")
+        table.cells.drop_in_place("item")
+        timed = "timestamp" in table.cells and table.cells["timestamp"].count() > 0
+        times = table.times("timestamp").to_numpy() if timed else None
+        given = table.given if is_path(table.given) else replace(table.given, source=None)
+        layout = bool(table.header), table.columns()
+        del table
+
         stars = values.to_numpy()
         ratings = Ratings(
             user_numbers, item_numbers, stars, len(users), len(items), Scale.of(stars), times
         )
         latest = _latest_of_each_pair(ratings)
         latest = replace(latest, scale=scale or Scale.of(latest.values))
-        given = table.given if is_path(table.given) else replace(table.given, source=None)
-        reading = Reading(
-            given, bool(table.header), table.columns(), len(ratings) - len(latest), empty, marked
-        )
+        reading = Reading(given, *layout, len(ratings) - len(latest), empty, marked)
         return cls(users, items, latest, reading)
 
     @classmethod
@@ -164,6 +167,14 @@ def _rated_rows(table: Table, unrated: pl.Series) -> Table:
     if unrated.all():
         raise EmptySource(f"{table.name} holds no ratings.")
     return replace(table, cells=table.cells.filter(~unrated)) if unrated.any() else table
+
+
+def _numbered(table: Table, role: str) -> tuple[Ids, Indices]:
+    ids, numbers = Ids.numbering(table.ids(role))
+    if table.file and ids.text.str.contains(ROUNDED).any():
+        remedy = "A spreadsheet may have rounded it: export the ids again, as text"
+        table.refuse(table.cells[role].str.contains(ROUNDED), role, f"is no id. {remedy}")
+    return ids, numbers
 
 
 def _latest_of_each_pair(ratings: Ratings) -> Ratings:

@@ -12,6 +12,8 @@ from starcast.errors import StarcastError, quote
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+DRAFTS = ".starcast-{}.part"
+
 
 def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
@@ -64,7 +66,7 @@ def make_folder(path: Path) -> None:
 
 @contextmanager
 def _draft(path: Path) -> Iterator[Path]:
-    draft = path.resolve().parent / f".starcast-{uuid.uuid4().hex}.part"
+    draft = path.resolve().parent / DRAFTS.format(uuid.uuid4().hex)
     try:
         if path.exists() and not path.is_file():
             raise StarcastError(f"Cannot write {path}: it is not a plain file. Name a file.")

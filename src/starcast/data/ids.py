@@ -33,7 +33,7 @@ class Ids:
             np.empty(places.max(initial=0) + 1, np.int32),
         )
         numbers[distinct[order].to_physical().to_numpy()] = np.arange(len(order))
-        return cls(distinct[order].cast(pl.String), column.dtype == pl.Int64), numbers.take(places)
+        return cls(distinct[order].cast(pl.String), column.dtype == pl.Int64), numbers[places]
 
     def __len__(self) -> int:
         return len(self.text)

@@ -39,8 +39,9 @@ class Levels:
             )
         values = _as_written(values)
         given = ratings.values if counted is None else ratings.values[counted]
+        distinct, times = np.unique(given, return_counts=True)
         counts, members = (
-            np.bincount(_nearest(values, given), minlength=len(values)),
+            np.bincount(_nearest(values, distinct), times, len(values)),
             values[:, None],
         )
         if binned:
@@ -63,7 +64,8 @@ class Levels:
 
     def histograms(self, given: Indices, owners: Indices, n_owners: int) -> Indices:
         """Levels × owners: how often each has each."""
-        cells = given.astype(np.int64) * n_owners + owners
+        cells = np.multiply(given, n_owners, dtype=np.int64)
+        cells += owners
         return np.bincount(cells, minlength=len(self) * n_owners).reshape(len(self), n_owners)
 
     def names(self) -> list[str]:
@@ -84,7 +86,9 @@ class Levels:
 
     def standard(self, ratings: Floats) -> Floats:
         """In standard deviations from the mean, which makes every scale alike."""
-        return ((ratings - np.float64(self.mean)) / self.spread).astype(np.float32)
+        gaps = np.subtract(ratings, np.float64(self.mean), out=np.empty(ratings.shape, np.float32))
+        gaps /= self.spread
+        return gaps
 
     def arrays(self) -> Arrays:
         return {"values": self.values, "shares": self.shares, "members": self.members}
@@ -100,4 +104,7 @@ def _as_written(values: Floats) -> Floats:
 
 
 def _nearest(levels: Floats, ratings: Floats) -> Indices:
-    return np.searchsorted((levels[1:] + levels[:-1]) / 2, ratings)
+    places = np.zeros(ratings.shape, np.int8)
+    for border in (levels[1:] + levels[:-1]) / 2:
+        places += ratings > border
+    return places

@@ -1,10 +1,12 @@
 """Ratings as models see them: users and items numbered from 0."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -92,7 +94,7 @@ class Ratings:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, which: Mask | Indices) -> Self:
+    def __getitem__(self, which: Mask | Indices | slice) -> Self:
         """Some of the entries, with users and items numbered as before."""
         return replace(
             self,
@@ -110,11 +112,16 @@ class Ratings:
 
     @cached_property
     def user_counts(self) -> Indices:
-        return np.bincount(self.users, minlength=self.n_users)
+        return np.diff(self.users.searchsorted(np.arange(self.n_users + 1, dtype=self.users.dtype)))
 
     @cached_property
     def item_counts(self) -> Indices:
         return np.bincount(self.items, minlength=self.n_items)
+
+    def blocks(self) -> list[slice]:
+        """Stretches of whole users, short enough to be sorted within the cache."""
+        starts = np.unique(self.users.searchsorted(self.users[BLOCK::BLOCK])).tolist()
+        return list(starmap(slice, pairwise([0, *filter(None, starts), len(self)])))
 
     def user_sums(self, values: Floats) -> Floats:
         """For each user, the sum of `values` over their entries."""
@@ -124,12 +131,12 @@ class Ratings:
         sums[rated] = np.add.reduceat(values, starts[rated])
         return sums
 
-    def item_sums(self, values: Floats) -> Floats:
-        sums = np.zeros(self.n_items)
-        for start in range(0, len(self), BLOCK):  # NumPy's wider copies then stay in cache
-            part = slice(start, start + BLOCK)
-            np.add.at(sums, self.items[part], values[part].astype(np.float64))
-        return sums
+    def matrix(self, values: Floats) -> Any:
+        """These values as a SciPy matrix of users × items. It shares memory: do not change it."""
+        from scipy.sparse import csr_array
+
+        starts = np.append(0, self.user_counts.cumsum()).astype(self.items.dtype)
+        return csr_array((values, self.items, starts), (self.n_users, self.n_items))
 
     def of_users(self, users: Indices) -> Self:
         """The ratings of `users`, who are renumbered by their place there. -1 has rated nothing."""
@@ -157,6 +164,18 @@ class Ratings:
     def same_as(self, other: Self) -> bool:
         parts = ("users", "items", "values", "times")
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in parts)
+
+    def checksum(self) -> int:
+        """Of all that a model can learn from these."""
+        context = self.context
+        parts = [self.users, self.items, self.values, self.times]
+        parts += [side.values for side in (context.users, context.items) if side]
+        total = zlib.crc32(
+            repr((self.scale, context.events and context.events.checksum())).encode()
+        )
+        for part in parts:
+            total = total if part is None else zlib.crc32(np.ascontiguousarray(part).data, total)
+        return total
 
     def lacks(self, newer: Self) -> Mask:
         """Which of `newer` change these: not those that are here already, nor superseded ones."""

@@ -27,7 +27,7 @@ class Cells:
     @classmethod
     def at(cls, rows: Indices, columns: Indices, shape: tuple[int, int]) -> tuple[Self, Indices]:
         """The cells at these positions, and the position that each came from."""
-        counts, order = _group(columns, shape[1])
+        counts, order = grouped(columns, shape[1])
         filled = counts.nonzero()[0]
         starts = np.concatenate([[0], counts[filled].cumsum()])
         return cls(shape, filled, starts, rows[order].astype(np.int32, copy=False)), order
@@ -49,20 +49,20 @@ class Cells:
 
 
 def split_rows(
-    rows: Indices, columns: Indices, n_columns: int, batches: list[Indices]
+    rows: Indices, columns: Indices, shape: tuple[int, int], batches: list[Indices]
 ) -> Iterator[tuple[Cells, Indices]]:
-    """`Cells.at` for each batch of rows. Every row must be in exactly one batch."""
-    batch_of, place_of = np.empty((2, sum(map(len, batches))), np.int32)
+    """`Cells.at` for each batch of rows. No row may be in two."""
+    batch_of, place_of = np.full((2, shape[0]), len(batches), np.int32)
     for number, batch in enumerate(batches):
         batch_of[batch], place_of[batch] = number, np.arange(len(batch))
-    counts, order = _group(batch_of[rows], len(batches))
-    for batch, mine in zip(batches, np.split(order, counts.cumsum()[:-1]), strict=True):
-        cells, sources = Cells.at(place_of[rows[mine]], columns[mine], (len(batch), n_columns))
+    counts, order = grouped(batch_of[rows], len(batches) + 1)
+    for batch, mine in zip(batches, np.split(order, counts.cumsum()), strict=False):
+        cells, sources = Cells.at(place_of[rows[mine]], columns[mine], (len(batch), shape[1]))
         yield cells, mine[sources]
 
 
 @compiled
-def _group(keys: Indices, n_keys: int) -> tuple[Indices, Indices]:
+def grouped(keys: Indices, n_keys: int) -> tuple[Indices, Indices]:
     """A stable counting sort: how often each key occurs, and the order that sorts the keys."""
     counts = np.zeros(n_keys, np.int64)
     for key in keys:

@@ -6,7 +6,11 @@ import numpy as np
 from numba import prange
 
 from starcast.data.ratings import Floats, Indices, Ratings
-from starcast.kernels.jit import compiled, thread_count, threaded
+from starcast.kernels.cells import grouped
+from starcast.kernels.jit import thread_count, threaded
+from starcast.kernels.lanes import prefetch_at
+
+AHEAD = 8  # entries of an item, whose users' sequences are on their way from memory
 
 
 class Sequences(NamedTuple):
@@ -21,7 +25,7 @@ class Sequences(NamedTuple):
     @classmethod
     def of(cls, met: Ratings) -> Self:
         starts, firsts = (np.append(0, n.cumsum()) for n in (met.user_counts, met.item_counts))
-        return cls(starts, met.users, met.items, firsts, _places(met.items, firsts))
+        return cls(starts, met.users, met.items, firsts, grouped(met.items, met.n_items)[1])
 
 
 def company(
@@ -43,16 +47,6 @@ def company(
     return others, strengths, within
 
 
-@compiled
-def _places(items: Indices, firsts: Indices) -> Indices:
-    """A counting sort."""
-    places, free = np.empty(len(items), np.int32), firsts.copy()
-    for place in range(len(items)):
-        places[free[items[place]]] = place
-        free[items[place]] += 1
-    return places
-
-
 @threaded
 def _company(
     threads: int,
@@ -69,17 +63,30 @@ def _company(
     for thread in prange(threads):
         sums, touched = np.zeros(n, np.float32), np.empty(n + 1, np.int32)
         for item in range(thread, n, threads):
-            count = np.uint64(0)
-            for place in places[firsts[item] : firsts[item + 1]]:
+            count, own = np.uint64(0), places[firsts[item] : firsts[item + 1]]
+            # Past this many, looking through all the sums afterwards is quicker than noting each.
+            is_busy = len(own) * min(reach, len(items) // len(starts)) > n
+            for entry, place in enumerate(own):
+                coming = own[min(entry + AHEAD, len(own) - 1)]
+                prefetch_at(users, coming)
+                for at in (-16, 0, 16):
+                    prefetch_at(items, coming + at)
                 user = users[place]
                 start = max(starts[user], place - reach)
                 near = items[start : min(starts[user + 1], place + reach + 1)]
                 steps, weight = of_steps[start - place + reach :], of_users[user]
+                if is_busy:
+                    for at in range(len(near)):
+                        sums[np.uint32(near[at])] += weight * steps[at]
+                    continue
                 for at in range(len(near)):
                     other = np.uint32(near[at])
                     touched[count], before = other, sums[other]
                     count += np.uint64(before == 0)
                     sums[other] = before + weight * steps[at]
+            for each in range(n if is_busy else 0):
+                touched[count] = each
+                count += np.uint64(sums[each] != 0)
             if rows[item] >= 0:
                 for at in range(len(head)):
                     within[rows[item], at] = sums[head[at]]

@@ -92,15 +92,22 @@ def prefetch(_: Any, matrix: Any, row: Any, start: Any) -> Any:
     """Start fetching what `load` would read. Any address is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        integer, line = ir.IntType(32), _vector(16)
-        kind = ir.FunctionType(ir.VoidType(), [line.as_pointer(), integer, integer, integer])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        first = _pointer(context, builder, signature, args, line)
+        first = _pointer(context, builder, signature, args, _vector(16))
         for number in range(LANES // 16):
-            address = builder.gep(first, [integer(number)])
-            builder.call(fetch, [address, integer(0), integer(2), integer(1)])  # read, L2, data
+            _fetch(builder, builder.gep(first, [ir.IntType(32)(number)]))
 
     return types.void(matrix, row, start), generate
+
+
+@intrinsic
+def prefetch_at(_: Any, array: Any, place: Any) -> Any:
+    """Start fetching one cache line: that of array[place], counted as if it were flat."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        _fetch(builder, builder.bitcast(builder.gep(data, [args[1]]), _vector(16).as_pointer()))
+
+    return types.void(array, types.intp), generate
 
 
 @intrinsic
@@ -147,3 +154,10 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> 
     index = [context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2)]
     address = cgutils.get_item_pointer(context, builder, matrix_type, matrix, index)
     return builder.bitcast(address, to.as_pointer())
+
+
+def _fetch(builder: Any, address: Any) -> None:
+    integer = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, integer, integer, integer])
+    fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(fetch, [address, integer(0), integer(2), integer(1)])  # read, L2, data

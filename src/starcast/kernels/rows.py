@@ -31,6 +31,15 @@ class Rows(NamedTuple):
     partners: Indices
     targets: Floats
 
+    def shares(self, n: int) -> Indices:
+        """Bounds among the rows that divide the work of solving them equally."""
+        return shares(self.starts + ROW_COST * np.arange(len(self.starts)), n)
+
+    def some(self, which: slice) -> "Rows":
+        starts = self.starts[which.start : which.stop + 1]
+        own = slice(starts[0], starts[-1])
+        return Rows(starts - starts[0], self.partners[own], self.targets[own])
+
 
 def solve(
     rows: Rows, fixed: Floats, vectors: Floats, l2: float, floor: float, sweeps: int
@@ -85,8 +94,7 @@ def _padded(matrix: Floats, spare: int = 0) -> Floats:
 def _plan(rows: Rows, wide: Floats) -> tuple[Indices, Floats]:
     """Each thread's rows, and its room for a Gram matrix with a block beneath it."""
     threads, width = thread_count(), wide.shape[1]
-    work = rows.starts + ROW_COST * np.arange(len(rows.starts))
-    return shares(work, threads), _zeros(threads, width + BLOCK, width)
+    return rows.shares(threads), _zeros(threads, width + BLOCK, width)
 
 
 def _zeros(*shape: int) -> Floats:

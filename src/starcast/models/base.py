@@ -1,8 +1,9 @@
 """What a model is: settings (`Model`) that fit ratings into something that scores (`Predictor`)."""
 
+import json
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
@@ -11,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from starcast.data.ratings import Arrays, Context, Floats, Indices, Mask, Ratings
 from starcast.distributions import Forecast
 from starcast.errors import StarcastError, StarcastWarning, unknown_name
-from starcast.training.run import Run
+from starcast.storage import nest, unnest
+from starcast.training.run import Progress, Run
 
 Effort = Literal["quick", "normal", "best"]
 EVERYTHING = frozenset({"times", "users", "items", "events"})
@@ -60,6 +62,7 @@ class Model(BaseModel, ABC):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     name: ClassVar[str]
     validation_most: ClassVar[int] = 30_000  # enough to compare epochs and to calibrate
+    thrift: ClassVar[str] = ""  # what to change, for less memory
 
     def __init__(self, /, **settings: Any) -> None:
         try:
@@ -108,6 +111,10 @@ class Model(BaseModel, ABC):
         """This model, with each setting that follows the data filled in."""
         return self
 
+    def memory(self, ratings: Ratings) -> tuple[float, float]:
+        """The bytes that a settled model takes beside the ratings: to train, and once trained."""
+        return 32 * len(ratings), 0
+
     def with_defaults(self, **defaults: object) -> Self:
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         return self.model_copy(update=unset)
@@ -118,6 +125,25 @@ class Model(BaseModel, ABC):
 
         Also returns the forecast of those, from before the model had learnt from them.
         """
+
+    def fit_or_resume(
+        self, ratings: Ratings, validation: Mask, run: Run
+    ) -> tuple[Predictor, Forecast]:
+        """`fit`, from where the run's checkpoint has it."""
+        saved = run.checkpoint.load(run.team)
+        if result := unnest(saved, "result"):
+            for report in json.loads(saved["reports"].tobytes()):
+                run.report(Progress(*report))
+            return self.restore(result), Forecast(**unnest(saved, "forecast"))
+        reports: list[Progress] = []
+        predictor, forecast = self.fit(
+            ratings, validation, replace(run.also_to(reports.append), saved=saved)
+        )
+        last = np.frombuffer(json.dumps(list(map(astuple, reports[-1:]))).encode(), np.uint8)
+        run.checkpoint.finish(
+            lambda: nest(result=predictor.arrays(), forecast=forecast.arrays()) | {"reports": last}
+        )
+        return predictor, forecast
 
     @abstractmethod
     def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:

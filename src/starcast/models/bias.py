@@ -52,17 +52,26 @@ class Bias(Model):
             self.item_shrinkage or USUAL_SHRINKAGE,
         )
         user_counts, item_counts = ratings.user_counts, ratings.item_counts
-        residuals = ratings.values - offsets.mean
+        # The residuals' sums all follow from sums of the offsets, so no residual is ever stored.
+        start = offsets.mean
+        pairs = ratings.matrix(np.subtract(ratings.values, start, dtype=np.float64))
+        of_users, of_items, squares = pairs.sum(1), pairs.sum(0), np.dot(pairs.data, pairs.data)
+        pairs.data[:] = 1
         for _ in range(SWEEPS):
-            offsets = offsets.with_better_users(ratings, ratings.user_sums(residuals))
-            residuals = offsets.residuals(ratings)
-            offsets = offsets.with_better_items(ratings, ratings.item_sums(residuals))
-            residuals = offsets.residuals(ratings)
+            users = offsets.users + np.float64(offsets.mean - start)
+            sums = of_users - user_counts * users - pairs @ offsets.items
+            offsets = offsets.with_better_users(ratings, sums)
+            users = offsets.users + np.float64(offsets.mean - start)
+            left, before = of_items - users @ pairs, offsets.mean
+            offsets = offsets.with_better_items(ratings, left - item_counts * offsets.items)
+            items = offsets.items + np.float64(offsets.mean - before)
+            explained = users @ (2 * of_users - user_counts * users)
+            explained += items @ (2 * left - item_counts * items)
             # How many of the offsets the ratings determine, as opposed to the shrinkage.
             user_freedom = np.sum(user_counts / (user_counts + offsets.user_shrinkage))
             item_freedom = np.sum(item_counts / (item_counts + offsets.item_shrinkage))
             spare = max(len(ratings) - user_freedom - item_freedom, 1)
-            noise = np.square(residuals).sum(dtype=np.float64) / spare
+            noise = max(squares - explained, 0) / spare
             offsets = replace(
                 offsets,
                 user_shrinkage=self.user_shrinkage

@@ -8,12 +8,13 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from starcast.data.ratings import Floats, Indices, Mask, Ratings
-from starcast.data.seeds import generator
+from starcast.data import seeds
+from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.distributions import Forecast
 from starcast.models.base import Predictor
 from starcast.models.networks import RowNetwork
 from starcast.training import loop
+from starcast.training.adam import Adam
 from starcast.training.batches import Batch, Partition
 from starcast.training.hardware import hardware
 from starcast.training.run import Run
@@ -21,9 +22,10 @@ from starcast.training.run import Run
 Settings = TypeVar("Settings", bound=RowNetwork)
 
 
-class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
+class RowLearner(loop.Learner, ABC, Generic[Settings]):
     """The ratings, cut for validation and dealt into batches of rows."""
 
+    adam: Adam
     batches: list[Batch]
 
     def __init__(
@@ -31,7 +33,7 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
         model: Settings,
         ratings: Ratings,
         validation: Mask,
-        seed: int,
+        run: Run,
         device: torch.device,
         old: Any = None,
     ) -> None:
@@ -39,10 +41,12 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
         self.model, self.ratings, self.device = model, ratings, device
         self.validation = validation
         self.seen, self.held_out = ratings[~validation], ratings[validation]
-        self.rng = generator(seed, "network")
+        self.rng = self.shared_rng = seeds.generator(run.seed, "network")
+        self.team = run.team
         self.shape = model.orient(ratings.n_users, ratings.n_items)
-        self.steps = math.ceil(self.shape[0] / model.batch_size)
-        self.partition = Partition.deal(self.shape, self.steps, self.rng, device)
+        steps = math.ceil(self.shape[0] / model.batch_size)
+        self.partition = Partition.deal(self.shape, steps, self.rng, device, run.team)
+        self.steps = len(self.partition.members)
         self.prepare(torch.Generator().manual_seed(int(self.rng.integers(2**63))), old)
         self.batches, self.held_out_batches = self.batched(self.seen), self.batched(self.held_out)
 
@@ -52,7 +56,7 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
     ) -> tuple[Predictor, Forecast]:
         assert model.epochs and model.patience
         with hardware(run) as device:
-            learner = cls(model, ratings, validation, run.seed, device)
+            learner = cls(model, ratings, validation, run, device)
             forecast = loop.train(
                 learner, run, epochs=model.epochs, steps=learner.steps, patience=model.patience
             )
@@ -64,7 +68,7 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
     ) -> Predictor:
         assert model.epochs
         with hardware(run) as device:
-            learner = cls(model, ratings, np.zeros(len(ratings), bool), run.seed, device, old)
+            learner = cls(model, ratings, np.zeros(len(ratings), bool), run, device, old)
             learner.rejoin()
             if learner.has_learnt():  # or validation found the network no help, and it stays idle
                 novelty = ratings.novelty(*old.shape)
@@ -95,7 +99,15 @@ class RowLearner(loop.Learner[Any], ABC, Generic[Settings]):
         positions = self.model.orient(ratings.users, ratings.items)
         return self.partition.batches(*positions, *self.inputs_and_targets(ratings))
 
+    def momentum(self) -> Arrays:
+        return self.adam.arrays() | {"rng": seeds.position(self.shared_rng)}
+
+    def resume(self, momentum: Arrays) -> None:
+        self.adam.restore(momentum)
+        seeds.move_to(self.shared_rng, momentum["rng"])
+
     def shuffled(self, paces: Floats) -> Iterator[tuple[Batch, float]]:
         """The steps of one epoch."""
+        self.rng = self.team.own(self.shared_rng)
         for number, pace in zip(self.rng.permutation(self.steps), paces.tolist(), strict=True):
             yield self.batches[number], pace

@@ -1,8 +1,10 @@
 """The settings that networks over rows of ratings have in common."""
 
 import math
+from abc import abstractmethod
+from itertools import pairwise
 from numbers import Integral
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
@@ -11,6 +13,9 @@ from starcast.models.base import Model
 
 T = TypeVar("T")
 MOST_WIDTH = 10_000
+MOST_COLUMNS = 120_000  # past which a side is no default, for its weights' memory
+MOST_ROWS = 2048  # of a batch, whose hidden vectors then stay in cache
+LEAST_CELLS = 64  # of a batch for each column, or stepping the weights would take most of the time
 
 
 def listed(value: Any) -> Any:
@@ -27,7 +32,9 @@ Widths = Annotated[tuple[Width, ...], BeforeValidator(listed), Field(min_length=
 class RowNetwork(Model):
     """A row is an item with the ratings it got, or a user with the ratings they gave."""
 
-    side: Literal["item", "user"] = Field("item", description="Whose ratings make a row.")
+    thrift: ClassVar[str] = "lower hidden, or change the side"
+
+    side: Literal["item", "user"] | None = Field(None, description="Whose ratings make a row.")
     hidden: Widths | None = Field(None, description="Units in each hidden layer, such as `500`.")
     l2: float | None = Field(None, gt=0, description="The penalty on the weights.")
     learning_rate: float | None = Field(None, gt=0, description="Adam's rate at its peak.")
@@ -43,10 +50,35 @@ class RowNetwork(Model):
 
     def orient(self, of_users: T, of_items: T) -> tuple[T, T]:
         """The pair as (of the rows, of the columns). Applied twice, it swaps back."""
-        return (of_items, of_users) if self.side == "item" else (of_users, of_items)
+        return (of_users, of_items) if self.side == "user" else (of_items, of_users)
+
+    def sided(self, ratings: Ratings) -> Self:
+        """The item side has the lower error, but weights for every user."""
+        crowded = ratings.n_users > max(MOST_COLUMNS, ratings.n_items)
+        return self.with_defaults(side="user" if crowded else "item")
 
     def schedule(self, ratings: Ratings, epochs: int, steps: int) -> dict[str, int]:
-        """Defaults for so many epochs of so many steps. Each touches every weight, so take few."""
-        rows, _ = self.orient(ratings.n_users, ratings.n_items)
+        """Defaults for so many epochs of so many steps. Each touches every weight, so take few.
+
+        Large data takes more steps, and then needs fewer epochs.
+        """
+        rows, columns = self.orient(ratings.n_users, ratings.n_items)
+        more = max(min(rows / MOST_ROWS, len(ratings) / columns / LEAST_CELLS) / steps, 1)
+        epochs = round(epochs * max(more**-0.5, 0.3))
         patience = max((self.epochs or epochs) // 5, 4)
-        return {"batch_size": math.ceil(rows / steps), "epochs": epochs, "patience": patience}
+        batch_size = math.ceil(rows / round(steps * more))
+        return {"batch_size": batch_size, "epochs": epochs, "patience": patience}
+
+    def memory(self, ratings: Ratings) -> tuple[float, float]:
+        """Training holds the weights, Adam's means and the best so far, and the rows' codes."""
+        assert self.hidden and self.batch_size
+        rows, columns = self.orient(ratings.n_users, ratings.n_items)
+        inner = sum(before * after for before, after in pairwise(self.hidden))
+        weights, codes = 4 * (columns * self.column_width + inner), 4 * rows * max(self.hidden)
+        step = min(self.batch_size / rows, 1) * (160 * len(ratings) + 8 * codes)
+        return 52 * len(ratings) + 4 * weights + 3 * codes + step, weights + codes
+
+    @property
+    @abstractmethod
+    def column_width(self) -> int:
+        """The weights of one column."""

@@ -21,8 +21,39 @@ class Span(NamedTuple):
 
     def keys(self, users: Indices, items: Indices, times: Floats) -> Indices:
         """The owner and the period, in one number that sorts by both."""
-        periods = np.floor(times / self.seconds).astype(np.int64) + 2**31
-        return self.owners(users, items).astype(np.int64) << 32 | periods
+        return _keys(self.owners(users, items), self._periods(times))
+
+    def numbered(self, ratings: Ratings) -> tuple[Indices, Indices]:
+        """The keys of these ratings in order, each once, and every rating's place among them."""
+        assert ratings.times is not None
+        places, keys, count = np.empty(len(ratings), np.int32), [np.zeros(0, np.int64)], 0
+        for block in ratings.blocks() if self.of_users else [slice(None)]:
+            if len(owners := self.owners(ratings.users, ratings.items)[block]):
+                own, places[block] = _numbered(owners, self._periods(ratings.times[block]))
+                places[block] += count
+                keys.append(own)
+                count += len(own)
+        return np.concatenate(keys), places
+
+    def _periods(self, times: Floats) -> Indices:
+        periods = times / self.seconds
+        return np.floor(periods, out=periods).astype(np.int32)
+
+
+def _keys(owners: Indices, periods: Indices) -> Indices:
+    return owners.astype(np.int64) << 32 | periods.astype(np.int64) + 2**31
+
+
+def _numbered(owners: Indices, periods: Indices) -> tuple[Indices, Indices]:
+    """Through a table of owners × periods where that is small, which spares a sort."""
+    least, first = owners.min(), periods.min()
+    shape = int(owners.max() - least) + 1, int(periods.max() - first) + 1
+    if shape[0] * shape[1] > len(owners):
+        return np.unique(_keys(owners, periods), return_inverse=True)
+    cells, taken = (owners - least) * shape[1] + (periods - first), np.zeros(shape, bool)
+    taken.ravel()[cells] = True
+    rows, columns = taken.nonzero()
+    return _keys(rows + least, columns + first), (taken.cumsum(dtype=np.int32) - 1)[cells]
 
 
 SPANS = {"sitting": Span(True, 600), "day": Span(True, DAY), "season": Span(False, 91 * DAY)}
@@ -39,19 +70,17 @@ class Periods:
     @classmethod
     def over(cls, span: Span, ratings: Ratings, old: Self | None = None) -> tuple[Self, Indices]:
         """The periods that have ratings, at their old offsets or 0, and each rating's period."""
-        assert ratings.times is not None
-        keys, groups = np.unique(
-            span.keys(ratings.users, ratings.items, ratings.times), return_inverse=True
-        )
+        keys, groups = span.numbered(ratings)
         offsets = np.nan_to_num(old.find(keys)) if old else np.zeros(len(keys), np.float32)
         periods = cls(span, keys, offsets, offsets[:0], old.variance if old else USUAL_VARIANCE)
-        return periods, groups.astype(np.int32)
+        return periods, groups
 
-    def with_offsets(self, offsets: Floats, ratings: Ratings, groups: Indices) -> Self:
-        """Ready to answer, with only the periods that these ratings are in."""
-        counts = ratings.user_counts if self.span.of_users else ratings.item_counts
-        sizes = np.bincount(groups, minlength=len(offsets))
-        usual = np.bincount(self.keys >> 32, sizes * offsets, len(counts)) / counts.clip(min=1)
+    def with_offsets(
+        self, offsets: Floats, groups: Indices, counts: tuple[Indices, Indices]
+    ) -> Self:
+        """Ready to answer, with only the periods in `groups`. `counts` are of both sides."""
+        own, sizes = self.span.owners(*counts), np.bincount(groups, minlength=len(offsets))
+        usual = np.bincount(self.keys >> 32, sizes * offsets, len(own)) / own.clip(min=1)
         kept = sizes > 0
         return replace(
             self, keys=self.keys[kept], offsets=offsets[kept], usual=usual.astype(np.float32)

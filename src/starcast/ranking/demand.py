@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Ratings
+from starcast.data.ratings import Floats, Indices, Ratings
 
 STRETCHES = 64  # of time, each with as many entries
 MEMORIES = (0.2, 0.6, 0.9, 1)  # a stretch's weight over the next one's
@@ -24,24 +24,32 @@ class Demand:
         totals, n = met.item_counts.astype(np.float32), met.n_items
         if met.times is None:
             return cls(totals, np.zeros(0), np.zeros((0, n), np.float16))
-        times, items = met.times[timed := np.isfinite(met.times)], met.items[timed]
+        timed = met if np.isfinite(met.times).all() else met[np.isfinite(met.times)]
+        times = timed.times
+        assert times is not None
         ends = np.unique(
             np.sort(times)[np.arange(1, STRETCHES + 1) * (len(times) - 1) // STRETCHES]
         )
-        counts = np.bincount(ends.searchsorted(times) * n + items, minlength=len(ends) * n)
+        cells = ends.searchsorted(times)
+        cells *= n
+        cells += timed.items
+        counts = np.bincount(cells, minlength=len(ends) * n)
         return cls(totals, ends, counts.reshape(-1, n).clip(max=60_000).astype(np.float16))
 
-    def lately(self, moments: Floats) -> Floats:
-        """Memories × moments × items: shares of the entries in the stretches that have ended."""
-        return self._shares[:, self.ends.searchsorted(moments, "right")]
+    def stretches(self, moments: Floats) -> Indices:
+        """How many have ended by each moment."""
+        return self.ends.searchsorted(moments, "right")
 
     @cached_property
     def overall(self) -> Floats:
         return (self.totals + 1) / (self.totals + 1).sum()
 
     @cached_property
-    def _shares(self) -> Floats:
-        """As many entries as there are items are added, spread as all of them are."""
+    def shares(self) -> Floats:
+        """Memories × `stretches` × items: shares of the entries in the stretches that have ended.
+
+        As many entries as there are items are added, spread as all of them are.
+        """
         sums = np.zeros((len(MEMORIES), len(self.ends) + 1, len(self.totals)), np.float32)
         for stretch, counts in enumerate(self.counts):
             sums[:, stretch + 1] = (

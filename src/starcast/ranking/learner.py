@@ -11,14 +11,17 @@ import torch
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.data.seeds import generator
 from starcast.kernels.jit import thread_count
+from starcast.ranking.board import HOST
+from starcast.ranking.demand import Demand
 from starcast.ranking.linking import HEAD, link
-from starcast.ranking.ranker import HOUR, MONTH, Ranker, Signals, network, users_at_once
+from starcast.ranking.ranker import HOUR, MONTH, Ranker, Signals, network
 from starcast.ranking.trails import latest
 from starcast.training.adam import Adam, Trainable
 from starcast.training.hardware import to_array
 
 QUESTIONS = 3200  # users who are asked about
 HIDDEN_SHARE = 0.1
+SLIGHT = 0.04  # of all entries
 ABSENCE = 24 * HOUR  # after which a user's next entry is a return
 AGES = 120 * MONTH
 MISSES, HITS = 50, 24  # items that are sampled for each question
@@ -29,12 +32,18 @@ PLAIN = 0.25  # the weight of each input, for want of data
 
 def fit(met: Ratings, seed: int, most_head: int = HEAD) -> Ranker:
     users, moments, hidden = _cut(met, rng := generator(seed, "ranker"))
-    if (times := met.times) is not None and not np.isfinite(times[~hidden]).any():
+    if (times := met.times) is not None and not (np.isfinite(times) & ~hidden).any():
         return fit(replace(met, times=None), seed, most_head)
-    seen = met[~hidden]
-    sample = _sample(link(seen, rng, most_head), seen, met[hidden], users, moments, rng)
+    # Where hiding changes next to nothing, and no item goes, the same links serve afterwards.
+    if linked_once := hidden.sum() < SLIGHT * len(met):
+        hidden &= (met[hidden].item_counts < met.item_counts)[met.items]
+    links = link(met[~hidden], rng, most_head)
+    asked = np.isin(np.arange(met.n_users), users).repeat(met.user_counts)
+    still = met[hidden].user_counts[users] > 0
+    sample = _sample(links, met[asked & ~hidden], met[hidden], users[still], moments[still], rng)
     weights = _network(sample, met.n_items, rng)
-    return replace(link(met, rng, most_head), weights=weights, ranges=sample.ranges)
+    links = replace(links, demand=Demand.of(met)) if linked_once else link(met, rng, most_head)
+    return replace(links, weights=weights, ranges=sample.ranges)
 
 
 def update(old: Ranker, met: Ratings, seed: int) -> Ranker:
@@ -52,27 +61,25 @@ def _cut(met: Ratings, rng: np.random.Generator) -> tuple[Indices, Floats, Mask]
     half of the users, all from a return on.
     """
     counts, starts = met.user_counts, met.user_counts.cumsum() - met.user_counts
-    places, users = (
-        np.arange(len(met)) - starts[met.users],
-        rng.permutation((counts > 1).nonzero()[0]),
-    )
-    shown = counts - np.ceil(HIDDEN_SHARE * counts).astype(int)
+    users = rng.permutation((counts > 1).nonzero()[0])
+    shown, hidden = counts - np.ceil(HIDDEN_SHARE * counts).astype(int), np.zeros(len(met), bool)
     if met.times is None:
-        users, hidden = users[:QUESTIONS], np.zeros(len(met), bool)
-        for user in users:
+        for user in (users := users[:QUESTIONS]):
             hidden[starts[user] + rng.permutation(counts[user])[shown[user] :]] = True
         return users, np.zeros(len(users)), hidden
 
-    absent = np.append(False, met.times[1:] > met.times[:-1] + ABSENCE)
-    returns = rng.permutation((absent & (2 * places >= counts[met.users])).nonzero()[0])
+    returns = (met.times[1:] > met.times[:-1] + ABSENCE).nonzero()[0] + 1
+    owners = met.users[returns]
+    returns = rng.permutation(returns[2 * (returns - starts[owners]) >= counts[owners]])
     returns = returns[np.sort(np.unique(met.users[returns], return_index=True)[1])]
-    returns = returns[: min(QUESTIONS, len(users)) // 2]
-    shown[met.users[returns]] = places[returns]
-    users = np.append(met.users[returns], users[~np.isin(users, met.users[returns])])[:QUESTIONS]
-    asked = np.isin(np.arange(met.n_users), users)
+    owners = met.users[returns := returns[: min(QUESTIONS, len(users)) // 2]]
+    shown[owners] = returns - starts[owners]
+    users = np.append(owners, users[~np.isin(users, owners)])[:QUESTIONS]
+    for user in users:
+        hidden[starts[user] + shown[user] : starts[user] + counts[user]] = True
     moments = met.times[starts[users] + shown[users]]
     moments[~np.isfinite(moments)] = met.times.max(initial=0)  # for a trail that has no times
-    return users, moments, asked[met.users] & (places >= shown[met.users])
+    return users, moments, hidden
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ def _sample(
     again = (gaps > ABSENCE) & np.isfinite(gaps)
     ages = np.append(np.zeros(len(users)), AGES * rng.lognormal(0, 1.5, again.sum()))
     users, moments = np.append(users, users[again]), np.append(moments, moments[again])
-    step = users_at_once(seen.n_items)
+    step = HOST.users_at_once(seen.n_items)
 
     def block(start: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         some = slice(start, start + step)

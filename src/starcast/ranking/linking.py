@@ -1,7 +1,8 @@
 """Links from trails. Nothing is items × items but the regression, which has a bounded head."""
 
+from dataclasses import replace
+
 import numpy as np
-import scipy.sparse
 import torch
 
 from starcast.data.ratings import Floats, Indices, Ratings
@@ -23,8 +24,8 @@ COMMON = 5  # entries that are added to each count
 
 def link(met: Ratings, rng: np.random.Generator, most_head: int = HEAD) -> Ranker:
     """A ranker that lacks only its network."""
-    demand = Demand.of(met)
-    met = met[met.user_counts.cumsum()[met.users] - np.arange(len(met)) <= LONGEST]
+    demand, is_timed = Demand.of(met), met.times is not None
+    met = _latest(replace(met, times=None), LONGEST)
     sequences, head = Sequences.of(met), _head(met.item_counts, most_head)
     room = max(min(AMPLE / met.n_items, 1), 1 / 4)
     counts = (met.item_counts + COMMON).astype(np.float32)
@@ -38,14 +39,20 @@ def link(met: Ratings, rng: np.random.Generator, most_head: int = HEAD) -> Ranke
         _regression(gram, head, met.n_items, penalty=len(met) ** 0.5),
         Sparse(others, strengths * counts[:, None] ** -0.75),
         _factors(met, int(room * FACTORS), rng),
-        _sequels(met, sequences, min(int(room * SEQUELS), met.n_items)),
+        _sequels(met, sequences, min(int(room * SEQUELS), met.n_items) * is_timed),
         demand,
     )
 
 
+def _latest(met: Ratings, most: int) -> Ratings:
+    """Each user's last so many entries."""
+    runs = np.column_stack([(met.user_counts - most).clip(min=0), met.user_counts.clip(max=most)])
+    return met[np.tile([False, True], met.n_users).repeat(runs.ravel())]
+
+
 def _sequels(met: Ratings, sequences: Sequences, k: int) -> Sparse:
     """What people meet just after each item, and just before it."""
-    if met.times is None:
+    if not k:
         return Sparse(np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32))
     steps, no_head = np.arange(-REACH, REACH + 1), np.zeros(0, np.int64)
     of_steps = np.exp(-2 * np.abs(steps) / REACH) * np.where(steps < 0, BACKWARD, 1)
@@ -80,10 +87,8 @@ def _factors(met: Ratings, size: int, rng: np.random.Generator) -> Factored:
     of_users, of_items = (
         (n + COMMON).astype(np.float32) ** -0.25 for n in (met.user_counts, met.item_counts)
     )
-    weights, shape = of_users[met.users] * of_items[met.items], (met.n_users, met.n_items)
-    starts = np.append(0, met.user_counts.cumsum())
-    matrix = scipy.sparse.csr_array((weights, met.items, starts), shape)
-    basis, images = principal(matrix, min(size, min(shape) // 4 + 1), rng)
+    matrix = met.matrix(of_users.repeat(met.user_counts) * of_items[met.items])
+    basis, images = principal(matrix, min(size, min(matrix.shape) // 4 + 1), rng)
     sizes = images.norm(dim=0)
     vectors = (basis * (sizes / sizes[0]) ** 0.4).numpy() / of_items[:, None]
     return Factored(vectors, of_items**2)

@@ -12,19 +12,14 @@ import numpy as np
 
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.ranking import trails
-from starcast.ranking.demand import LONG, SHORT, Demand
+from starcast.ranking.board import HOST, Board, Wide
+from starcast.ranking.demand import LONG, MEMORIES, SHORT, Demand
 from starcast.ranking.links import Dense, Factored, Links, Sparse
-from starcast.ranking.top import along
 from starcast.storage import nest, unnest
 
 HOUR, MONTH = 3600, 30 * 86_400
 RECENT = ((3, 24 * HOUR), (15, MONTH))  # entries that count, and the age at which they have faded
-CELLS_AT_ONCE = 2**18  # so that the pulls stay in cache
 FAINT = 1e-3  # of a user's weights in all: entries below it are passed over
-
-
-def users_at_once(n_items: int) -> int:
-    return max(CELLS_AT_ONCE // n_items, 8)
 
 
 def network(weights: Mapping[str, Any], inputs: Any) -> Any:
@@ -37,24 +32,35 @@ def network(weights: Mapping[str, Any], inputs: Any) -> Any:
 class Signals:
     """What the network hears of some users and every item."""
 
-    pulls: list[Floats]  # each users × items
-    demand: Floats  # memories × users × items
-    overall: Floats
+    board: Board
+    pulls: list[Wide]  # each users × items
+    demand: Demand
+    moments: Floats
     context: Floats  # features × users
     sources: list[tuple[Links, Floats]]  # of each pull: the links, and the entries' scaled weights
 
-    def rough(self) -> Floats:
-        return sum(self.pulls, self.demand[SHORT] * np.float32(1 / _length(self.overall[None])))
+    def rough(self) -> Wide:
+        stretches, own = np.unique(self.demand.stretches(self.moments), return_inverse=True)
+        lately = self.demand.shares[SHORT, stretches] / _length(HOST, self.demand.overall[None])
+        total = self.board.put(lately)[self.board.put(own)]
+        for pull in self.pulls:
+            total += pull
+        return total
 
     def inputs(self, users: Indices, items: Indices) -> Floats:
-        cells = users * len(self.overall) + items
-        return self.inputs_from(np.stack([each.take(cells) for each in self.pulls]), users, items)
+        pulls = np.stack([self.board.at(pull, users, items) for pull in self.pulls])
+        return self.inputs_from(pulls, users, items)
+
+    def lately(self, users: Indices, items: Indices) -> Floats:
+        """Memories × pairs."""
+        cells = self.demand.stretches(self.moments)[users] * len(self.demand.totals) + items
+        return self.demand.shares.reshape(len(MEMORIES), -1).take(cells, axis=1)
 
     def inputs_from(self, pulls: Floats, users: Indices, items: Indices) -> Floats:
-        overall = self.overall[items]
-        lifts = np.log(self.demand[:, users, items] / overall)
-        popularity = np.log(overall * len(self.overall))
-        return np.vstack([np.arcsinh(pulls), popularity, lifts, self.context[:, users]])
+        overall = self.demand.overall[items]
+        lifts = np.log(self.lately(users, items) / overall)
+        popularity = np.log(overall * len(self.demand.overall))
+        return np.vstack([np.arcsinh(pulls), popularity, lifts, self.context.take(users, axis=1)])
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Ranker:
     def is_timed(self) -> bool:
         return len(self.demand.ends) > 0
 
-    def signals(self, met: Ratings, moments: Floats) -> Signals:
+    def signals(self, met: Ratings, moments: Floats, board: Board = HOST) -> Signals:
         kinds = [self.regression, self.neighbours, self.factors]
         warmth = np.zeros(met.n_users)  # pulls are scaled alike, but dislikes alone must stay weak
         np.maximum.at(warmth, met.users, met.values.astype(float))
@@ -87,13 +93,13 @@ class Ranker:
                 given.append((self.sequels, weights, warmth * (1 + gaps / span) ** -0.5))
         pulls, sources = [], []
         for links, weights, strength in given:
-            pull = links.pull(met, weights)
-            scales = (strength / _length(pull)).astype(np.float32)
-            pull *= scales[:, None]
+            pull = board.pull(links, met, weights)
+            scales = (strength / _length(board, pull)).astype(np.float32)
+            pull *= board.put(scales[:, None])
             pulls.append(pull)
             sources.append((links, weights * scales[met.users]))
         within = np.array(context, np.float32).clip(*self.ranges)
-        return Signals(pulls, self.demand.lately(moments), self.demand.overall, within, sources)
+        return Signals(board, pulls, self.demand, moments, within, sources)
 
     def chances(self, inputs: Floats) -> Floats:
         return 1 / (1 + np.exp(-network(self.weights, inputs).clip(-60, 60)))
@@ -102,7 +108,7 @@ class Ranker:
         """The chances of a row of items for each user. A `blank` trail leaves only the demand."""
         users = np.arange(len(items)).repeat(items.shape[1])
         chances = self.chances(signals.inputs(users, items.ravel())).reshape(items.shape)
-        chances[blank] = along(signals.demand[LONG, blank], items[blank])
+        chances[blank] = signals.lately(blank.nonzero()[0][:, None], items[blank])[LONG]
         return chances
 
     def effects(self, met: Ratings, moment: Floats, item: int) -> Floats:
@@ -137,6 +143,6 @@ KINDS: dict[str, type[Links]] = {
 }
 
 
-def _length(rows: Floats) -> Floats:
+def _length(board: Board, rows: Wide) -> Floats:
     """Each row's root mean square."""
-    return np.sqrt(np.vecdot(rows, rows) / rows.shape[1]).clip(min=1e-20)
+    return np.sqrt(board.squares(rows) / rows.shape[1]).clip(min=1e-20)

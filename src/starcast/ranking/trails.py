@@ -29,8 +29,18 @@ def trails(ratings: Ratings, events: Ratings | None, levels: Levels) -> Ratings:
 
 def _in_order(met: Ratings, times: Floats) -> Ratings:
     """Ties are scrambled, or the order of the ids would pass for the order of a sitting."""
-    scrambled = (met.items + met.users).astype(np.uint16) * np.uint16(40503)
-    return met[np.lexsort((scrambled, times, met.users))]
+    items, values, ordered = (
+        np.empty_like(met.items),
+        np.empty_like(met.values),
+        np.empty_like(times),
+    )
+    for block in met.blocks():
+        users, (moments, ranks) = met.users[block], np.unique(times[block], return_inverse=True)
+        scrambled = (met.items[block] + users).astype(np.uint16) * np.uint16(40503)
+        order = ((ranks + (users - users[:1]) * np.int64(len(moments))) << 16 | scrambled).argsort()
+        for new, old in ((items, met.items), (values, met.values), (ordered, times)):
+            new[block] = old[block][order]
+    return replace(met, items=items, values=values, times=ordered)
 
 
 def latest(met: Ratings, until: Floats | None = None) -> Floats:

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from starcast.data.ratings import Floats, Indices, Mask
+from starcast.errors import StarcastError
 from starcast.kernels.cells import Cells, split_rows
-from starcast.training.hardware import pick, to_tensor
+from starcast.training.hardware import to_tensor
+from starcast.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -26,23 +28,36 @@ class Batch:
 
 @dataclass(frozen=True)
 class Partition:
-    """Rows dealt into batches, once: dealing anew each epoch costs much and gains little."""
+    """Rows dealt into batches, once: dealing anew each epoch costs much and gains little.
+
+    Each worker has batches of its own, and a step takes one from every worker.
+    """
 
     members: list[Indices]
-    n_columns: int
+    shape: tuple[int, int]
     device: torch.device
+    team: Team
 
     @classmethod
     def deal(
-        cls, shape: tuple[int, int], n_batches: int, rng: np.random.Generator, device: torch.device
+        cls,
+        shape: tuple[int, int],
+        steps: int,
+        rng: np.random.Generator,
+        device: torch.device,
+        team: Team,
     ) -> Self:
-        shares = np.array_split(rng.permutation(shape[0]), n_batches)
-        return cls([np.sort(rows) for rows in shares], shape[1], device)
+        if shape[0] < team.size:
+            raise StarcastError(f"{team.size} workers cannot share {shape[0]} rows. Start fewer.")
+        shares = np.array_split(
+            rng.permutation(shape[0]), min(steps, shape[0] // team.size) * team.size
+        )
+        return cls([np.sort(rows) for rows in shares[team.place :: team.size]], shape, device, team)
 
     def batches(
         self, rows: Indices, columns: Indices, inputs: Floats, targets: Floats | Indices
     ) -> list[Batch]:
-        parts = split_rows(rows, columns, self.n_columns, self.members)
+        parts = split_rows(rows, columns, self.shape, self.members)
         return [
             Batch(
                 members,
@@ -56,16 +71,18 @@ class Partition:
         ]
 
     def in_row_order(self, parts: list[Tensor]) -> Tensor:
-        """Join tensors that each have a row for each row of a batch."""
-        return pick(torch.cat(parts), np.concatenate(self.members).argsort(), dim=0)
+        """Join all workers' tensors that each have a row for each row of a batch."""
+        return self._joined(self.members, parts, self.shape[0], dim=0)
 
+    def in_entry_order(self, batches: list[Batch], parts: list[Tensor], size: int) -> Tensor:
+        """Join all workers' tensors of channels × the cells of a batch."""
+        return self._joined([batch.entries for batch in batches], parts, size, dim=1)
 
-def in_entry_order(batches: list[Batch], parts: list[Tensor]) -> Tensor:
-    """Join tensors that each run along the cells of a batch."""
-    entries = np.concatenate([batch.entries for batch in batches])
-    order = np.empty_like(entries)
-    order[entries] = np.arange(len(entries))
-    return pick(torch.cat(parts, dim=-1), order)
+    def _joined(self, places: list[Indices], parts: list[Tensor], size: int, dim: int) -> Tensor:
+        whole = parts[0].new_zeros(*parts[0].shape[:dim], size, *parts[0].shape[dim + 1 :])
+        for own, part in zip(places, parts, strict=True):
+            whole.index_copy_(dim, torch.as_tensor(own, device=self.device).long(), part)
+        return self.team.total(whole)
 
 
 def survivors(rng: np.random.Generator, size: int, dropout: float) -> Mask:

@@ -2,35 +2,65 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Indices
+from starcast.data.ratings import Arrays, Floats, Indices
 from starcast.errors import StarcastError
-from starcast.training.run import Run
+from starcast.training.run import Device, Run
+from starcast.training.team import neighbours, talking
 
 FEW = 20_000
+
+
+def device_for(wish: Device) -> torch.device:
+    use_cuda = wish != "cpu" and torch.cuda.is_available()
+    if wish == "cuda" and not use_cuda:
+        raise StarcastError(
+            "PyTorch finds no CUDA device. Use the device 'cpu', or install PyTorch's CUDA build."
+        )
+    return torch.device("cuda" if use_cuda else "cpu")
 
 
 @contextmanager
 def hardware(run: Run) -> Iterator[torch.device]:
     """The device to train on. The caller's thread count comes back afterwards."""
-    use_cuda = run.device != "cpu" and torch.cuda.is_available()
-    if run.device == "cuda" and not use_cuda:
-        raise StarcastError(
-            "PyTorch finds no CUDA device. Use the device 'cpu', or install PyTorch's CUDA build."
-        )
-    before = torch.get_num_threads()
+    device, before = device_for(run.device), torch.get_num_threads()
     torch.set_num_threads(min(run.threads or before, os.cpu_count() or before))
     try:
         with torch.enable_grad(), _pools().limit(limits=1, user_api="blas"):
-            yield torch.device("cuda" if use_cuda else "cpu")
+            yield device
+    except torch.OutOfMemoryError:
+        raise StarcastError(
+            "The GPU is out of memory. Use the device 'cpu', or a smaller model or batch_size."
+        ) from None
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def joining(run: Run) -> Iterator[None]:
+    """Workers can talk within this. A process group that the caller has set up is left open."""
+    if run.team.size == 1 or torch.distributed.is_initialized():
+        yield
+        return
+    if on_gpus := device_for(run.device).type == "cuda":
+        if neighbours(run.team) > (gpus := torch.cuda.device_count()):
+            raise StarcastError(
+                f"Each worker needs a GPU of its own, and this machine has {gpus}. Start no more "
+                "workers than that, or use the device 'cpu'."
+            )
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    with talking() as distributed:
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
 
 
 @contextmanager
@@ -56,6 +86,10 @@ def to_tensor(values: Floats | Indices, device: torch.device) -> Tensor:
 
 def to_array(values: Tensor) -> Floats:
     return values.detach().cpu().numpy()
+
+
+def copies(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
 
 def pick(values: Tensor, places: Indices, dim: int = -1) -> Tensor:

@@ -6,18 +6,20 @@ sooner if their error stops falling, the best state comes back, they rejoin the 
 and the last fifth of the schedule finishes the run on everything.
 
 A sampler has no pace and no best state: it averages its sweeps, before and after they rejoin.
+Both offer a checkpoint after each pass, and go on from what the run has `saved`.
 """
 
 import math
-from functools import partial
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Protocol, Self
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Ratings
+from starcast.data.ratings import Arrays, Floats, Ratings
 from starcast.distributions import Forecast
 from starcast.errors import StarcastError
 from starcast.metrics import rmse
+from starcast.storage import nest, unnest
 from starcast.training.run import Progress, Run
 
 WARM_UP = 0.1
@@ -26,10 +28,8 @@ REFRESH = 0.05  # of the epochs, for an update
 FULL_PACE = 0.005  # of the data: an update with less is slower
 CHECKS = 3  # of a sampler's validation error
 
-State = TypeVar("State")
 
-
-class Learner(Protocol[State]):
+class Learner(Protocol):
     held_out: Ratings
 
     def epoch(self, paces: Floats) -> float:
@@ -41,13 +41,22 @@ class Learner(Protocol[State]):
     def rejoin(self) -> None:
         """From now on, train on the held-out ratings too."""
 
-    def snapshot(self) -> State: ...
+    def snapshot(self) -> Arrays:
+        """A copy of the weights."""
 
-    def restore(self, state: State) -> None: ...
+    def restore(self, snapshot: Arrays) -> None: ...
+
+    def momentum(self) -> Arrays:
+        """All else that the next epoch depends on, such as the optimiser and the random numbers."""
+
+    def resume(self, momentum: Arrays) -> None: ...
 
 
 class Sampler(Protocol):
     held_out: Ratings
+
+    def begin(self, rejoined: bool) -> None:
+        """Start an average, without the held-out ratings or with them."""
 
     def sweep(self) -> None: ...
 
@@ -56,46 +65,92 @@ class Sampler(Protocol):
 
     def forecast(self) -> Forecast: ...
 
-    def rejoin(self) -> None:
-        """Also starts the average anew."""
+    def snapshot(self) -> Arrays: ...
+
+    def restore(self, snapshot: Arrays) -> None: ...
 
 
-def train(learner: Learner[State], run: Run, *, epochs: int, steps: int, patience: int) -> Forecast:
+@dataclass
+class Course:
+    """How far a run has come."""
+
+    watched: int = 0  # epochs or sweeps, before the validation ratings rejoined
+    finished: int = 0  # and since
+    best_epoch: int = 0
+    forecast: Forecast | None = None  # the best one
+    weights: Arrays = field(default_factory=dict)  # that gave it
+
+    def arrays(self) -> Arrays:
+        forecast = self.forecast.arrays() if self.forecast else {}
+        counts = np.array([self.watched, self.finished, self.best_epoch])
+        return {"counts": counts} | nest(forecast=forecast, best=self.weights)
+
+    @classmethod
+    def restore(cls, arrays: Arrays) -> Self:
+        (watched, finished, best), forecast = arrays["counts"].tolist(), unnest(arrays, "forecast")
+        return cls(
+            watched,
+            finished,
+            best,
+            Forecast(**forecast) if forecast else None,
+            unnest(arrays, "best"),
+        )
+
+
+def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int) -> Forecast:
     """Returns the best forecast of the held-out ratings, made before they rejoined."""
-    validate, run_epoch = partial(_validate, learner), partial(_run_epoch, learner)
+    if saved := run.saved:
+        course = Course.restore(saved)
+        if course.finished:
+            learner.rejoin()
+        learner.restore(unnest(saved, "weights"))
+        learner.resume(unnest(saved, "momentum"))
+        saved.clear()
+    else:
+        course = Course(forecast=learner.forecast(), weights=learner.snapshot())
 
-    def report(epoch: int, total: int) -> None:
-        if run.progress:
-            run.progress(Progress(epoch, total, best_epoch, best_error))
+    def state() -> Arrays:
+        return course.arrays() | nest(weights=learner.snapshot(), momentum=learner.momentum())
 
-    watched = epochs - int(epochs * FINISH)
-    (best_forecast, best_error), best_state, best_epoch = validate(), learner.snapshot(), 0
-    report(0, epochs)
-    for epoch, paces in enumerate(_paces(0, watched / epochs, watched, steps), start=1):
-        run_epoch(paces)
-        forecast, error = validate()
-        if error is None or best_error is None or error < best_error:
-            best_forecast, best_error = forecast, error
-            best_state, best_epoch = learner.snapshot(), epoch
+    def report(total: int) -> None:
+        run.report(Progress(course.watched + course.finished, total, course.best_epoch, least))
+
+    watched, least = epochs - int(epochs * FINISH), _error(course.forecast, learner.held_out)
+    report(epochs)
+    for paces in _paces(0, watched / epochs, watched, steps)[course.watched :]:
+        if course.watched - max(course.best_epoch, WARM_UP * epochs) >= patience:
+            break
+        _run_epoch(learner, paces)
+        course.watched += 1
+        error = _error(forecast := learner.forecast(), learner.held_out)
+        if error is None or least is None or error < least:
+            course.weights.clear()  # before the next take as much memory
+            course.forecast, course.weights = forecast, learner.snapshot()
+            course.best_epoch, least = course.watched, error
         elif not math.isfinite(error):
             raise diverged()
-        report(epoch, epochs)
-        if epoch - max(best_epoch, WARM_UP * epochs) >= patience:
-            break
+        run.checkpoint.offer(state)
+        report(epochs)
 
-    learner.restore(best_state)
-    learner.rejoin()
-    finishing = math.ceil((epochs - watched) * best_epoch / watched)
-    if not finishing and epoch < epochs:
-        report(epoch, epoch)
-    for done, paces in enumerate(_paces(watched / epochs, 1, finishing, steps), start=1):
-        run_epoch(paces)
-        report(epoch + done, epoch + finishing)
-    return best_forecast
+    if not course.finished:
+        learner.restore(course.weights)
+        course.weights.clear()
+        learner.rejoin()
+    finishing = math.ceil((epochs - watched) * course.best_epoch / watched)
+    if not finishing and course.watched < epochs:
+        report(course.watched)
+    for paces in _paces(watched / epochs, 1, finishing, steps)[course.finished :]:
+        _run_epoch(learner, paces)
+        course.finished += 1
+        if course.finished < finishing:
+            run.checkpoint.offer(state)
+        report(course.watched + finishing)
+    assert course.forecast
+    return course.forecast
 
 
 def refresh(
-    learner: Learner[State], run: Run, *, epochs: int, steps: int, fresh: float, novelty: float
+    learner: Learner, run: Run, *, epochs: int, steps: int, fresh: float, novelty: float
 ) -> None:
     """Run the end of the schedule again, for a model with new ratings.
 
@@ -106,35 +161,45 @@ def refresh(
     total = max(round(epochs * share), 1)
     for epoch, paces in enumerate(_paces(1 - max(FINISH, 1.5 * share), 1, total, steps), start=1):
         _run_epoch(learner, paces * min(fresh / FULL_PACE, 1))
-        if run.progress:
-            run.progress(Progress(epoch, total, epoch, None))
+        run.report(Progress(epoch, total, epoch, None))
 
 
 def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Forecast:
     """A stage is so many sweeps to drop and then to keep. Ratings rejoin after the first one."""
-    done, total, error = 0, sum(map(sum, stages)), None
+    saved, total = run.saved, sum(map(sum, stages))
+    course = Course.restore(saved) if saved else Course()
+
+    def state() -> Arrays:
+        return course.arrays() | nest(sampler=sampler.snapshot())
+
     for stage, (dropped, kept) in enumerate(stages):
-        if stage:
-            sampler.rejoin()
-        for sweep in range(-dropped, kept):
+        if not stage and course.finished:
+            continue
+        sampler.begin(rejoined=stage > 0)
+        if saved:
+            sampler.restore(unnest(saved, "sampler"))
+            saved.clear()
+        for sweep in range(-dropped, kept)[course.finished if stage else course.watched :]:
             sampler.sweep()
             if sweep >= 0:
                 sampler.keep(sweep / kept)
                 if not stage and (kept - 1 - sweep) % math.ceil(kept / CHECKS) == 0:
-                    forecast, error = _validate(sampler)
-            done += 1
-            if run.progress:
-                run.progress(Progress(done, total, done, error))
-    return forecast
+                    course.forecast = sampler.forecast()
+            course.watched, course.finished = course.watched + 1 - stage, course.finished + stage
+            if (done := course.watched + course.finished) < total:
+                run.checkpoint.offer(state)
+            run.report(Progress(done, total, done, _error(course.forecast, sampler.held_out)))
+    assert course.forecast
+    return course.forecast
 
 
-def _validate(learner: Learner[State] | Sampler) -> tuple[Forecast, float | None]:
-    forecast, actual = learner.forecast(), learner.held_out
-    error = rmse(actual.scale.clip(forecast.means), actual.values) if len(actual) else None
-    return forecast, error
+def _error(forecast: Forecast | None, actual: Ratings) -> float | None:
+    if forecast is None or not len(actual):
+        return None
+    return rmse(actual.scale.clip(forecast.means), actual.values)
 
 
-def _run_epoch(learner: Learner[State], paces: Floats) -> None:
+def _run_epoch(learner: Learner, paces: Floats) -> None:
     if not math.isfinite(learner.epoch(paces)):
         raise diverged()
 

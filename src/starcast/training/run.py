@@ -1,12 +1,20 @@
-"""How a model is trained, as opposed to what it is: seed, hardware and progress."""
+"""How a model is trained, as opposed to what it is: seed, hardware, checkpoints and progress."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self, get_args
 
+from starcast.data.ratings import Arrays
 from starcast.errors import check_whole, unknown_name
+from starcast.training.checkpoint import Checkpoint
+from starcast.training.team import ALONE, Team
 
 Device = Literal["auto", "cpu", "cuda"]
+
+
+def check_device(device: Device) -> None:
+    if device not in get_args(Device):
+        raise unknown_name("device", str(device), get_args(Device))
 
 
 @dataclass(frozen=True)
@@ -26,10 +34,12 @@ class Run:
     device: Device = "auto"
     threads: int | None = None
     progress: Callable[[Progress], None] | None = None
+    team: Team = ALONE
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    saved: Arrays = field(default_factory=dict)  # the state to go on from, until the loop takes it
 
     def __post_init__(self) -> None:
-        if self.device not in get_args(Device):
-            raise unknown_name("device", self.device, get_args(Device))
+        check_device(self.device)
         check_whole("seed", self.seed)
         if self.threads is not None:
             check_whole("threads", self.threads, least=1)
@@ -37,11 +47,17 @@ class Run:
     def also_to(self, listener: Callable[[Progress], None]) -> Self:
         def report(state: Progress) -> None:
             listener(state)
-            if self.progress:
-                self.progress(state)
+            self.report(state)
 
         return replace(self, progress=report)
 
-    def of_part(self, part: str) -> Self:
-        report = self.progress
-        return replace(self, progress=report and (lambda state: report(replace(state, part=part))))
+    def report(self, state: Progress) -> None:
+        if self.progress:
+            self.progress(state)
+
+    def of_member(self, number: int, label: str) -> Self:
+        return replace(
+            self,
+            progress=lambda state: self.report(replace(state, part=label)),
+            checkpoint=self.checkpoint.of_member(number),
+        )

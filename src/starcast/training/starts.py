@@ -18,4 +18,4 @@ def rotation(shape: tuple[int, int], source: torch.Generator) -> Tensor:
 @torch.no_grad()
 def take_over(weights: Tensor, old: Floats) -> None:
     """Go on from older weights. Rows that they lack keep their start."""
-    torch.atleast_1d(weights)[: len(np.atleast_1d(old))] = torch.tensor(old)
+    torch.atleast_1d(weights)[: len(np.atleast_1d(old))] = torch.as_tensor(old)

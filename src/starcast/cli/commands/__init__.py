@@ -6,6 +6,7 @@ from typer import Exit, Option, Typer
 
 from starcast.cli.commands.answering import explain, predict, recommend, serve, similar
 from starcast.cli.commands.evaluating import evaluate, reproduce, split
+from starcast.cli.commands.scaling import generate, tune
 from starcast.cli.commands.training import demo, fetch, inspect, train, update
 from starcast.cli.options import Command
 
@@ -45,9 +46,11 @@ for command in (
     explain,
     serve,
     evaluate,
+    tune,
     split,
     reproduce,
     inspect,
     fetch,
+    generate,
 ):
     app.command(cls=Command)(command)

@@ -58,6 +58,7 @@ def recommend(
     seen: Annotated[
         bool, Option("--seen", help="Let in items that the user has viewed but not rated.")
     ] = False,
+    device: options.Device = "auto",
     output: options.TableOutput = None,
 ) -> None:
     """List what users are likely to pick up next, and to like."""
@@ -82,6 +83,7 @@ def recommend(
             liked=liked,
             variety=variety,
             seen=seen,
+            device=device,
             output=tally,
             progress=report,
         )

@@ -60,46 +60,64 @@ def train(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     threads: options.Threads = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from MODEL.checkpoint, which a stopped run leaves.")
+    ] = False,
+    checkpoint_every: Annotated[
+        float | None, Option(metavar="SECONDS", help="By default 60, or more if saving is slow.")
+    ] = None,
     **reading: Any,
 ) -> None:
     """Learn from ratings, and write a model file."""
-    from starcast.cli import display, progress
+    from starcast.cli import display, progress, resuming
     from starcast.data.dataset import Dataset
     from starcast.data.files import check_output
     from starcast.data.ratings import Scale
     from starcast.model_file import check_target
     from starcast.models import DEFAULT_MODEL, as_model
+    from starcast.training.team import launched
 
     started = time.perf_counter()
     if not (ratings or db):
         raise BadParameter("give RATINGS, --db or both.")
     chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
-    check_output(output, [ratings, items, users, events, db])
-    check_target(output)
-    dataset = None
-    if ratings:
-        dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
-        display.note_reading(dataset)
-    with progress.bars() as report:
-        recommender = starcast.train(
-            dataset,
-            chosen,
-            items=items,
-            users=users,
-            events=events,
-            db=db,
-            effort=effort,
-            scale=scale,
-            seed=seed,
-            device=device,
-            threads=threads,
-            progress=partial(report, chosen.name),
-        )
-    recommender.save(output)
+    if (team := launched()).leads:
+        check_output(output, [ratings, items, users, events, db])
+        check_target(output)
+    with resuming.checkpoints(output, resume, team) as folder:
+        dataset = None
+        if ratings:
+            dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
+            display.note_reading(dataset)
+        with progress.bars() as report:
+            recommender = starcast.train(
+                dataset,
+                chosen,
+                items=items,
+                users=users,
+                events=events,
+                db=db,
+                effort=effort,
+                scale=scale,
+                seed=seed,
+                device=device,
+                threads=threads,
+                distributed=True,
+                checkpoint=folder,
+                checkpoint_every=checkpoint_every,
+                resume=resume,
+                progress=partial(report, chosen.name),
+            )
+        if not team.leads:
+            return
+        recommender.save(output)
     if db:
         note(f"With {db}, that makes {count(len(recommender.trained.dataset.ratings), 'rating')}.")
     display.note_training(recommender.trained)
-    note(f"Trained {chosen.name} in {time.perf_counter() - started:.1f} s. Saved {output}.")
+    workers = f" on {team.size} workers" * (team.size > 1)
+    note(
+        f"Trained {chosen.name}{workers} in {time.perf_counter() - started:.1f} s. Saved {output}."
+    )
 
 
 @reads

@@ -28,8 +28,7 @@ OUTCOME = {name: pl.Int64 if name == "epoch" else pl.Float64 for name in Outcome
 
 def checksum(ratings: Ratings, purpose: str) -> int:
     """Of all that a trial's outcome depends on, but for its seed and model."""
-    text = f"{purpose} {version('starcast')}".encode()
-    return zlib.crc32(ratings.values.data, zlib.crc32(ratings.pair_codes().data, zlib.crc32(text)))
+    return zlib.crc32(f"{purpose} {version('starcast')}".encode(), ratings.checksum())
 
 
 @dataclass

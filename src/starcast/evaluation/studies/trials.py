@@ -93,7 +93,7 @@ class Trial:
         """At a constant rate, so that no epoch depends on how many follow."""
         assert isinstance(model, LevelNetwork) and model.epochs
         with hardware(self.run) as device:
-            learner = model.learner()(model, self.training, self.validation, self.run.seed, device)
+            learner = model.learner()(model, self.training, self.validation, self.run, device)
             for _ in range(model.epochs):
                 learner.epoch(np.ones(learner.steps))
                 yield learner.predictor(), learner.forecast()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Ratings, Scale
+from starcast.data.ratings import Arrays, Floats, Ratings, Scale
 from starcast.distributions import Forecast
 from starcast.kernels.autograd import output_layer, squared_error
 from starcast.models.autorec.inputs import Inputs
@@ -16,9 +16,10 @@ from starcast.models.autorec.predictor import AutoRecPredictor
 from starcast.models.autorec.settings import AutoRec
 from starcast.models.bias import Bias, Offsets
 from starcast.models.learning import RowLearner
+from starcast.storage import nest, unnest
 from starcast.training.adam import Adam
-from starcast.training.batches import Batch, in_entry_order, survivors
-from starcast.training.hardware import pick, to_array, to_tensor
+from starcast.training.batches import Batch, survivors
+from starcast.training.hardware import copies, pick, to_array, to_tensor
 from starcast.training.starts import take_over
 
 SHORT_ROW = 60  # ratings, at which one that the encoder is shown counts half in the loss
@@ -34,7 +35,7 @@ class AutoRecLearner(RowLearner[AutoRec]):
 
     def prepare(self, source: torch.Generator, old: AutoRecPredictor | None) -> None:
         model = self.model
-        assert model.hidden and model.l2 and model.learning_rate
+        assert model.side and model.hidden and model.l2 and model.learning_rate
         self.spread, self.users_turn = float(self.seen.values.std(dtype=np.float64)) or 1.0, True
         if model.plain:
             of_users, of_items = model.orient(NEVER, FREE)
@@ -46,7 +47,7 @@ class AutoRecLearner(RowLearner[AutoRec]):
             self.inputs = Inputs.suited_to(self.seen, self.offsets, self.spread, model.side)
         self.network = Network(self.shape[1], model.hidden, model.activation, source, self.device)
         self.trained = self.network.trained(model.learning_rate, model.l2, share=not model.plain)
-        self.adam = Adam(self.trained)
+        self.adam = Adam(self.trained, self.team)
         if old:
             self._take_over(old)
 
@@ -67,13 +68,16 @@ class AutoRecLearner(RowLearner[AutoRec]):
     def epoch(self, paces: Floats) -> float:
         terms = self._terms()
         row_sums, column_sums = map(torch.zeros_like, terms)
-        total = 0.0
+        loss_sum = row_sums.new_zeros(1)
         for batch, pace in self.shuffled(paces):
             loss, row_sums[:, batch.rows], of_columns = self._loss(batch, terms)
             loss.backward()
             self.adam.step(pace)
-            total += loss.item()
+            loss_sum += loss.detach()
             column_sums += of_columns
+
+        total = self.team.total(loss_sum).item()
+        row_sums, column_sums = map(self.team.total, (row_sums, column_sums))
 
         # By turns, or users and items would both correct the same errors.
         of_users, of_items = self.model.orient(self._stars(row_sums), self._stars(column_sums))
@@ -106,28 +110,36 @@ class AutoRecLearner(RowLearner[AutoRec]):
 
     @torch.no_grad()
     def forecast(self) -> Forecast:
-        return Forecast(self._predict_all(self.held_out_batches, self._codes()))
+        return Forecast(self._predict_all(self.held_out_batches, self._codes(), len(self.held_out)))
 
     @torch.no_grad()
     def rejoin(self) -> None:
         codes = self._codes()  # from before, so that the offsets meet the new ratings as unseen
         ratings = self.seen = self.ratings
+        del self.batches  # before the next take as much memory
         self.batches = self.batched(ratings)
         unexplained = ratings.values + self.offsets.score(ratings.users, ratings.items)
-        unexplained -= self._predict_all(self.batches, codes)
+        unexplained -= self._predict_all(self.batches, codes, len(ratings))
         bias = Bias(
             user_shrinkage=self.offsets.user_shrinkage, item_shrinkage=self.offsets.item_shrinkage
         )
         self.offsets = bias.offsets(replace(ratings, values=unexplained))
 
-    def snapshot(self) -> tuple[Offsets, list[Tensor]]:
-        return self.offsets, [trained.weights.detach().clone() for trained in self.trained]
+    def snapshot(self) -> Arrays:
+        weights = copies({str(n): trained.weights for n, trained in enumerate(self.trained)})
+        return weights | nest(offsets=self.offsets.arrays())
 
-    @torch.no_grad()
-    def restore(self, state: tuple[Offsets, list[Tensor]]) -> None:
-        self.offsets, saved = state
-        for trained, weights in zip(self.trained, saved, strict=True):
-            trained.weights.copy_(weights)
+    def restore(self, snapshot: Arrays) -> None:
+        self.offsets = Offsets.restore(unnest(snapshot, "offsets"))
+        for n, trained in enumerate(self.trained):
+            take_over(trained.weights, snapshot[str(n)])
+
+    def momentum(self) -> Arrays:
+        return super().momentum() | {"users_turn": np.array(self.users_turn)}
+
+    def resume(self, momentum: Arrays) -> None:
+        super().resume(momentum)
+        self.users_turn = momentum["users_turn"].item()
 
     @torch.no_grad()
     def predictor(self) -> AutoRecPredictor:
@@ -165,12 +177,12 @@ class AutoRecLearner(RowLearner[AutoRec]):
     def _stars(self, values: Tensor) -> Floats:
         return to_array(values)[0] * self.spread
 
-    def _predict_all(self, batches: list[Batch], all_codes: list[Tensor]) -> Floats:
+    def _predict_all(self, batches: list[Batch], all_codes: list[Tensor], size: int) -> Floats:
         terms, parts = self._terms(), []
         for batch, codes in zip(batches, all_codes, strict=True):
             linear = output_layer(batch.cells, *self._output_arguments(batch, codes, terms))
             parts.append(self._activate(linear))
-        return self._stars(in_entry_order(batches, parts))
+        return self._stars(self.partition.in_entry_order(batches, parts, size))
 
     def _codes(self) -> list[Tensor]:
         return [self.network.encoder(batch.cells, batch.inputs) for batch in self.batches]

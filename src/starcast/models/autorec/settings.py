@@ -31,16 +31,22 @@ class AutoRec(RowNetwork):
     plain: bool = Field(False, description="The paper's inputs and biases, and no dropout.")
 
     def settled(self, ratings: Ratings) -> Self:
+        model = self.sided(ratings)
         hidden = self.hidden or (32 * min(max(round(ratings.support / 24), 2), 8),)
         depth = 1.3 if len(hidden) > 1 else 1
         steep = 1 if self.activation == "sigmoid" else 4  # its slope, over the sigmoid's
-        return self.with_defaults(
+        return model.with_defaults(
             hidden=hidden,
             l2=float(round(max(0.7 * ratings.support, 30) * depth)),
             dropout=0.0 if self.plain else 0.5,
             learning_rate=round(0.034 * depth / steep / math.sqrt(hidden[0]), 5),
-            **self.schedule(ratings, epochs=40 if self.plain else 20, steps=8),
+            **model.schedule(ratings, epochs=40 if self.plain else 20, steps=8),
         )
+
+    @property
+    def column_width(self) -> int:
+        assert self.hidden
+        return self.hidden[0] + self.hidden[-1]
 
     def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
         from starcast.models.autorec.learner import AutoRecLearner

@@ -18,11 +18,7 @@ COMMON = 5  # encounters, added to each column's in working out how telling it i
 def encounters(ratings: Ratings) -> scipy.sparse.csr_array:
     """Users × items: 1 for a rating, and its strength for an event."""
     shape, events = (ratings.n_users, ratings.n_items), ratings.context.events
-    starts = np.append(0, ratings.user_counts.cumsum())
-    met = scipy.sparse.csr_array(
-        (np.ones_like(ratings.values), ratings.items, starts), shape, copy=True
-    )
-    met.sum_duplicates()
+    met = ratings.matrix(np.ones_like(ratings.values))
     if events is None:
         return met
     return met + scipy.sparse.csr_array((events.values, (events.users, events.items)), shape)
@@ -40,15 +36,19 @@ class Features:
     @classmethod
     def of(
         cls,
-        met: scipy.sparse.csr_array,
+        met: scipy.sparse.csr_array | scipy.sparse.csc_array,
         attributes: Attributes | None,
         size: int,
         rng: np.random.Generator,
     ) -> Self:
-        rarity, counts = (met.sum(0) + COMMON) ** -0.25, np.diff(met.indptr)
-        weighted = met.copy()
-        weighted.data *= rarity[met.indices]
-        weighted.data /= np.sqrt(weighted.power(2).sum(1)).repeat(counts)
+        entries = met.tocoo(copy=False)
+        rarity, counts = (met.sum(0) + COMMON) ** -0.25, met.count_nonzero(axis=1)
+        weighted = type(met)(
+            (entries.data * rarity[entries.col], met.indices, met.indptr), met.shape
+        )
+        lengths = np.sqrt(weighted.power(2) @ np.ones_like(rarity))
+        weighted.data /= lengths[entries.row]
+        del entries
         basis, projection = principal(weighted, min(size, *met.shape), rng)
         octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)
         groups = [np.array([0, 1, 1]), 2 + octaves]

@@ -1,20 +1,20 @@
 """Runs the chain, and averages its sweeps into a `Posterior`."""
 
 import math
-from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats, Mask, Ratings
+from starcast.data.ratings import Arrays, Floats, Mask, Ratings
 from starcast.data.seeds import generator
 from starcast.distributions import Forecast
 from starcast.models.bayes.chain import Chain
 from starcast.models.bayes.merging import evidence, merged
 from starcast.models.bayes.predictor import Posterior, State, UserPrior
+from starcast.storage import nest, unnest
 from starcast.training import loop
 from starcast.training.hardware import hardware
 from starcast.training.run import Run
@@ -32,8 +32,9 @@ DROPPED = 2  # sweeps that are dropped after the ratings change
 def fit(model: "Bayes", ratings: Ratings, validation: Mask, run: Run) -> tuple[Posterior, Forecast]:
     assert model.sweeps
     rng, levels = generator(run.seed, "bayes"), Levels.of(ratings, ~validation)
-    with hardware(run):
-        sampler = Sampler(model, ratings, validation, levels, first_state(model, ratings, rng), rng)
+    with hardware(run) as device:
+        start = first_state(model, ratings, rng)
+        sampler = Sampler(model, ratings, validation, levels, start, run, device)
         burn_in, watched = 6 + model.sweeps // 10, math.ceil(model.sweeps / 3)
         forecast = loop.sample(sampler, run, (burn_in, watched), (DROPPED, model.sweeps))
         return sampler.posterior(), forecast
@@ -58,14 +59,16 @@ def update(model: "Bayes", old: Posterior, ratings: Ratings, run: Run) -> Poster
     )
     start = State((users, items), old.state.precision, old.periods)
     nothing = np.zeros(len(ratings), bool)
-    with hardware(run):
-        sampler = Sampler(model, ratings, nothing, old.levels, start, rng)
+    with hardware(run) as device:
+        sampler = Sampler(model, ratings, nothing, old.levels, start, run, device)
         sweeps = math.ceil(model.sweeps * np.clip(SMALL / len(ratings), LEAST_SHARE, 1))
         loop.sample(sampler, run, (DROPPED, sweeps))
         return merged(old, sampler.posterior(), sweeps)
 
 
 class Sampler:
+    chain: Chain
+
     def __init__(
         self,
         model: "Bayes",
@@ -73,20 +76,30 @@ class Sampler:
         validation: Mask,
         levels: Levels,
         start: State,
-        rng: np.random.Generator,
+        run: Run,
+        device: torch.device,
     ) -> None:
-        self.model, self.ratings, self.levels, self.rng = model, ratings, levels, rng
+        self.model, self.ratings, self.validation = model, ratings, validation
+        self.levels, self.start, self.run, self.device = levels, start, run, device
         self.held_out = ratings[validation]
-        self._start(ratings[~validation], start)
+        self.sums: list[Arrays] = []  # of each block of sweeps
+
+    def begin(self, rejoined: bool) -> None:
+        if self.sums:
+            self.start, self.sums = self.chain.state(), []
+            del self.chain  # before the next takes as much memory
+        ratings = self.ratings[~self.validation] if self.held_out and not rejoined else self.ratings
+        rng = generator(self.run.seed, f"chain {len(ratings)} {rejoined}")
+        size = self.model.components or 0
+        self.chain = Chain(ratings, self.levels, self.start, size, rng, self.device, self.run.team)
 
     def sweep(self) -> None:
         self.chain.sweep()
 
     def keep(self, progress: float) -> None:
-        chain, sums = self.chain, self.sums[int(progress * BLOCKS)]
-        users, items = chain.sides
-        sample = {
-            "sweeps": 1,
+        chain, (users, items) = self.chain, self.chain.sides
+        sample = {name: effect.means for name, effect in chain.effects.items()} | {
+            "sweeps": np.ones(()),
             "users": users.means,
             "items": items.means,
             "user_noise": 1 / (chain.precision * users.weights),
@@ -94,20 +107,27 @@ class Sampler:
             "loadings": users.prior.loadings.numpy(),
             "covariance": (users.prior.root.T @ users.prior.root).numpy(),
         }
-        for name, value in (sample | {n: e.means for n, e in chain.effects.items()}).items():
-            sums[name] += value
+        if int(progress * BLOCKS) >= len(self.sums):
+            self.sums.append({name: np.zeros_like(value) for name, value in sample.items()})
+        for name, value in sample.items():
+            self.sums[-1][name] += value
 
     def forecast(self) -> Forecast:
-        return self.posterior().forecast(*self.held_out.as_asked())
+        return self._averages().forecast(*self.held_out.as_asked())
 
-    def rejoin(self) -> None:
-        state = self.chain.state()
-        del self.chain, self.sums  # before the next chain takes as much memory
-        self._start(self.ratings, state)
+    def snapshot(self) -> Arrays:
+        return nest(chain=self.chain.arrays(), **{str(n): s for n, s in enumerate(self.sums)})
+
+    def restore(self, snapshot: Arrays) -> None:
+        self.chain.restore(unnest(snapshot, "chain"))
+        self.sums = [sums for n in range(BLOCKS) if (sums := unnest(snapshot, str(n)))]
 
     def posterior(self) -> Posterior:
+        return replace(self._averages(), evidence=evidence(self.ratings))
+
+    def _averages(self) -> Posterior:
         def blocks(name: str) -> Floats:
-            means = [sums[name] / sums["sweeps"] for sums in self.sums.values()]
+            means = [sums[name] / sums["sweeps"].item() for sums in self.sums]
             return np.stack(means, axis=1, dtype=np.float32)
 
         chain, loadings = self.chain, blocks("loadings")
@@ -119,7 +139,9 @@ class Sampler:
         popularity = (items / items.sum()).astype(np.float32)
         light = np.array(np.quantile(users[users > 0], 0.05, method="lower"), np.int64)
         periods = {
-            name: effect.periods.with_offsets(blocks(name).mean(1), chain.ratings, effect.groups)
+            name: effect.periods.with_offsets(
+                blocks(name).mean(1), effect.groups.members, (users, items)
+            )
             for name, effect in chain.effects.items()
         }
         return Posterior(
@@ -131,9 +153,5 @@ class Sampler:
             periods,
             UserPrior(loadings[:3], features.rarity, pulls.numpy(), roots, popularity, light),
             replace(chain.state(), periods={}),
-            evidence(chain.ratings),
+            (np.zeros(0), np.zeros(0)),
         )
-
-    def _start(self, ratings: Ratings, state: State) -> None:
-        self.chain = Chain(ratings, self.levels, state, self.model.components or 0, self.rng)
-        self.sums: dict[int, dict[str, Any]] = defaultdict(lambda: defaultdict(int))

@@ -17,9 +17,8 @@ def evidence(ratings: Ratings) -> tuple[Floats, Floats]:
     events, sides = ratings.context.events, []
     for side, attributes in enumerate((ratings.context.users, ratings.context.items)):
         n, owners = (ratings.n_users, ratings.n_items)[side], (ratings.users, ratings.items)[side]
-        known = np.array(
-            [np.bincount(owners, None, n), np.bincount(owners, ratings.values, n), np.zeros(n)]
-        )
+        counts = (ratings.user_counts, ratings.item_counts)[side]
+        known = np.array([counts, np.bincount(owners, ratings.values, n), np.zeros(n)])
         if events is not None:
             known[0] += np.bincount((events.users, events.items)[side], None, n) / 4
         if attributes is not None:

@@ -138,7 +138,8 @@ class Posterior(Predictor):
             for (periods, _), at, shift in zip(own.values(), places, shifts, strict=True):
                 periods.offsets[at] = shift * periods.variance**0.5
 
-        solved_periods = {n: p.with_offsets(p.offsets, histories, g) for n, (p, g) in own.items()}
+        counts = histories.user_counts, histories.item_counts
+        solved_periods = {n: p.with_offsets(p.offsets, g, counts) for n, (p, g) in own.items()}
         user_noise = np.full(histories.n_users, noise)
         others = replace(
             self, users=vectors, user_noise=user_noise, periods=shared | solved_periods

@@ -21,6 +21,7 @@ class Bayes(Model):
     """Bayesian factors, with who rated what, time, attributes and events."""
 
     name: ClassVar[str] = "bayes"
+    thrift: ClassVar[str] = "lower rank or components, or --drop the timestamps"
 
     effort: Effort = Field("normal", description="Sets the defaults below.")
     rank: PositiveInt | None = Field(None, le=1000, description="The number of factors.")
@@ -40,6 +41,13 @@ class Bayes(Model):
             components=min(COMPONENTS[self.effort], max(affordable, COMPONENTS["quick"])),
             sweeps=SWEEPS[self.effort],
         )
+
+    def memory(self, ratings: Ratings) -> tuple[float, float]:
+        assert self.rank and self.components is not None
+        rows, n = ratings.n_users + ratings.n_items, len(ratings)
+        vectors, features = 4 * rows * (self.rank + 1), 4 * rows * self.components
+        timed = n * (ratings.times is not None)
+        return 28 * n + 36 * timed + 14 * vectors + 3 * features, 5 * timed + 5 * vectors
 
     def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
         from starcast.models.bayes.learner import fit

@@ -44,7 +44,7 @@ def fit(
             inputs.T.copy(),
             terms.transpose(2, 0, 1).copy(),
             errors,
-            levels.nearest(held_out.values),
+            levels.nearest(held_out.values).astype(np.int64),
             say,
         ),
     )

@@ -25,7 +25,10 @@ def fit(
     models: list[Model], ratings: Ratings, validation: Mask, run: Run
 ) -> tuple[Blended, Forecast]:
     members, forecasts = zip(
-        *(model.fit(own, validation, part) for model, own, part in _parts(models, ratings, run)),
+        *(
+            model.fit_or_resume(own, validation, part)
+            for model, own, part in _parts(models, ratings, run)
+        ),
         strict=True,
     )
     levels, seen, held_out = Levels.of(ratings), ratings[~validation], ratings[validation]
@@ -49,9 +52,9 @@ def fit(
         ]
     ).clip(0, 1)
     predicted = levels.mean + levels.spread * (inputs[0] + say * credit[moments] * outputs[0])
-    if run.progress:
-        error = rmse(ratings.scale.clip(predicted), held_out.values) if len(held_out) else None
-        run.progress(Progress(1, 1, 1, error, "combiner"))
+    error = rmse(ratings.scale.clip(predicted), held_out.values) if len(held_out) else None
+    run.report(Progress(1, 1, 1, error, "combiner"))
+    del seen, record  # before the next record takes as much memory
 
     blended = Blended(
         list(members),
@@ -76,8 +79,8 @@ def update(models: list[Model], old: Blended, ratings: Ratings, fresh: float, ru
 
 def _parts(models: list[Model], ratings: Ratings, run: Run) -> Iterator[tuple[Model, Ratings, Run]]:
     """Each member's ratings and run. Time is the first one's job."""
-    for model in models:
-        yield model, model.usable(ratings), run.of_part(model.label)
+    for number, model in enumerate(models):
+        yield model, model.usable(ratings), run.of_member(number, model.label)
         ratings = replace(ratings, times=None)
 
 

@@ -33,7 +33,7 @@ class Record:
 
     @classmethod
     def of(cls, ratings: Ratings, levels: Levels, offsets: Offsets) -> Self:
-        given = levels.nearest(ratings.values).astype(np.int8)
+        given = levels.nearest(ratings.values)
         users, items = (
             levels.histograms(given, owners, n).astype(np.float32)
             for owners, n in ((ratings.users, ratings.n_users), (ratings.items, ratings.n_items))
@@ -41,9 +41,13 @@ class Record:
         keys = (
             np.zeros(0, np.int64) if ratings.times is None else _keys(ratings.users, ratings.times)
         )
-        order = keys.argsort(kind="stable")
-        surprises = offsets.residuals(ratings)[order] / np.float32(levels.spread)
-        return cls(levels, offsets, users, items, keys[order], given[order], surprises)
+        surprises = offsets.residuals(ratings)[: len(keys)] / np.float32(levels.spread)
+        given = given[: len(keys)].copy()
+        for block in ratings.blocks():
+            order = keys[block].argsort(kind="stable")
+            for array in (keys, given, surprises):
+                array[block] = array[block][order]
+        return cls(levels, offsets, users, items, keys, given, surprises)
 
     def for_histories(self, histories: Ratings) -> Self:
         theirs = self.of(histories, self.levels, self.offsets.for_histories(histories))

@@ -1,5 +1,6 @@
 """The blend's settings, and the members that each effort brings."""
 
+from dataclasses import replace
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -8,10 +9,9 @@ from starcast.data.ratings import Arrays, Mask, Ratings
 from starcast.distributions import Forecast
 from starcast.models.base import Effort, Model, Predictor
 from starcast.models.blend.predictor import Blended
-from starcast.models.networks import RowNetwork, listed
+from starcast.models.networks import MOST_COLUMNS, RowNetwork, listed
 from starcast.training.run import Run
 
-MOST_COLUMNS = 120_000  # past which a network is no default member, for its memory
 MEMBERS = {
     "quick": ("bayes effort=quick", "autorec epochs=10"),
     "normal": ("bayes", "autorec", "cf-nade", "cf-nade side=user"),
@@ -57,6 +57,7 @@ class Blend(Model):
 
     name: ClassVar[str] = "blend"
     validation_most: ClassVar[int] = 80_000
+    thrift: ClassVar[str] = "use --effort quick or --model bayes"
 
     effort: Effort = Field("normal", description="`quick`, `normal` or `best`: picks the members.")
     members: Members | None = Field(
@@ -71,14 +72,35 @@ class Blend(Model):
         return _parsed(self.members or MEMBERS[self.effort])
 
     def settled(self, ratings: Ratings) -> Self:
-        models = [model for model in self.models() if self.members or _suits(model, ratings)]
-        members = tuple(str(model.settled(ratings)) for model in models)
-        return self.model_copy(update={"members": members})
+        models = [model.settled(ratings) for model in self.models()]
+        members = [str(model) for model in models if self.members or _suits(model, ratings)]
+        # On large data, a network that picks its side may have become another's twin.
+        distinct = members if self.members else dict.fromkeys(members)
+        return self.model_copy(update={"members": tuple(distinct)})
+
+    def memory(self, ratings: Ratings) -> tuple[float, float]:
+        """Members train one after another, and time is the first one's job."""
+        peak = kept = 0.0
+        record = 13 * len(ratings) * (ratings.times is not None)
+        for model in self.models():
+            training, result = model.memory(model.usable(ratings))
+            peak, kept, ratings = (
+                max(peak, kept + training),
+                kept + result,
+                replace(ratings, times=None),
+            )
+        return max(peak, kept + 3 * record + 20 * len(ratings)), kept + record
 
     def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
         from starcast.models.blend.learner import fit
 
         return fit(self.models(), ratings, validation, run)
+
+    def fit_or_resume(
+        self, ratings: Ratings, validation: Mask, run: Run
+    ) -> tuple[Predictor, Forecast]:
+        """The members have checkpoints of their own, and the combiner is soon made again."""
+        return self.fit(ratings, validation, run)
 
     def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
         from starcast.models.blend.learner import update

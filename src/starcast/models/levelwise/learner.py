@@ -16,9 +16,10 @@ from starcast.models.learning import RowLearner
 from starcast.models.levelwise.predictor import COARSE, LevelPredictor
 from starcast.models.levelwise.settings import LevelNetwork
 from starcast.models.periods import SPANS, Periods, at_periods
+from starcast.storage import nest, unnest
 from starcast.training.adam import Adam, Trainable
-from starcast.training.batches import Batch, in_entry_order
-from starcast.training.hardware import threads_for, to_array, to_tensor
+from starcast.training.batches import Batch
+from starcast.training.hardware import copies, threads_for, to_array, to_tensor
 from starcast.training.starts import take_over
 
 Settings = TypeVar("Settings", bound=LevelNetwork)
@@ -40,7 +41,7 @@ class LevelLearner(RowLearner[Settings]):
         self.weights, trained = self.start(source)
         for name, array in self.inherited(old).items() if old else ():
             take_over(self.weights[name], array)
-        self.adam, self.count = Adam(trained), 0
+        self.adam = Adam(trained, self.team)
         self.answering = _copy(self.weights) if self.model.averaging else self.weights
 
     @abstractmethod
@@ -80,17 +81,17 @@ class LevelLearner(RowLearner[Settings]):
         return terms.addmm(weights["basis"].T, decode(cells, codes, weights["decoder"]))
 
     def epoch(self, paces: Floats) -> float:
-        total = 0.0
+        total = torch.zeros(1, device=self.device)
         for batch, pace in self.shuffled(paces):
             loss = self.loss(batch) * self.steps  # it stands for all ratings, as the penalty does
             loss.backward()
             self.adam.step(pace)
-            total += loss.item()
-            self.count += 1
+            total += loss.detach()
             if decay := self.model.averaging:
+                share = (1 - decay) / (1 - decay**self.adam.count)
                 for name, mean in self.answering.items():
-                    mean.lerp_(self.weights[name].detach(), (1 - decay) / (1 - decay**self.count))
-        return total
+                    mean.lerp_(self.weights[name].detach(), share)
+        return self.team.total(total).item()
 
     @torch.no_grad()
     def forecast(self) -> Forecast:
@@ -100,21 +101,23 @@ class LevelLearner(RowLearner[Settings]):
             for batch, rows in zip(asked, self._rows(), strict=True)
         ]
         offsets = to_tensor(at_periods(self.periods(), *self.held_out.as_asked())[0], self.device)
-        logits = self.model.top(in_entry_order(asked, parts) + weights["rise"] * offsets, weights)
+        outputs = self.partition.in_entry_order(asked, parts, len(self.held_out))
+        logits = self.model.top(outputs + weights["rise"] * offsets, weights)
         return Forecast.from_logits(self.levels, to_array(logits))
 
     def rejoin(self) -> None:
         self.seen, self.validation = self.ratings, np.zeros_like(self.validation)
+        del self.batches  # before the next take as much memory
         self.batches = self.batched(self.ratings)
 
-    def snapshot(self) -> tuple[Weights, Weights]:
-        return _copy(self.weights), _copy(self.answering if self.model.averaging else {})
+    def snapshot(self) -> Arrays:
+        means = self.answering if self.model.averaging else {}
+        return nest(weights=copies(self.weights), means=copies(means))
 
-    @torch.no_grad()
-    def restore(self, state: tuple[Weights, Weights]) -> None:
-        for weights, saved in zip((self.weights, self.answering), state, strict=True):
-            for name, tensor in saved.items():
-                weights[name].copy_(tensor)
+    def restore(self, snapshot: Arrays) -> None:
+        for kind, weights in (("weights", self.weights), ("means", self.answering)):
+            for name, array in unnest(snapshot, kind).items():
+                take_over(weights[name], array)
 
     @torch.no_grad()
     def predictor(self) -> LevelPredictor:
@@ -158,7 +161,8 @@ def _given(
     weights: Weights, levels: Levels, columns: Indices, values: Floats
 ) -> tuple[Floats, Indices]:
     """What `encode` takes."""
-    return levels.standard(values) - to_array(weights["baseline"])[columns], levels.nearest(values)
+    residuals = levels.standard(values) - to_array(weights["baseline"])[columns]
+    return residuals, levels.nearest(values).astype(np.int64)
 
 
 def _copy(weights: Weights) -> Weights:

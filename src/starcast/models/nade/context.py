@@ -27,7 +27,7 @@ USUAL_EVENTS, LEAST_EVENTS = 60, 20
 
 class ContextInputs:
     def __init__(self, model: Autoregressive, ratings: Ratings, partition: Partition) -> None:
-        self.ratings, context, device = ratings, ratings.context, partition.device
+        context, device = ratings.context, partition.device
         self.of_rows, self.of_columns = (
             None if side is None else to_tensor(side.values, device)
             for side in model.orient(context.users, context.items)
@@ -82,8 +82,9 @@ class ContextInputs:
             pick(weights[name], groups[entries]) for name, (_, groups) in self.periods.items()
         )
 
-    def fitted_periods(self, weights: Weights, seen: Mask) -> dict[str, Periods]:
+    def fitted_periods(self, weights: Weights, seen: Ratings, kept: Mask) -> dict[str, Periods]:
+        counts = seen.user_counts, seen.item_counts
         return {
-            name: periods.with_offsets(to_array(weights[name]), self.ratings[seen], groups[seen])
+            name: periods.with_offsets(to_array(weights[name]), groups[kept], counts)
             for name, (periods, groups) in self.periods.items()
         }

@@ -101,7 +101,7 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         }
 
     def periods(self) -> dict[str, Periods]:
-        return self.context.fitted_periods(self.answering, ~self.validation)
+        return self.context.fitted_periods(self.answering, self.seen, ~self.validation)
 
     def rows(self, weights: Weights, batch: Batch) -> Rows:
         signal, terms = self.context.inputs(weights, batch)

@@ -29,6 +29,7 @@ Shares = Annotated[tuple[float, ...], BeforeValidator(listed), AfterValidator(_a
 
 class Autoregressive(LevelNetwork):
     penalty: ClassVar[float]  # how much `l2` the top layer needs
+    thrift: ClassVar[str] = "lower hidden or rank, or change the side"
 
     ordinal_weight: float = Field(
         0.0, ge=0, le=1, description="λ: the ordinal cost's share. The regular cost has the rest."
@@ -45,19 +46,26 @@ class Autoregressive(LevelNetwork):
     )
 
     def settled(self, ratings: Ratings) -> Self:
+        model = self.sided(ratings)
         hidden = self.hidden or (64 * min(max(round(ratings.support / 64), 1), 3),)
-        _, columns = self.orient(ratings.n_users, ratings.n_items)
+        _, columns = model.orient(ratings.n_users, ratings.n_items)
         large = columns * self.knots * hidden[0] > MOST_WEIGHTS and hidden[0] > RANK
         rank = RANK * large if self.rank is None else self.rank
-        return self.with_defaults(
+        return model.with_defaults(
             hidden=hidden,
             rank=rank,
             l2=round(
                 self.penalty * (18 + 0.22 * ratings.support) * (1 + self.ordinal_weight / 2), 1
             ),
             learning_rate=round(0.09 / math.sqrt(rank or hidden[0]), 5),
-            **self.schedule(ratings, epochs=40, steps=4),
+            **model.schedule(ratings, epochs=40, steps=4),
         )
+
+    @property
+    def column_width(self) -> int:
+        assert self.hidden
+        outputs = self.knots - 1 if self.name == "cf-nade" else 1
+        return self.knots * (self.rank or self.hidden[0]) + outputs * (self.rank or self.hidden[-1])
 
 
 class CFNade(Autoregressive):

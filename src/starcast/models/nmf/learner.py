@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Mask, Ratings
+from starcast.data.ratings import Arrays, Floats, Mask, Ratings
 from starcast.data.seeds import generator
 from starcast.distributions import Forecast
+from starcast.kernels.cells import grouped
 from starcast.models.nmf.predictor import Factors
 from starcast.training import loop
 from starcast.training.hardware import hardware
@@ -36,7 +37,7 @@ def update(model: "NMF", old: Factors, ratings: Ratings, fresh: float, run: Run)
     )
     with hardware(run):
         learner = NMFLearner(model, ratings, np.zeros(len(ratings), bool), run.seed)
-        learner.restore(replace(old, users=users, items=items))
+        learner.factors = replace(old, users=users, items=items)
         novelty = ratings.novelty(len(old.users), len(old.items))
         loop.refresh(learner, run, epochs=model.epochs, steps=1, fresh=fresh, novelty=novelty)
         return learner.factors
@@ -70,13 +71,19 @@ class NMFLearner:
     def rejoin(self) -> None:
         self._learn_from(self.ratings)
 
-    def snapshot(self) -> Factors:
-        return self.factors
+    def snapshot(self) -> Arrays:
+        return self.factors.arrays()
 
-    def restore(self, state: Factors) -> None:
-        self.factors = state
+    def restore(self, snapshot: Arrays) -> None:
+        self.factors = Factors.restore(self.factors.model, snapshot)
+
+    def momentum(self) -> Arrays:
+        return {}
+
+    def resume(self, momentum: Arrays) -> None:
+        """An epoch depends on the factors alone."""
 
     def _learn_from(self, seen: Ratings) -> None:
-        order = seen.items.argsort(kind="stable")
+        order = grouped(seen.items, seen.n_items)[1]
         self.seen, self.by_user = seen, (seen.user_counts, seen.items, seen.values)
         self.by_item = seen.item_counts, seen.users[order], seen.values[order]

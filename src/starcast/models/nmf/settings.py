@@ -16,6 +16,7 @@ class NMF(Model):
     """Non-negative factors, by alternating least squares."""
 
     name: ClassVar[str] = "nmf"
+    thrift: ClassVar[str] = "lower rank"
 
     rank: PositiveInt = Field(24, le=1000, description="The number of factors.")
     l2: float | None = Field(None, gt=0, description="Pulls each vector to the mean one.")
@@ -24,6 +25,10 @@ class NMF(Model):
 
     def settled(self, ratings: Ratings) -> Self:
         return self.with_defaults(l2=round(10 + math.sqrt(ratings.support) / 4, 1))
+
+    def memory(self, ratings: Ratings) -> tuple[float, float]:
+        vectors = 4 * (ratings.n_users + ratings.n_items) * self.rank
+        return 44 * len(ratings) + 4 * vectors, vectors
 
     def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Factors, Forecast]:
         from starcast.models.nmf.learner import fit

@@ -24,13 +24,20 @@ class RBM(LevelNetwork):
     gibbs_steps: PositiveInt = Field(1, description="Of contrastive divergence.")
 
     def settled(self, ratings: Ratings) -> Self:
+        model = self.sided(ratings)
         hidden = self.hidden or (64 * min(max(round(ratings.support / 24), 1), 4),)
-        return self.with_defaults(
+        return model.with_defaults(
             hidden=hidden,
             l2=round(math.sqrt(max(ratings.support, 20)), 1),
             learning_rate=round(0.1 / math.sqrt(hidden[0]), 5),
-            **self.schedule(ratings, epochs=40, steps=4),
+            **model.schedule(ratings, epochs=40, steps=4),
         )
+
+    @property
+    def column_width(self) -> int:
+        """With their gradient, which no other network stores."""
+        assert self.hidden
+        return self.knots * self.hidden[0] * 3 // 2
 
     def learner(self) -> "type[RBMLearner]":
         from starcast.models.rbm.learner import RBMLearner

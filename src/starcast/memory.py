@@ -1,0 +1,56 @@
+"""How much memory training will take, and the refusal of a job that cannot fit."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from starcast.data.ratings import Ratings
+from starcast.errors import StarcastError, quote
+from starcast.models.base import Model
+from starcast.models.bias import Bias
+
+LIMIT = "STARCAST_MEMORY_GB"
+CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+GB = 10**9
+# Bytes, as measured on generated ratings.
+LIBRARIES = 0.45 * GB
+OF_RATING, OF_TIME = 12, 8
+RANKING = {"rating": 36, "user": 1800, "item": 4000}
+
+
+def needed(model: Model, ratings: Ratings) -> float:
+    """The peak in bytes, of training a settled model and then the ranker."""
+    held = len(ratings) * (OF_RATING + OF_TIME * (ratings.times is not None))
+    sizes = {"rating": len(ratings), "user": ratings.n_users, "item": ratings.n_items}
+    ranking, (training, result) = sum(RANKING[k] * sizes[k] for k in sizes), model.memory(ratings)
+    return LIBRARIES + held + max(training, result + ranking)
+
+
+def limit() -> float:
+    """What the user allows; or else the machine's memory and swap, or its container's share."""
+    if text := os.environ.get(LIMIT):
+        with suppress(ValueError):
+            if float(text) > 0:
+                return float(text) * GB
+        raise StarcastError(f"{LIMIT} is a number of gigabytes, such as 16, not {quote(text)}.")
+    most = psutil.virtual_memory().total + psutil.swap_memory().total
+    for path in map(Path, CONTAINER_LIMITS):
+        with suppress(OSError, ValueError):
+            most = min(most, int(path.read_text()))
+    return most
+
+
+def check(model: Model, ratings: Ratings, workers: int = 1) -> None:
+    """`workers` are those on this machine, of which each needs it all."""
+    if (need := workers * needed(model, ratings)) <= (most := limit()):
+        return
+    remedies = ["start fewer workers"] * (workers > 1)
+    if model.thrift and workers * needed(Bias(), ratings) < most:
+        remedies.append(model.thrift)
+    raise StarcastError(
+        f"{model.name} needs about {need / GB:,.1f} GB for these {len(ratings):,} ratings, and "
+        f"there are {most / GB:,.1f}. To fit, {', or '.join([*remedies, 'use fewer ratings'])}. "
+        f"{LIMIT} overrides the limit."
+    )

@@ -1,0 +1,41 @@
+"""Long answers in parts: made on several threads, and handed over in order."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+Counter: TypeAlias = Callable[[int, int], object]
+
+MOST_THREADS = 4  # more would only wait for the interpreter
+TURNS = 4  # parts that each thread makes before any is handed over
+
+
+def slices(total: int, size: int) -> list[slice]:
+    """At least one, so that no rows still give a table with its columns."""
+    return [slice(start, start + size) for start in range(0, max(total, 1), size)]
+
+
+def in_parts(
+    make: Callable[[slice], T], total: int, size: int, progress: Counter | None
+) -> Iterator[T]:
+    parts = slices(total, size)
+    for part, made in zip(parts, _made(make, parts), strict=True):
+        yield made
+        if progress:
+            progress(min(part.stop, total), total)
+
+
+def _made(make: Callable[[slice], T], parts: list[slice]) -> Iterator[T]:
+    yield make(parts[0])  # alone, since it fills the caches
+    if len(parts) == 1:
+        return
+    threads, libraries = min(os.cpu_count() or 1, MOST_THREADS), ThreadpoolController()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(1, len(parts), threads * TURNS):
+            with libraries.limit(limits=1, user_api="blas"):
+                made = list(pool.map(make, parts[start : start + threads * TURNS]))
+            yield from made

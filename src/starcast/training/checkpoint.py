@@ -1,0 +1,125 @@
+"""A folder from which a run goes on, to the result that it would have had.
+
+It holds a description of the job, and a file for each model: its state, or its result once it has
+one. All else is made again from the ratings and the seed. Only the leading worker touches it.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from pathlib import Path
+from typing import Any, Self
+
+from starcast import storage
+from starcast.data.files import DRAFTS, FilePath, as_path, make_folder, replacing
+from starcast.data.ratings import Arrays
+from starcast.errors import StarcastError
+from starcast.training.team import Team
+
+JOB, STATE = "starcast-job.json", ".starcast-state"
+EVERY = 60.0  # seconds
+PATIENCE = 20  # by default, training goes on for at least so many times as long as saving took
+
+Job = dict[str, Any]  # all that the result depends on, under names that users know
+
+
+@dataclass
+class Folder:
+    path: Path
+    resume: bool
+    every: float | None = None
+    job: Job = field(default_factory=dict)
+    is_ours: bool = False  # it holds this job, and nothing of another
+    due: float = 0.0
+
+    def begin(self, job: Job) -> None:
+        self.job, self.due = job, time.monotonic() + self._interval(0)
+        if self.path.exists() and not self.path.is_dir():
+            raise StarcastError(f"{self.path} is a file, where the checkpoints' folder should be.")
+        if self.resume and holds_a_run(self.path):
+            try:
+                earlier = json.loads((self.path / JOB).read_bytes())
+                changed = [name for name, value in job.items() if earlier[name] != value]
+            except (ValueError, KeyError, TypeError):
+                raise self._damaged() from None
+            if changed:
+                raise StarcastError(
+                    f"The run in {self.path} differs from this one in its {' and '.join(changed)}. "
+                    "Give the same again, or leave out --resume to start afresh."
+                )
+            self.is_ours = True
+
+    def read(self, part: str) -> Arrays:
+        file = self.path / (part + STATE)
+        try:
+            return storage.load(file)[1] if self.is_ours and file.exists() else {}
+        except StarcastError:
+            raise self._damaged() from None
+
+    def write(self, part: str, state: Callable[[], Arrays]) -> None:
+        started = time.monotonic()
+        if not self.is_ours:
+            clear(self.path)
+            make_folder(self.path)
+            with replacing(self.path / JOB) as file:
+                file.write(json.dumps(self.job).encode())
+            self.is_ours = True
+        storage.save(self.path / (part + STATE), {}, state())
+        self.due = (now := time.monotonic()) + self._interval(now - started)
+
+    def _interval(self, saving: float) -> float:
+        return max(EVERY, PATIENCE * saving) if self.every is None else self.every
+
+    def _damaged(self) -> StarcastError:
+        return StarcastError(f"{self.path} is damaged. Leave out --resume to start afresh.")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One model's place in the folder. Without a folder, it keeps nothing."""
+
+    folder: Folder | None = None
+    part: str = "model"
+
+    @classmethod
+    def of(cls, path: FilePath | None, resume: bool, every: float | None, team: Team) -> Self:
+        if path is None and (resume or every is not None):
+            raise StarcastError("Name the folder of the checkpoints, as checkpoint.")
+        if every is not None and not (isinstance(every, Real) and float(every) >= 0):
+            raise StarcastError(f"Checkpoints are 0 or more seconds apart, not {every!r}.")
+        return cls(
+            Folder(as_path(path), resume, every) if path is not None and team.leads else None
+        )
+
+    def of_member(self, number: int) -> Self:
+        return replace(self, part=f"member-{number}")
+
+    def load(self, team: Team) -> Arrays:
+        """What was saved last, if anything."""
+        return team.heard(self.folder.read(self.part) if self.folder else {})[0]
+
+    def offer(self, state: Callable[[], Arrays]) -> None:
+        """Save the state, if it is time to."""
+        if self.folder and time.monotonic() >= self.folder.due:
+            self.folder.write(self.part, state)
+
+    def finish(self, result: Callable[[], Arrays]) -> None:
+        """Save the result, if the run is long enough to save anything."""
+        if self.folder and (self.folder.is_ours or time.monotonic() >= self.folder.due):
+            self.folder.write(self.part, result)
+
+
+def holds_a_run(folder: Path) -> bool:
+    return (folder / JOB).is_file()
+
+
+def clear(folder: Path) -> None:
+    """Remove a run's files, and the folder if it holds no others."""
+    if holds_a_run(folder):
+        for file in (*folder.glob(f"*{STATE}"), *folder.glob(DRAFTS.format("*")), folder / JOB):
+            file.unlink()
+        with suppress(OSError):
+            folder.rmdir()
