@@ -6,8 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import generated
 import numpy as np
+
+import starcast
 
 ROUNDS = 3
 READERS = {
@@ -32,14 +33,13 @@ print(json.dumps([time.perf_counter() - started, peak() - before]))
 def reading(_: list[Path]) -> list[dict[str, str]]:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for shape in ((7_000, 4_000, 10**6), (70_000, 10_700, 10**7)):
-            times = np.random.default_rng(0).integers(10**9, 2 * 10**9, shape[2])
-            table = generated.ratings(*shape).with_columns(timestamp=times)
+        for size in (10**6, 10**7):
+            table = starcast.generate(size).train
             table.sample(fraction=1, shuffle=True, seed=0).write_csv(path := Path(folder, "r.csv"))
             runs = [[_run(code, path) for code in READERS.values()] for _ in range(ROUNDS)]
             medians = zip(READERS, np.median(runs, axis=0), strict=True)
             rows.append(
-                {"rows": f"{shape[2]:,}"}
+                {"rows": f"{size:,}"}
                 | {name: f"{s:.2f} s, {mb:.0f} MB" for name, (s, mb) in medians}
             )
     return rows

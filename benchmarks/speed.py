@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import generated
 import numpy as np
 import torch
 from bayesian_peers import Smurff
@@ -20,15 +19,18 @@ from starcast.models.autorec.learner import AutoRecLearner
 from starcast.models.bayes.chain import Chain
 from starcast.models.bayes.learner import first_state
 from starcast.models.nade.learner import NadeLearner
+from starcast.training.run import Run
+from starcast.training.team import ALONE
 
 ROUNDS = 5
+CPU = torch.device("cpu")
 
 
 def epochs(files: list[Path]) -> list[dict[str, str]]:
     real = files[0].parent.name, starcast.split(files[0])[0]
     large = (
         "generated: 70,000 × 10,700, 10 million ratings",
-        generated.ratings(70_000, 10_700, 10**7),
+        starcast.generate(10**7, users=70_000, items=10_700, timestamps=False).train,
     )
     autorec = starcast.AutoRec, AutoRecLearner, DenseAutoRec
     nade = starcast.CFNade, NadeLearner, DenseNade
@@ -40,7 +42,7 @@ def epochs(files: list[Path]) -> list[dict[str, str]]:
     ):
         ratings = Dataset.read(source).ratings
         for model in (kind().settled(ratings), kind(hidden=500).settled(ratings)):
-            ours = learner(model, ratings, np.zeros(len(ratings), bool), 0, torch.device("cpu"))
+            ours = learner(model, ratings, np.zeros(len(ratings), bool), Run(), CPU)
             epoch = partial(ours.epoch, np.full(ours.steps, 0.5))
             sparse, dense = _in_turns(epoch, dense_twin(model, ratings).epoch)
             row = {"": name, "model": f"`{model.name}`", "hidden": str(model.hidden[0])}
@@ -53,9 +55,8 @@ def sweeps(files: list[Path]) -> list[dict[str, str]]:
     ratings, rows = Dataset.read(starcast.split(files[0])[0]).ratings, []
     for rank in (16, 32):
         model, rng = starcast.Bayes(rank=rank).settled(ratings), np.random.default_rng(0)
-        chain = Chain(
-            ratings, Levels.of(ratings), first_state(model, ratings, rng), model.components, rng
-        )
+        start = first_state(model, ratings, rng)
+        chain = Chain(ratings, Levels.of(ratings), start, model.components, rng, CPU, ALONE)
         session = Smurff(rank, 10**3, 1).session(ratings, None)
         session.init()
         ours, theirs = _in_turns(chain.sweep, session.step, repeats=10)

@@ -47,6 +47,7 @@ def generate(
     *,
     users: int | None = None,
     items: int | None = None,
+    timestamps: bool = True,
     seed: int = 0,
 ) -> Generated:
     """Make up ratings with long tails and planted tastes, to try a machine or a model on.
@@ -56,6 +57,7 @@ def generate(
         output: A folder for `train.csv` and `test.csv`, which must not be there yet.
         users: By default, 480,000 for 100 million ratings, and in step with them.
         items: By default, 17,770 for 100 million, and in step with their fourth root.
+        timestamps: Without them there are no moods either, only tastes.
 
     Returns:
         `train` and `test`, tables of `user, item, rating, timestamp`; and `lowest_rmse`.
@@ -74,12 +76,12 @@ def generate(
     ends = world.counts.cumsum()
     trains, tests, best = [], [], []
     for block in np.split(np.arange(n_users), np.diff(ends // RATINGS_AT_ONCE).nonzero()[0] + 1):
-        table, means = world.ratings(block, rng)
+        table, means = world.ratings(block, MOOD * timestamps, rng)
         held_out = tested[ends[block[-1]] - len(table) : ends[block[-1]]]
         trains.append(table.filter(~held_out))
         tests.append(table.filter(held_out))
         best.append(1 + ndtr((means[held_out, None] - [1.5, 2.5, 3.5, 4.5]) / NOISE).sum(1))
-    train, test = pl.concat(trains), pl.concat(tests)
+    train, test = (pl.concat(parts)[:, : 3 + timestamps] for parts in (trains, tests))
     for table, path in zip((train, test), paths, strict=False):
         write_table(table, path)
     return Generated(train, test, rmse(np.concatenate(best), test["rating"].to_numpy()))
@@ -104,7 +106,9 @@ class World:
         offsets = rng.normal(MEAN, OFFSET, n_users), rng.normal(0, OFFSET, n_items)
         return cls(counts, popularity / popularity[-1], tastes * STRENGTHS, traits, offsets)
 
-    def ratings(self, block: Indices, rng: np.random.Generator) -> tuple[pl.DataFrame, Floats]:
+    def ratings(
+        self, block: Indices, mood: float, rng: np.random.Generator
+    ) -> tuple[pl.DataFrame, Floats]:
         """These users' ratings, and each one's mean before the noise and the rounding."""
         counts = self.counts[block]
         items, liking = _picks(counts, self.tastes[block], self.traits, self.reach, rng)
@@ -116,7 +120,7 @@ class World:
         days += (n_days.cumsum() - n_days)[owners]
         clock = rng.integers(0, DAY - 1800, n_days.sum())[days] + rng.integers(0, 1800, len(items))
         means = self.offsets[0][block][owners] + self.offsets[1][items] + liking
-        means += rng.normal(0, MOOD, n_days.sum())[days]
+        means += rng.normal(0, mood, n_days.sum())[days]
         columns = {
             "user": (block[owners] + 1).astype(np.int32),
             "item": items + 1,

@@ -112,11 +112,12 @@ def descend(
                 _step(gradient, channel, weights, mean, square, column * n + channel, size, l2)
 
 
-@compiled
+@threaded
 def follow(
     gradient: Floats, weights: Floats, mean: Floats, square: Floats, size: float, l2: float
 ) -> None:
-    for row in range(len(weights)):
+    for each in prange(len(weights)):
+        row = np.int64(each)
         _step(gradient, row, weights, mean, square, row, size, l2)
 
 

@@ -12,7 +12,7 @@ from numba import prange
 
 from starcast.data.ratings import Floats, Indices
 from starcast.kernels.jit import compiled, thread_count, threaded
-from starcast.kernels.lanes import NARROW, across, multiply_add, store, with_lanes
+from starcast.kernels.lanes import NARROW, across, multiply_add, prefetch_at, store, with_lanes
 from starcast.kernels.lanes import empty_narrow_stack as empty_stack
 from starcast.kernels.lanes import load_narrow as load
 from starcast.kernels.lanes import splat_narrow as splat
@@ -214,7 +214,15 @@ def _add_gram(
             )
         if whole < width:
             _add_edge(gram, size, n)
-        for a in range(0, min(size, whole), len(TILE)):
+        # The next block's partners arrive from memory while this one is summed.
+        coming, tiles = first + n, range(0, min(size, whole), len(TILE))
+        for a in tiles:
+            due = min(coming + -(-n // len(tiles)), len(partners))
+            for k in range(np.uint64(coming), np.uint64(due)):
+                prefetch_at(scales, partners[k])
+                for at in range(0, width, NARROW):
+                    prefetch_at(fixed, partners[k] * width + at)
+            coming = due
             for at in range(a - a % NARROW, whole, NARROW):
                 sums = empty_stack(TILE)
                 for b in range(len(TILE)):

@@ -25,7 +25,7 @@ COMMON = 5  # entries that are added to each count
 def link(met: Ratings, rng: np.random.Generator, most_head: int = HEAD) -> Ranker:
     """A ranker that lacks only its network."""
     demand, is_timed = Demand.of(met), met.times is not None
-    met = _latest(replace(met, times=None), LONGEST)
+    met = newest(replace(met, times=None), LONGEST)
     sequences, head = Sequences.of(met), _head(met.item_counts, most_head)
     room = max(min(AMPLE / met.n_items, 1), 1 / 4)
     counts = (met.item_counts + COMMON).astype(np.float32)
@@ -44,7 +44,7 @@ def link(met: Ratings, rng: np.random.Generator, most_head: int = HEAD) -> Ranke
     )
 
 
-def _latest(met: Ratings, most: int) -> Ratings:
+def newest(met: Ratings, most: int) -> Ratings:
     """Each user's last so many entries."""
     runs = np.column_stack([(met.user_counts - most).clip(min=0), met.user_counts.clip(max=most)])
     return met[np.tile([False, True], met.n_users).repeat(runs.ravel())]

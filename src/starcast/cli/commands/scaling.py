@@ -72,6 +72,7 @@ def generate(
     output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where to write.")],
     users: Annotated[int | None, Option(metavar="N", help="By default, 480,000 for 100M.")] = None,
     items: Annotated[int | None, Option(metavar="N", help="By default, 17,770 for 100M.")] = None,
+    timestamps: Annotated[bool, Option(help="With them, each user's days have moods.")] = True,
     seed: options.Seed = 0,
 ) -> None:
     """Write made-up ratings of any size, whose lowest error is known."""
@@ -79,7 +80,9 @@ def generate(
         size = round(float(ratings[:-1] + MULTIPLES.get(ratings[-1:].lower(), ratings[-1:])))
     except (ValueError, OverflowError):
         raise BadParameter("write the number of ratings as 50000, 50k or 10M.") from None
-    made = starcast.generate(size, output, users=users, items=items, seed=seed)
+    made = starcast.generate(
+        size, output, users=users, items=items, timestamps=timestamps, seed=seed
+    )
     note(
         f"{output}: {count(len(made.train), 'generated rating')} to train on, and "
         f"{len(made.test):,} to test. The lowest possible RMSE on those is:"

@@ -1,0 +1,178 @@
+"""Each kernel's speed, as a share of what this machine could do at best.
+
+A kernel can be no quicker than its arithmetic at the peak rate; nor than reading the arrays that
+it passes through once; nor than fetching the vectors that it meets at random, from a table of their
+size. The longest of those three times is its limit.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import sizes
+import torch
+from numba import prange
+
+import starcast
+from starcast.data.ratings import Ratings
+from starcast.kernels import cpu, rows
+from starcast.kernels.cells import grouped, split_rows
+from starcast.kernels.company import Sequences, company
+from starcast.kernels.groups import Groups, spread
+from starcast.kernels.jit import thread_count, threaded
+from starcast.kernels.lanes import LANES, across, empty_stack, load, multiply_add, splat, with_lanes
+from starcast.kernels.moments import Moments, Step
+from starcast.models.periods import SPANS
+from starcast.ranking.linking import LONGEST, newest
+
+MEMORY = 2**30  # bytes, far beyond any cache
+CHAINS = (0,) * 4  # of independent sums, each of LANES floats
+RANK = 46
+
+
+class Kernel(NamedTuple):
+    name: str
+    run: Callable[[], object]
+    flops: float
+    streamed: float  # bytes
+    fetched: float = 0  # bytes, from a table of `table` bytes
+    table: int = MEMORY
+
+
+def machine(_: list[Path]) -> list[dict[str, str]]:
+    speeds = {f"{size >> 10:,} KiB": _bandwidth(size) for size in (2**19, 2**23, MEMORY)}
+    reads = {f"reading {name}": f"{speed / 1e9:.0f} GB/s" for name, speed in speeds.items()}
+    return [{"multiply-adds in float32": f"{_peak() / 1e9:.0f} GFLOP/s"} | reads]
+
+
+def kernels(_: list[Path]) -> list[dict[str, str]]:
+    table: dict[str, dict[str, str]] = {}
+    for size in sizes.SIZES:
+        ratings = sizes.ratings(size)
+        for kind in (_of_networks, _of_the_sampler, _of_the_ranker):
+            for kernel in kind(ratings):
+                times = {
+                    "arithmetic": kernel.flops / _peak(),
+                    "stream": kernel.streamed / _bandwidth(min(kernel.streamed, MEMORY)),
+                    "fetch": kernel.fetched / _bandwidth(kernel.table),
+                }
+                bound, taken = max(times, key=times.get), seconds(kernel.run)
+                digits = 2 - (taken > 0.01) - (taken > 0.1)
+                cell = f"{taken * 1e3:,.{digits}f} ms, **{times[bound] / taken:.0%}** of {bound}"
+                row = table.setdefault(kernel.name, {"": kernel.name})
+                row[sizes.name(size)] = cell
+    return list(table.values())
+
+
+def _of_networks(ratings: Ratings) -> Iterator[Kernel]:
+    """One batch of the default `cf-nade` and `autorec`."""
+    for model, channels in ((starcast.CFNade(), 5), (starcast.AutoRec(), 1)):
+        model = model.settled(ratings)
+        shape, width = model.orient(ratings.n_users, ratings.n_items), model.hidden[0]
+        positions = model.orient(ratings.users, ratings.items)
+        ((cells, _),) = split_rows(*positions, shape, [np.arange(model.batch_size)])
+        values, hidden = torch.rand(channels, len(cells)), torch.rand(cells.shape[0], width)
+        weights = torch.rand(shape[1], channels, width)
+        flops, met = 2 * values.numel() * width, 4 * len(cells) * width
+        cellwise = values.nbytes + cells.rows.nbytes
+        streamed = cellwise + len(cells.columns) * weights[0].nbytes
+        scatter = partial(cpu.scatter, cells, values, weights)
+        dots = partial(cpu.dots, cells, hidden, weights)
+        descend = partial(cpu.descend, cells, values, hidden, Moments.of(weights), Step(1e-3, 1.0))
+        for name, run, passing, fetched in (
+            ("scatter", scatter, streamed, met),
+            ("dots", dots, streamed, met),
+            ("descend", descend, cellwise + 2 * weights.nbytes, met),
+        ):
+            yield Kernel(f"`{name}`, {model.name}", run, flops, passing, fetched, hidden.nbytes)
+
+
+def _of_the_sampler(ratings: Ratings) -> Iterator[Kernel]:
+    n, size, rng = len(ratings), RANK + 1, np.random.default_rng(0)
+    by_item, stars = grouped(ratings.items, ratings.n_items)[1], ratings.values
+    vectors = [rng.random((k, size), np.float32) for k in (ratings.n_users, ratings.n_items)]
+    for side, counts, partners, (own, fixed) in (
+        ("items", ratings.item_counts, ratings.users[by_item], vectors[::-1]),
+        ("users", ratings.user_counts, ratings.items, vectors),
+    ):
+        given = rows.Rows(np.append(0, counts.cumsum()), partners, stars)
+        ones = np.ones(len(own), np.float32), np.ones(len(fixed), np.float32)
+        prior = np.eye(size, dtype=np.float32), own
+        run = partial(rows.draw, given, fixed, ones[1], ones, *prior, own)
+        flops = n * size * (size + 3) + len(own) * size**3 / 3
+        yield Kernel(f"`draw`, {side}", run, flops, 8 * n, 4 * size * n, fixed.nbytes)
+    run = partial(rows.residuals, given, own, fixed, ones[1])
+    yield Kernel("`residuals`", run, 2 * size * n, 8 * n, 4 * size * n, fixed.nbytes)
+    keys, places = SPANS["day"].numbered(ratings)
+    days, weights = Groups.of(places, len(keys)), np.ones_like(stars)
+    yield Kernel("`totals`", partial(days.totals, stars, weights), 3 * n, 12 * n)
+    run = partial(days.subtract, np.zeros(len(keys), np.float32), weights)
+    yield Kernel("`subtract`", run, n, 8 * n + 4 * len(keys))
+    yield Kernel(
+        "`spread`, by item", partial(spread, by_item, stars), 0, 4 * n, 64 * n, stars.nbytes
+    )
+
+
+def _of_the_ranker(ratings: Ratings) -> Iterator[Kernel]:
+    met = newest(ratings, LONGEST)
+    weights = np.ones(met.n_users), np.ones(2 * LONGEST + 1), np.ones(met.n_items)
+    run = partial(company, Sequences.of(met), *weights, 96, np.zeros(0, np.int64))
+    pairs = float(np.square(met.user_counts).sum())
+    yield Kernel("`company`", run, 2 * pairs, 8 * len(met), 4 * pairs, met.items.nbytes)
+
+
+def seconds(job: Callable[[], object]) -> float:
+    """The quickest of a second's repeats."""
+    taken: list[float] = []
+    while len(taken) < 2 or (sum(taken[1:]) < 1 and len(taken) < 100):
+        started = time.perf_counter()
+        job()
+        taken.append(time.perf_counter() - started)
+    return min(taken)
+
+
+@cache
+def _peak() -> float:
+    turns, threads = 10**7, thread_count()
+    return 2 * LANES * len(CHAINS) * turns * threads / seconds(partial(_multiply, threads, turns))
+
+
+@cache
+def _bandwidth(size: int) -> float:
+    """Bytes a second, with each thread going round one array from a place of its own."""
+    # NumPy's memory comes in huge pages, and the array starts on a cache line within it.
+    room, threads = np.ones((size // 4096 + 2) * 1024, np.float32), thread_count()
+    array = room[-room.ctypes.data % 64 // 4 :][: len(room) - 1024].reshape(-1, LANES * 16)
+    turns = max(len(array) // threads, 2**15)
+    return threads * turns * array[0].nbytes / seconds(partial(_read, threads, turns, array))
+
+
+@threaded
+def _multiply(threads, turns):
+    total = 0.0
+    for thread in prange(threads):
+        sums, factor = empty_stack(CHAINS), splat(1 / (2 + thread))
+        for chain in range(len(CHAINS)):
+            sums = with_lanes(sums, chain, splat(chain))
+        for _ in range(turns):
+            for chain in range(len(CHAINS)):
+                sums = with_lanes(sums, chain, multiply_add(sums[chain], factor, factor))
+        for chain in range(len(CHAINS)):
+            total += across(sums[chain])
+    return total
+
+
+@threaded
+def _read(threads, turns, array):
+    total = 0.0
+    for thread in prange(threads):
+        sums, one, row = splat(0), splat(1), thread * len(array) // threads
+        for _ in range(turns):
+            for at in range(0, LANES * 16, LANES):
+                sums = multiply_add(load(array, row, at), one, sums)
+            row = row + 1 if row + 1 < len(array) else 0
+        total += across(sums)
+    return total
