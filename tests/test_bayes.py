@@ -1,6 +1,7 @@
 """The sampler's kernels and draws, against their definitions."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,14 +12,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import starcast
-from starcast.kernels import groups, rows
+from starcast.kernels import groups, portable_rows, rows
+from starcast.models.bayes import chain
 from starcast.models.bayes.features import Features
 from starcast.models.bayes.merging import merged
 from starcast.models.bayes.prior import Prior
 
+ON_ANY_DEVICE = partial(
+    portable_rows.draw, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+)
 
+
+@pytest.mark.parametrize("draw", [rows.draw, ON_ANY_DEVICE], ids=["numba", "torch"])
 @given(st.integers(0, 1000), st.sampled_from([1, 7, 8, 14, 15, 16, 17, 18, 31, 32, 33, 47]))
-def test_row_draws_and_residuals_agree_with_dense_algebra(seed, size):
+def test_row_draws_and_residuals_agree_with_dense_algebra(draw, seed, size):
     rng = np.random.default_rng(seed)
 
     def normal(*shape):
@@ -29,7 +36,7 @@ def test_row_draws_and_residuals_agree_with_dense_algebra(seed, size):
     fixed, shifts, pulls, noise = normal(20, size), normal(20), normal(5, size), normal(5, size)
     weights, precision = (np.exp(normal(5) / 2), np.exp(normal(20) / 2)), normal(size, size)
     precision = precision @ precision.T + np.eye(size, dtype=np.float32)
-    means, draws = rows.draw(given, fixed, shifts, weights, precision, pulls, noise)
+    means, draws = draw(given, fixed, shifts, weights, precision, pulls, noise)
     left = rows.residuals(given, draws, fixed, shifts)
     for row in range(5):
         own = slice(starts[row], starts[row + 1])
@@ -43,10 +50,31 @@ def test_row_draws_and_residuals_agree_with_dense_algebra(seed, size):
         np.testing.assert_allclose(left[own], y - x @ draws[row], atol=1e-3)
 
 
+def test_the_path_of_cuda_samples_as_the_cpus_does(timed, monkeypatch):
+    def predictions():
+        return starcast.train(timed, "bayes sweeps=6", device="cpu").predict(timed)["prediction"]
+
+    expected = predictions()
+    monkeypatch.setattr(chain, "solver_for", lambda device: ON_ANY_DEVICE)
+    monkeypatch.setattr(portable_rows, "FLOATS_AT_ONCE", 2**18)
+    assert 0 < (predictions() - expected).abs().mean() < 0.01
+
+
+def test_the_path_of_cuda_mixes_no_devices():
+    """The meta device computes nothing, but refuses a tensor from the CPU as a GPU would."""
+    indices = [torch.zeros(n, dtype=torch.int64, device="meta") for n in (4, 9)]
+    shapes = [9], [5, 2], [5], [3], [5], [2, 2], [3, 2], [3, 2]
+    floats = [torch.zeros(shape, device="meta") for shape in shapes]
+    assert portable_rows._solved([(np.arange(3), 4)], *indices, *floats).shape == (2, 3, 2)
+
+
 @given(st.integers(0, 1000), st.integers(0, 50))
 def test_group_sums_agree(seed, n):
     rng = np.random.default_rng(seed)
     owners, (values, weights) = rng.integers(0, 7, n, np.int32), rng.random((2, n), np.float32)
+    expected = [np.bincount(owners, each, 7) for each in (weights, values * weights)]
+    np.testing.assert_allclose(groups.Groups.of(owners, 7).totals(values, weights), expected, 1e-5)
+    owners.sort()  # so that each thread spans only some of the groups
     expected = [np.bincount(owners, each, 7) for each in (weights, values * weights)]
     np.testing.assert_allclose(groups.Groups.of(owners, 7).totals(values, weights), expected, 1e-5)
     shifts, before = rng.random(7, np.float32), values.copy()

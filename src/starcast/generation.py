@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr
 
+from starcast import memory
 from starcast.data.files import FilePath, as_path, make_folder
 from starcast.data.output import write_table
 from starcast.data.ratings import Floats, Indices
@@ -32,6 +33,7 @@ CHOOSINESS = 2.0  # the log odds of rating an item that one meets, for each star
 FIRST_DAY, DAYS = 17_500, 2200  # days since 1970
 TEST_SHARE, MOST_TESTS = 0.1, 10**6
 RATINGS_AT_ONCE = 2**21
+BYTES = 30, 300  # of memory, for each rating and for each user or item
 FILES = ("train.csv", "test.csv")
 
 
@@ -63,6 +65,11 @@ def generate(
         `train` and `test`, tables of `user, item, rating, timestamp`; and `lowest_rmse`.
     """
     n_users, n_items = _shape(ratings, users, items)
+    if (need := BYTES[0] * ratings + BYTES[1] * (n_users + n_items)) > (most := memory.limit()):
+        raise StarcastError(
+            f"So many ratings take about {need / memory.GB:,.0f} GB to make, and there are "
+            f"{most / memory.GB:,.0f}. Ask for fewer."
+        )
     paths = [] if output is None else [as_path(output) / name for name in FILES]
     for path in paths:
         if path.exists():

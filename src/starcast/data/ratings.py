@@ -22,6 +22,7 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 Ends: TypeAlias = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
 
 BLOCK = 2**15
+LARGE = 2**21  # entries, past which they are counted in parts: NumPy makes a wider copy of each
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,10 @@ class Ratings:
 
     @cached_property
     def item_counts(self) -> Indices:
-        return np.bincount(self.items, minlength=self.n_items)
+        counts = np.zeros(self.n_items, np.int64)
+        for part in np.array_split(self.items, len(self) // LARGE + 1):
+            counts += np.bincount(part, minlength=self.n_items)
+        return counts
 
     def blocks(self) -> list[slice]:
         """Stretches of whole users, short enough to be sorted within the cache."""

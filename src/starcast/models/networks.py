@@ -57,17 +57,20 @@ class RowNetwork(Model):
         crowded = ratings.n_users > max(MOST_COLUMNS, ratings.n_items)
         return self.with_defaults(side="user" if crowded else "item")
 
-    def schedule(self, ratings: Ratings, epochs: int, steps: int) -> dict[str, int]:
+    def schedule(self, ratings: Ratings, epochs: int, steps: int, rate: float) -> dict[str, float]:
         """Defaults for so many epochs of so many steps. Each touches every weight, so take few.
 
-        Large data takes more steps, and then needs fewer epochs.
+        Large data takes more steps. Those are noisier, so they are smaller, and need fewer epochs.
         """
         rows, columns = self.orient(ratings.n_users, ratings.n_items)
         more = max(min(rows / MOST_ROWS, len(ratings) / columns / LEAST_CELLS) / steps, 1)
-        epochs = round(epochs * max(more**-0.5, 0.3))
-        patience = max((self.epochs or epochs) // 5, 4)
-        batch_size = math.ceil(rows / round(steps * more))
-        return {"batch_size": batch_size, "epochs": epochs, "patience": patience}
+        epochs = round(epochs * more**-0.25)
+        return {
+            "learning_rate": round(rate / math.sqrt(more), 5),
+            "batch_size": math.ceil(rows / round(steps * more)),
+            "epochs": epochs,
+            "patience": max((self.epochs or epochs) // 5, 4),
+        }
 
     def memory(self, ratings: Ratings) -> tuple[float, float]:
         """Training holds the weights, Adam's means and the best so far, and the rows' codes."""

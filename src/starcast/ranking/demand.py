@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Indices, Ratings
+from starcast.data.ratings import LARGE, Floats, Indices, Ratings
 
 STRETCHES = 64  # of time, each with as many entries
 MEMORIES = (0.2, 0.6, 0.9, 1)  # a stretch's weight over the next one's
@@ -27,13 +27,15 @@ class Demand:
         timed = met if np.isfinite(met.times).all() else met[np.isfinite(met.times)]
         times = timed.times
         assert times is not None
-        ends = np.unique(
-            np.sort(times)[np.arange(1, STRETCHES + 1) * (len(times) - 1) // STRETCHES]
-        )
-        cells = ends.searchsorted(times)
-        cells *= n
-        cells += timed.items
-        counts = np.bincount(cells, minlength=len(ends) * n)
+        pieces = len(times) // LARGE + 1
+        some = np.sort(times[::pieces])
+        ends = some[np.arange(1, STRETCHES + 1) * (len(some) - 1) // STRETCHES]
+        ends = np.unique(np.append(ends[:-1], times.max()))
+        counts = np.zeros(len(ends) * n, np.int64)
+        for own, items in zip(
+            *(np.array_split(x, pieces) for x in (times, timed.items)), strict=True
+        ):
+            counts += np.bincount(ends.searchsorted(own) * n + items, minlength=len(counts))
         return cls(totals, ends, counts.reshape(-1, n).clip(max=60_000).astype(np.float16))
 
     def stretches(self, moments: Floats) -> Indices:

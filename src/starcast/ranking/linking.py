@@ -35,13 +35,11 @@ def link(met: Ratings, rng: np.random.Generator, most_head: int = HEAD) -> Ranke
     of_users /= np.average(of_users, weights=met.user_counts)
     flat, k = np.ones(2 * LONGEST + 1), min(int(room * NEIGHBOURS), met.n_items)
     others, strengths, gram = company(sequences, of_users, flat, counts**-0.7, k, head)
-    return Ranker(
-        _regression(gram, head, met.n_items, penalty=len(met) ** 0.5),
-        Sparse(others, strengths * counts[:, None] ** -0.75),
-        _factors(met, int(room * FACTORS), rng),
-        _sequels(met, sequences, min(int(room * SEQUELS), met.n_items) * is_timed),
-        demand,
-    )
+    neighbours = Sparse(others, strengths * counts[:, None] ** -0.75)
+    regression = _regression(gram, head, met.n_items, penalty=len(met) ** 0.5)
+    sequels = _sequels(met, sequences, min(int(room * SEQUELS), met.n_items) * is_timed)
+    del gram, sequences  # before the factors take as much memory
+    return Ranker(regression, neighbours, _factors(met, int(room * FACTORS), rng), sequels, demand)
 
 
 def newest(met: Ratings, most: int) -> Ratings:
@@ -74,7 +72,8 @@ def _regression(gram: Floats, head: Indices, n_items: int, penalty: float) -> De
     places = np.full(n_items, -1)
     places[head] = np.arange(len(head))
     np.fill_diagonal(gram, gram.diagonal() + penalty)
-    links = torch.cholesky_inverse(torch.linalg.cholesky(torch.from_numpy(gram))).numpy().T
+    within = torch.from_numpy(gram).T  # in LAPACK's order, so that it works in place
+    links = torch.cholesky_inverse(torch.linalg.cholesky(within, out=within), out=within).numpy().T
     links *= -1 / links.diagonal()
     np.fill_diagonal(links, 0)
     scales = np.maximum(links.max(1, initial=1e-12), -links.min(1, initial=0)) / 127

@@ -116,7 +116,8 @@ def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int)
         run.report(Progress(course.watched + course.finished, total, course.best_epoch, least))
 
     watched, least = epochs - int(epochs * FINISH), _error(course.forecast, learner.held_out)
-    report(epochs)
+    if not course.finished:
+        report(epochs)
     for paces in _paces(0, watched / epochs, watched, steps)[course.watched :]:
         if course.watched - max(course.best_epoch, WARM_UP * epochs) >= patience:
             break

@@ -35,12 +35,12 @@ class AutoRec(RowNetwork):
         hidden = self.hidden or (32 * min(max(round(ratings.support / 24), 2), 8),)
         depth = 1.3 if len(hidden) > 1 else 1
         steep = 1 if self.activation == "sigmoid" else 4  # its slope, over the sigmoid's
+        rate = 0.034 * depth / steep / math.sqrt(hidden[0])
         return model.with_defaults(
             hidden=hidden,
             l2=float(round(max(0.7 * ratings.support, 30) * depth)),
             dropout=0.0 if self.plain else 0.5,
-            learning_rate=round(0.034 * depth / steep / math.sqrt(hidden[0]), 5),
-            **model.schedule(ratings, epochs=40 if self.plain else 20, steps=8),
+            **model.schedule(ratings, epochs=40 if self.plain else 20, steps=8, rate=rate),
         )
 
     @property

@@ -94,7 +94,7 @@ class Record:
 
     def _around(self, users: Indices, times: Floats, means: Floats) -> Floats:
         """The user's ratings within each window, and the one just before and just after."""
-        keys, (values, running) = _keys(users, times), self._running
+        keys, running = _keys(users, times), self._running
         first, last = (
             self.keys.searchsorted(user.astype(np.int64) << 39) for user in (users, users + 1)
         )
@@ -108,20 +108,21 @@ class Record:
             features += [np.log1p(n) / 3, (total - n * means) / (n + 2), surprise / (n + 2)]
         before, after = self.keys.searchsorted(keys), self.keys.searchsorted(keys, "right")
         for place, exists in ((before - 1, before > first), (after, after < last)):
-            place = place.clip(0, len(values) - 1)
+            place = place.clip(0, len(self.keys) - 1)
             gap = np.log1p(np.abs(self.keys[place] - keys)) / 8
-            features += [exists * x for x in (1, gap, values[place] - means, self.surprises[place])]
+            value = self.levels.positions[self.given[place], 0]
+            features += [exists * x for x in (1, gap, value - means, self.surprises[place])]
         share = (before - first + 0.5) / (last - first + 1)
         return np.array(
             [*features, share, np.log1p(before - first) / 3, np.log1p(last - after) / 3]
         )
 
     @cached_property
-    def _running(self) -> tuple[Floats, Floats]:
-        values = self.levels.positions[self.given, 0]
-        return values, np.pad([values, self.surprises], [(0, 0), (1, 0)]).cumsum(
-            1, dtype=np.float64
-        )
+    def _running(self) -> Floats:
+        """The sums of the ratings before each place, and of their surprises."""
+        sums = np.zeros((2, len(self.given) + 1))
+        sums[0, 1:], sums[1, 1:] = self.levels.positions[:, 0][self.given], self.surprises
+        return sums.cumsum(1, out=sums)
 
     @cached_property
     def _summaries(self) -> list[Floats]:

@@ -57,8 +57,7 @@ class Autoregressive(LevelNetwork):
             l2=round(
                 self.penalty * (18 + 0.22 * ratings.support) * (1 + self.ordinal_weight / 2), 1
             ),
-            learning_rate=round(0.09 / math.sqrt(rank or hidden[0]), 5),
-            **model.schedule(ratings, epochs=40, steps=4),
+            **model.schedule(ratings, epochs=40, steps=4, rate=0.09 / math.sqrt(rank or hidden[0])),
         )
 
     @property

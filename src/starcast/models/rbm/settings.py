@@ -29,8 +29,7 @@ class RBM(LevelNetwork):
         return model.with_defaults(
             hidden=hidden,
             l2=round(math.sqrt(max(ratings.support, 20)), 1),
-            learning_rate=round(0.1 / math.sqrt(hidden[0]), 5),
-            **model.schedule(ratings, epochs=40, steps=4),
+            **model.schedule(ratings, epochs=40, steps=4, rate=0.1 / math.sqrt(hidden[0])),
         )
 
     @property
