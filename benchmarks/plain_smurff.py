@@ -7,6 +7,7 @@ import scipy.sparse
 import smurff
 
 RANK, BURN_IN, SAMPLES = 16, 20, 40
+PRECISION = 1.6  # of the noise, over the ratings' variance
 
 train, test = (pd.read_csv(path, usecols=range(3), dtype="int32") for path in sys.argv[1:])
 shape = [max(train[name].max(), test[name].max()) + 1 for name in ("user", "item")]
@@ -18,9 +19,7 @@ train, test = (
 session = smurff.TrainSession(
     ["normal"] * 2, RANK, burnin=BURN_IN, nsamples=SAMPLES, seed=0, verbose=0
 )
-session.addTrainAndTest(
-    train, test, smurff.FixedNoise(float(__import__("os").environ["A"]) / variance)
-)
+session.addTrainAndTest(train, test, smurff.FixedNoise(PRECISION / variance))
 del train, test
 session.init()
 while session.step():

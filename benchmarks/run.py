@@ -1,4 +1,4 @@
-"""Measure Starcast beside its peers, and rewrite the tables of docs/benchmarks.md."""
+"""Measure Starcast beside its peers, and rewrite the tables of the docs."""
 
 import argparse
 import os
@@ -8,13 +8,15 @@ from pathlib import Path
 
 import accuracy
 import inputs
+import limits
 import lists
 import race
 import reading
+import scale
 import serving
 import speed
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 TABLES = {
     "errors": accuracy.errors,
     "variants": accuracy.variants,
@@ -32,6 +34,13 @@ TABLES = {
     "race": race.race,
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,
+    "sizes": scale.whole,
+    "passes": scale.passes,
+    "smurff": scale.smurff,
+    "workers": scale.workers,
+    "tuning": scale.tuning,
+    "limits": limits.machine,
+    "kernels": limits.kernels,
 }
 
 
@@ -56,9 +65,12 @@ def markdown(rows: list[dict[str, str]]) -> str:
 
 
 def rewrite(name: str, text: str) -> None:
-    before, opening, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
-    after = rest[rest.index("<!-- end -->") :]
-    PAGE.write_text(f"{before}{opening}{text}\n{after}", "utf-8")
+    for page in DOCS.glob("*.md"):
+        before, opening, rest = page.read_text("utf-8").partition(f"<!-- {name} -->\n")
+        if opening:
+            page.write_text(
+                f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}", "utf-8"
+            )
 
 
 def machine() -> str:

@@ -123,7 +123,7 @@ def workers(files: list[Path]) -> list[dict[str, str]]:
 
 
 def tuning(files: list[Path]) -> list[dict[str, str]]:
-    return [tuning_on(file) for file in files[1:]]
+    return [tuning_on(file) for file in files[1:3]]
 
 
 def tuning_on(file: Path) -> dict[str, str]:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import starcast
 from starcast.data.dataset import Dataset
 from starcast.kernels import rows
+from starcast.training.run import Run
 
 
 @given(st.integers(0, 1000), st.integers(1, 9), st.sampled_from([0, -np.inf]))
@@ -43,7 +44,7 @@ def test_the_rbms_long_chains_follow_the_exact_likelihoods_gradient():
     table = [(user, item, pair[user]) for item, pair in enumerate(given) for user in range(2)]
     data = Dataset.read(table).ratings
     model = starcast.RBM(hidden=2, gibbs_steps=30, batch_size=len(given)).settled(data)
-    learner = model.learner()(model, data, np.zeros(len(data), bool), 0, torch.device("cpu"))
+    learner = model.learner()(model, data, np.zeros(len(data), bool), Run(), torch.device("cpu"))
     weights = learner.weights["decoder"]
     weights.data = torch.tensor([[[1.0, -1], [0, 2]], [[-1, 0.5], [1, 1]]])
     (estimate,) = torch.autograd.grad(learner.loss(learner.batches[0]) / len(given), weights)

@@ -29,7 +29,7 @@ def settings_table(model):
     return "\n".join(["| Setting | Default | Meaning |", "| --- | --- | --- |", *rows])
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/guide.md", "docs/scale.md", "docs/tuning.md"])
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(sh|python)\n(.*?)```", page(name), re.DOTALL)
@@ -61,6 +61,6 @@ def test_the_reference_names_every_option_and_argument():
         f for name, f in vars(starcast.Recommender).items() if name[0] != "_" and callable(f)
     ]
     functions = starcast.train, starcast.evaluate, starcast.split, starcast.reproduce, starcast.demo
-    for function in (*functions, *methods):
+    for function in (*functions, starcast.tune, starcast.generate, *methods):
         names = [name for name in inspect.signature(function).parameters if name != "self"]
         assert f"{function.__name__}({', '.join(names)})" in reference.replace("*, ", "")

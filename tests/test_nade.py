@@ -17,6 +17,7 @@ from starcast.kernels import autograd, dense
 from starcast.models import as_model
 from starcast.models.levelwise import knots
 from starcast.models.nade import costs, split_points
+from starcast.training.run import Run
 
 BOTH = ["cf-nade", "cf-nsvade"]
 LOGITS = torch.tensor([[1.0], [2.0], [5.0]]).log()  # probabilities of 1/8, 2/8 and 5/8
@@ -32,7 +33,7 @@ def data(ratings):
 
 def learner_of(model, data, epochs=2):
     model = as_model(model).settled(data)
-    learner = model.learner()(model, data, np.zeros(len(data), bool), 0, torch.device("cpu"))
+    learner = model.learner()(model, data, np.zeros(len(data), bool), Run(), torch.device("cpu"))
     for _ in range(epochs):
         learner.epoch(np.ones(learner.steps))
     return learner
@@ -175,4 +176,4 @@ def test_averaged_weights_are_the_running_mean(data):
 
 def test_large_data_is_factored(data):
     assert CFNade(hidden=500).settled(data).rank == 0
-    assert CFNade(hidden=500).settled(replace(data, n_users=500_000)).rank == 64
+    assert CFNade(hidden=500).settled(replace(data, n_users=100_000)).rank == 64

@@ -102,7 +102,7 @@ def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
     met = Records.of(trained).everyone()
     with hardware(run):
         ranker = learner.fit(met, run.seed) if old is None else learner.update(old, met, run.seed)
-    run.report(Progress(1, 1, 1, None, "ranker"))
+        run.report(Progress(1, 1, 1, None, "ranker"))
     return _finite(ranker)
 
 

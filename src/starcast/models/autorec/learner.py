@@ -147,7 +147,7 @@ class AutoRecLearner(RowLearner[AutoRec]):
         network = self.network
         codes = to_array(self.partition.in_row_order(self._codes()))
         weights = to_array(network.decoder[:, 0] + network.shared)
-        if self.model.side == "item":
+        if self.model.side != "user":
             leeway = 2 / (self.model.l2 * self.spread**2)  # the penalty that training had
         else:
             leeway = CODE_LEEWAY * float(codes.var(axis=0).mean())

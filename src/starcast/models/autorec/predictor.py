@@ -58,7 +58,7 @@ class AutoRecPredictor(Predictor):
         the user side.
         """
         n_users = histories.n_users
-        on_items = self.model.side == "item"
+        on_items = self.model.side != "user"
         vectors = np.tile(self.shared, (n_users, 1)) if on_items else self._encode(histories)
         offsets = np.zeros(n_users, np.float32)
         # Scaled so that every coefficient has a penalty of 1.

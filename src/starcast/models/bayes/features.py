@@ -41,13 +41,13 @@ class Features:
         size: int,
         rng: np.random.Generator,
     ) -> Self:
-        entries = met.tocoo(copy=False)
-        rarity, counts = (met.sum(0) + COMMON) ** -0.25, met.count_nonzero(axis=1)
-        weighted = type(met)(
-            (entries.data * rarity[entries.col], met.indices, met.indptr), met.shape
-        )
-        lengths = np.sqrt(weighted.power(2) @ np.ones_like(rarity))
-        weighted.data /= lengths[entries.row]
+        def row_sums(data: Floats) -> Floats:
+            return type(met)((data, met.indices, met.indptr), met.shape) @ np.ones_like(rarity)
+
+        rarity, entries = (met.sum(0) + COMMON) ** -0.25, met.tocoo(copy=False)
+        data, counts = entries.data * rarity[entries.col], row_sums(np.ones_like(met.data))
+        data /= np.sqrt(row_sums(data**2))[entries.row]
+        weighted = type(met)((data, met.indices, met.indptr), met.shape)
         del entries
         basis, projection = principal(weighted, min(size, *met.shape), rng)
         octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)

@@ -18,7 +18,7 @@ from starcast.models.blend.predictor import Blended
 from starcast.models.blend.record import MOMENTS, Record
 from starcast.training.run import Progress, Run
 
-LEANING = 2.0  # the pull of the weights to the first member's alone, in units of the noise
+LEANING = 4.0  # the pull of the weights to the first member's alone, in units of the noise
 
 
 def fit(

@@ -123,7 +123,7 @@ class LevelLearner(RowLearner[Settings]):
     def predictor(self) -> LevelPredictor:
         assert self.model.l2
         parts, terms = zip(*self._rows(), strict=True)
-        codes, on_items = self.partition.in_row_order(list(parts)), self.model.side == "item"
+        codes, on_items = self.partition.in_row_order(list(parts)), self.model.side != "user"
         code_variance = float(codes.var(0, correction=0).mean())
         return LevelPredictor(
             self.model,
