@@ -108,6 +108,11 @@ def test_a_short_run_saves_nothing_and_other_files_stay(few, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
 
 
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_run(few, write):
+    with pytest.warns(starcast.StarcastWarning, match="goes on without this checkpoint"):
+        assert_same(train(few, "nmf", write("a file") / "folder")[0], train(few, "nmf")[0])
+
+
 def test_the_command_resumes_and_tidies_up(run, monkeypatch):
     line, offer, offers = (
         "train r.csv --model nmf --checkpoint-every 0 -o",

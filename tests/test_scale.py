@@ -75,6 +75,7 @@ def test_defaults_follow_the_size():
     before, after = (starcast.CFNade().settled(each) for each in (small, large))
     assert (before.side, before.batch_size, before.epochs) == ("item", 1000, 40)
     assert after.side == "user" and after.batch_size < 8000 and after.epochs < before.epochs
+    assert starcast.CFNade(batch_size=120_000).settled(large).learning_rate == before.learning_rate
     assert starcast.CFNade(side="item").settled(large).rank
     labels = [[m.label for m in starcast.Blend().settled(x).models()] for x in (small, large)]
     assert labels[0] == ["bayes", "autorec", "cf-nade", "cf-nade side=user"]

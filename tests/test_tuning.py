@@ -55,6 +55,11 @@ def test_settings_that_diverge_do_not_end_the_study(ratings, monkeypatch):
     assert len(trials) == 4 and trials["change"].max() == 4
 
 
+def test_a_small_space_runs_out(ratings, monkeypatch):
+    monkeypatch.setitem(spaces.SPACES, "bias", {"user_shrinkage": [1, 5]})
+    assert len(starcast.tune(ratings, "bias").trials) < 2 * search.REPEATS
+
+
 def test_the_time_runs_out_and_a_spent_study_is_not_run_again(ratings, tmp_path):
     first, again = (
         starcast.tune(ratings, "bias", minutes=1e-4, study=tmp_path / "s?%20") for _ in "12"

@@ -94,7 +94,8 @@ class Adviser:
         self, ids: pl.Series, wishes: Wishes, board: Board = HOST, progress: Counter | None = None
     ) -> Iterator[pl.DataFrame]:
         def table(part: slice) -> pl.DataFrame:
-            found, bases = self.numbered_lists(ids[part], wishes, board=board)
+            with board.working():
+                found, bases = self.numbered_lists(ids[part], wishes, board=board)
             named = self.trained.catalogue.columns(found.items)
             return pl.DataFrame(
                 {

@@ -46,8 +46,8 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
     model = given.settled(ratings)
     memory.check(model, ratings, neighbours(run.team))
     validation = validation_cut(ratings, run.seed, model.validation_most)
-    with hardware(run):
-        _begin(model, ratings, run)
+    with hardware(run) as device:
+        _begin(model, ratings, run, device.type)
         predictor, forecast = model.fit_or_resume(ratings, validation, run.also_to(reports.append))
         calibrators = _calibrators(ratings, validation, forecast)
     return Trained(
@@ -106,7 +106,7 @@ def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
     return _finite(ranker)
 
 
-def _begin(model: Model, ratings: Ratings, run: Run) -> None:
+def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:
     """Workers, and a run that is resumed, must all have the same job."""
     if run.team.size == 1 and not run.checkpoint.folder:
         return
@@ -116,8 +116,8 @@ def _begin(model: Model, ratings: Ratings, run: Run) -> None:
         "seed": int(run.seed),
         "release": version("starcast"),
     }
-    jobs = run.team.heard(job)
-    if changed := [name for name in job if any(other[name] != job[name] for other in jobs)]:
+    jobs = run.team.heard(own := job | {"device": device})
+    if changed := [name for name in own if any(other[name] != own[name] for other in jobs)]:
         raise StarcastError(
             f"The workers differ in their {' and '.join(changed)}. Give each of them the same."
         )

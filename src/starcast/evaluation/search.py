@@ -35,6 +35,7 @@ from starcast.training.run import Progress, Run
 FOLDS, GROUPS = 5, 8
 ENOUGH = 250_000  # held-out ratings, to judge by: large data needs fewer folds
 DOUBT = 0.1  # the p-value at which a trial is pruned
+REPEATS = 20
 SURE = 1.0  # standard errors, by which the winner must be ahead in the rematch
 
 
@@ -96,13 +97,13 @@ class Search:
         """Until the study, with its earlier runs, has used either. The rematch's time is kept."""
         study, judge = self.study, self.judge
         started = time.monotonic() - study.user_attrs.get("seconds", 0)
-        if not study.trials:
+        if not self.scored():
             study.enqueue_trial(spaces.start(self.given, self.default))
         while (done := len(self.scored())) < trials:
             costs = [trial.user_attrs["cost"] for trial in self._leaders()[:1]]
             rematch = judge.n_folds * (study.user_attrs.get("default cost", 0) + sum(costs))
             judge.deadline = started + seconds - rematch if done else np.inf
-            if time.monotonic() > judge.deadline or not self._try():
+            if time.monotonic() > judge.deadline or self._is_exhausted() or not self._try():
                 break
             study.set_user_attr("seconds", spent := time.monotonic() - started)
             report(max((done + 1) / trials, spent / seconds))
@@ -115,7 +116,7 @@ class Search:
         winner = as_model(leaders[0].user_attrs["model"]) if leaders else self.given
         if (verdict := self.study.user_attrs.get(str(winner))) is None:
             folds = range(FOLDS, FOLDS + judge.n_folds)
-            gaps = np.concatenate([judge.gaps(winner, self.given, fold) for fold in folds])
+            gaps = np.concatenate([self._gaps(winner, fold) for fold in folds])
             holds = gaps.mean() + SURE * gaps.std(ddof=1) / len(gaps) ** 0.5 < 0
             models = winner if holds else self.given, self.given
             errors = (np.mean([judge.errors(model, fold) for fold in folds]) for model in models)
@@ -127,6 +128,11 @@ class Search:
         """Not those that were cut short."""
         return self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
 
+    def _is_exhausted(self) -> bool:
+        """A small space runs out of new points."""
+        models = [trial.user_attrs["model"] for trial in self.scored()]
+        return len(models) > REPEATS and set(models[-REPEATS:]) <= set(models[:-REPEATS])
+
     def _leaders(self) -> list[optuna.trial.FrozenTrial]:
         """The trials that beat the defaults over all the folds, the best first."""
         ahead = [t for t in self.scored() if t.user_attrs["whole"] and t.values[0] < 0]
@@ -137,11 +143,12 @@ class Search:
         study, judge, trial = self.study, self.judge, self.study.ask()
         model, gaps = spaces.suggested(trial, self.given, self.default), list[float]()
         trial.set_user_attr("model", str(model))
+        is_first = not self.scored()
         try:
             for fold in range(judge.n_folds):
                 started = time.monotonic()
                 judge.errors(self.given, fold)
-                if not trial.number:
+                if is_first:
                     study.set_user_attr("default cost", time.monotonic() - started)
                 started = time.monotonic()
                 for gap in self._gaps(model, fold):

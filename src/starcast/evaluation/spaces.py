@@ -56,6 +56,8 @@ def free(given: Model) -> dict[str, Any]:
     fixed = set(given.model_dump(exclude_unset=True, exclude_none=True))
     if getattr(given, "loss", None) == "svr":
         fixed.add("ordinal_weight")
+    if "effort" in fixed:
+        fixed.add("members")
     return {key: choices for key, choices in SPACES[given.name].items() if key not in fixed}
 
 

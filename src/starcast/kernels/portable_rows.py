@@ -58,7 +58,8 @@ def _solved(batches: Iterator[tuple[Indices, int]], *tensors: Tensor) -> Tensor:
         met = partners[places := places * is_rating]
         scales = (of_rows[own, None] * of_partners[met] * is_rating).sqrt()[..., None]
         x, y = fixed[met].mul_(scales), (targets[places] - shifts[met])[..., None] * scales
-        root = cholesky_ex(precision + x.mT @ x).L
+        root, failed = cholesky_ex(precision + x.mT @ x)  # which does not wait for the device
+        root.masked_fill_(failed[:, None, None] > 0, torch.nan)
         half = solve_triangular(root, pulls[own, :, None] + x.mT @ y, upper=False)
         both = torch.cat([half, half + noise[own, :, None]], dim=2)
         solved[:, own] = solve_triangular(root.mT, both, upper=True).movedim(2, 0)

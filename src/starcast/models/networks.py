@@ -63,7 +63,8 @@ class RowNetwork(Model):
         Large data takes more steps. Those are noisier, so they are smaller, and need fewer epochs.
         """
         rows, columns = self.orient(ratings.n_users, ratings.n_items)
-        more = max(min(rows / MOST_ROWS, len(ratings) / columns / LEAST_CELLS) / steps, 1)
+        affordable = min(rows / MOST_ROWS, len(ratings) / columns / LEAST_CELLS)
+        more = max(min(affordable, rows / (self.batch_size or 1)) / steps, 1)
         epochs = round(epochs * more**-0.25)
         return {
             "learning_rate": round(rate / math.sqrt(more), 5),

@@ -1,5 +1,6 @@
 """Where the users × items part of ranking is worked out. Only small arrays come back from it."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,9 @@ class Board:
 
     def users_at_once(self, n_items: int) -> int:
         return max(CELLS_AT_ONCE // n_items, 8)
+
+    def working(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def put(self, array: Floats | Indices) -> Wide:
         return array

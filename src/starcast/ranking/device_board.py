@@ -1,6 +1,7 @@
 """The board in PyTorch, for lists in bulk on any device. CUDA runs this."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn.functional import embedding_bag
 from starcast.data.ratings import Floats, Indices, Ratings
 from starcast.ranking.board import HOST, Board
 from starcast.ranking.links import Dense, Factored, Links, Sparse
+from starcast.training.hardware import within_the_gpu
 
 CELLS_AT_ONCE = 2**25
 
@@ -28,6 +30,9 @@ class DeviceBoard(Board):
 
     def users_at_once(self, n_items: int) -> int:
         return max(CELLS_AT_ONCE // n_items, 1)
+
+    def working(self) -> AbstractContextManager[None]:
+        return within_the_gpu()
 
     def put(self, array: Floats | Indices) -> Tensor:
         return torch.as_tensor(array, device=self.device)
@@ -71,7 +76,7 @@ class DeviceBoard(Board):
             self.put(met.users[:, None]), alpha=met.n_items
         )
         amounts = strengths.index_select(0, sources).mul_(self.put(weights[:, None]))
-        return pulls.scatter_add_(0, cells.ravel(), amounts.ravel()).view(met.n_users, -1)
+        return pulls.scatter_add_(0, cells.ravel(), amounts.ravel()).view(met.n_users, met.n_items)
 
     def _factored(self, links: Factored, vectors: Tensor, met: Ratings, weights: Floats) -> Tensor:
         return self._sums(met, met.items, weights * links.rarity[met.items], vectors) @ vectors.T

@@ -6,6 +6,7 @@ one. All else is made again from the ratings and the seed. Only the leading work
 
 import json
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from typing import Any, Self
 from starcast import storage
 from starcast.data.files import DRAFTS, FilePath, as_path, make_folder, replacing
 from starcast.data.ratings import Arrays
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, StarcastWarning
 from starcast.training.team import Team
 
 JOB, STATE = "starcast-job.json", ".starcast-state"
@@ -60,14 +61,19 @@ class Folder:
             raise self._damaged() from None
 
     def write(self, part: str, state: Callable[[], Arrays]) -> None:
+        """A full disk costs the checkpoint, and not the run."""
         started = time.monotonic()
-        if not self.is_ours:
-            clear(self.path)
-            make_folder(self.path)
-            with replacing(self.path / JOB) as file:
-                file.write(json.dumps(self.job).encode())
-            self.is_ours = True
-        storage.save(self.path / (part + STATE), {}, state())
+        try:
+            if not self.is_ours:
+                clear(self.path)
+                make_folder(self.path)
+                with replacing(self.path / JOB) as file:
+                    file.write(json.dumps(self.job).encode())
+                self.is_ours = True
+            storage.save(self.path / (part + STATE), {}, state())
+        except StarcastError as error:
+            message = f"{error} Training goes on without this checkpoint."
+            warnings.warn(message, StarcastWarning, stacklevel=2)
         self.due = (now := time.monotonic()) + self._interval(now - started)
 
     def _interval(self, saving: float) -> float:
@@ -99,7 +105,7 @@ class Checkpoint:
 
     def load(self, team: Team) -> Arrays:
         """What was saved last, if anything."""
-        return team.heard(self.folder.read(self.part) if self.folder else {})[0]
+        return team.told(self.folder.read(self.part) if self.folder else {})
 
     def offer(self, state: Callable[[], Arrays]) -> None:
         """Save the state, if it is time to."""

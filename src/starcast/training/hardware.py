@@ -32,19 +32,25 @@ def hardware(run: Run) -> Iterator[torch.device]:
     device, before = device_for(run.device), torch.get_num_threads()
     torch.set_num_threads(min(run.threads or before, os.cpu_count() or before))
     try:
-        with torch.enable_grad(), _pools().limit(limits=1, user_api="blas"):
+        with torch.enable_grad(), _pools().limit(limits=1, user_api="blas"), within_the_gpu():
             yield device
-    except torch.OutOfMemoryError:
-        raise StarcastError(
-            "The GPU is out of memory. Use the device 'cpu', or a smaller model or batch_size."
-        ) from None
     finally:
         torch.set_num_threads(before)
 
 
 @contextmanager
+def within_the_gpu() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise StarcastError(
+            "The GPU is out of memory. Use the device 'cpu', or a smaller model or batch_size."
+        ) from None
+
+
+@contextmanager
 def joining(run: Run) -> Iterator[None]:
-    """Workers can talk within this. A process group that the caller has set up is left open."""
+    """Workers can talk within this. A caller's own process group must include Gloo, and stays."""
     if run.team.size == 1 or torch.distributed.is_initialized():
         yield
         return

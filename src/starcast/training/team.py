@@ -4,6 +4,7 @@ PyTorch loads only if there are several.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,6 +59,14 @@ class Team:
                 distributed.all_gather_object(everyone, own)
         return everyone
 
+    def told(self, own: T) -> T:
+        """What the leader has."""
+        box = [own]
+        if self.size > 1:
+            with talking() as distributed:
+                distributed.broadcast_object_list(box, 0)
+        return box[0]
+
     def own(self, shared: np.random.Generator) -> np.random.Generator:
         """Random numbers that differ from the other workers', while `shared` stays in step."""
         if self.size == 1:
@@ -86,7 +95,11 @@ def talking() -> Iterator[Any]:
 
     try:
         yield torch.distributed
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
+        cause = re.sub(r"^\[.*?\] ", "", str(error)).split(". ")[0]
         raise StarcastError(
-            "Another worker has stopped, or cannot be reached. Start them all again, with --resume."
+            f"Another worker has stopped, or cannot be reached ({cause}). Start them all again, "
+            "with --resume."
         ) from error
