@@ -35,6 +35,7 @@ TABLES = {
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,
     "sizes": scale.whole,
+    "untimed": scale.untimed,
     "passes": scale.passes,
     "smurff": scale.smurff,
     "workers": scale.workers,

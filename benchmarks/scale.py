@@ -32,31 +32,39 @@ print(json.dumps([reports, need]))
 
 
 def whole(_: list[Path]) -> list[dict[str, str]]:
-    jobs = [(size, True, model) for size in sizes.SIZES for model in ("bayes", "blend")]
-    return [whole_run(*job) for job in (*jobs, (sizes.SIZES[-1], False, "bayes"))]
+    return [whole_run(size, model) for size in sizes.SIZES for model in ("bayes", "blend")]
 
 
-def whole_run(size: int, timestamps: bool, model: str) -> dict[str, str]:
-    data = sizes.folder(size, timestamps)
+def whole_run(size: int, model: str) -> dict[str, str]:
+    data = sizes.folder(size)
     with TemporaryDirectory() as folder:
         file, lists = Path(folder, "m.starcast"), Path(folder, "lists.csv")
         training = measured(*STARCAST, "train", data / "train.csv", "--model", model, "-o", file)
         listing = measured(*STARCAST, "recommend", file, "--all", "-o", lists)
         one = measured(*STARCAST, "recommend", file, "--user", 1)
-        error, bias = _errors(file, data / "test.csv")
-        lowest = float((data / "lowest").read_text())
         return {
-            "ratings": sizes.name(size) + ", no times" * (not timestamps),
+            "ratings": sizes.name(size),
             "model": f"`{model}`",
             "`train`": str(training),
             "`recommend --all`": str(listing),
             "`--user`": duration(one.seconds),
             "file": f"{file.stat().st_size / 1e9:.2g} GB",
-            "RMSE": f"{error:.4f}",
-            "`bias`": f"{bias:.4f}",
-            "lowest": f"{lowest:.4f}",
-            "gap closed": f"{(bias - error) / (bias - lowest):.1%}",
-        }
+        } | _gap(file, data)
+
+
+def untimed(_: list[Path]) -> list[dict[str, str]]:
+    data = sizes.folder(sizes.SIZES[-1], timestamps=False)
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "m.starcast")
+        measured(*STARCAST, "train", data / "train.csv", "--model", "bayes", "-o", file)
+        return [_gap(file, data)]
+
+
+def _gap(model: Path, data: Path) -> dict[str, str]:
+    (error, bias), lowest = _errors(model, data / "test.csv"), float((data / "lowest").read_text())
+    errors = {"RMSE": error, "`bias`": bias, "lowest": lowest}
+    closed = {"gap closed": f"{(bias - error) / (bias - lowest):.1%}"}
+    return {name: f"{value:.4f}" for name, value in errors.items()} | closed
 
 
 def passes(_: list[Path]) -> list[dict[str, str]]:

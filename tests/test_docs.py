@@ -48,7 +48,8 @@ def test_examples_run(name, tmp_path, monkeypatch):
 def test_settings_are_documented(name):
     table = settings_table(MODELS[name])
     pages = [path.read_text("utf-8") for path in ROOT.glob("docs/models/*.md")]
-    assert table in "".join(pages), f"A page in docs/models should hold:\n{table}"
+    (own,) = (text for text in pages if f"# {name}\n" in text)
+    assert set(table.splitlines()) <= set(own.splitlines()), f"Its page should hold:\n{table}"
 
 
 def test_the_reference_names_every_option_and_argument():

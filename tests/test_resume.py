@@ -86,7 +86,7 @@ def test_another_job_is_not_resumed(change, cause, few, tmp_path):
     train(few, "nmf", tmp_path, stop_at=3)
     saved = {file: file.read_bytes() for file in tmp_path.iterdir()}
     job = {"ratings": few[change.pop("rows", 0) :], "model": "nmf", "folder": tmp_path} | change
-    with pytest.raises(StarcastError, match=f"differs from this one in its {cause}\\."):
+    with pytest.raises(StarcastError, match=f"differs from this one in its {cause}\\b"):
         train(**job)
     assert saved == {file: file.read_bytes() for file in tmp_path.iterdir()}
     assert_same(train(**job, resume=False)[0], train(**job | {"folder": None})[0])
@@ -129,6 +129,6 @@ def test_the_command_resumes_and_tidies_up(run, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "offer", interrupted)
     assert "with --resume goes on from broken.checkpoint" in run(f"{line} broken", 130).err
     said = run(f"{line} broken --resume").err
-    assert "Resuming" in said and "epoch 7/" in said
+    assert "to resume from" in said and "epoch 7/" in said
     assert Path("broken").read_bytes() == Path("whole").read_bytes()
     assert not list(Path().glob("*.checkpoint"))

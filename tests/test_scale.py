@@ -50,7 +50,7 @@ def test_the_command_generates_files_and_replaces_none(run):
     assert 0.6 < float(run("generate 2k -o made").out) < 0.9
     assert len(Path("made/train.csv").read_text().splitlines()) == 2001
     assert "there already" in run("generate 3000 -o made", 1).err
-    assert "Change one of the three" in run("generate 1M --users 10 -o other", 1).err
+    assert "a fifth of all pairs" in run("generate 1,000,000 --users 1k --items 10 -o other", 1).err
     assert "50k or 10M" in run("generate many -o other", 2).err
     assert "GB" in run("generate 900b -o other", 1).err
 
@@ -90,14 +90,14 @@ def test_a_hundred_million_ratings_fit_in_16_gb_and_a_billion_do_not(name, monke
     memory.check(as_model(name).settled(fitting), fitting)
     with pytest.raises(StarcastError, match=r"start fewer workers"):
         memory.check(as_model(name).settled(fitting), fitting, workers=4)
-    with pytest.raises(StarcastError, match=r"there are 16.0. To fit, use fewer ratings\."):
+    with pytest.raises(StarcastError, match=r"16\.00 GB\. You can use fewer ratings, or raise"):
         memory.check(as_model(name).settled(beyond), beyond)
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_trains(run, monkeypatch):
     monkeypatch.setenv(memory.LIMIT, "2")
     said = run("train r.csv -o big --model autorec --set hidden=10000,10000,10000", 1).err
-    assert "To fit, lower hidden" in said and "epoch" not in said
+    assert "You can lower hidden" in said and "epoch" not in said
     monkeypatch.setenv(memory.LIMIT, "16 GB")
     assert "number of gigabytes" in run("train r.csv -o big", 1).err
 

@@ -71,8 +71,9 @@ def test_the_time_runs_out_and_a_spent_study_is_not_run_again(ratings, tmp_path)
 def test_the_command_resumes_a_study_and_prints_what_train_takes(run):
     assert "holds 2 trials" in run("tune r.csv --model bias --trials 2").err
     printed = run("tune r.csv --model bias --trials 3")
-    assert printed.err.count("] trial") == 1 and "holds 3 trials" in printed.err
+    assert printed.err.count("%: ") == 1 and "holds 3 trials" in printed.err
     assert "holds 1 trial." in run("tune r.csv --model bias --trials 1 --seed 1").err
+    assert "is empty" in run("train r.csv -o tuned --model ''", 2).err
     run(f"train r.csv -o tuned --model {shlex.quote(printed.out)}")
 
 

@@ -72,3 +72,8 @@ def test_a_workers_death_ends_the_job_and_it_resumes(folder):
     subprocess.run([*line, "--resume"], cwd=folder, check=True, capture_output=True)
     assert (folder / "broken").read_bytes() == (folder / "whole").read_bytes()
     assert not saved.parent.exists()
+
+
+def test_other_commands_refuse_to_run_in_every_worker(run, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
+    assert "only train" in run("tune r.csv --model bias", 2).err

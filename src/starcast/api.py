@@ -16,6 +16,7 @@ from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Effort, Model
 from starcast.recommender import Recommender
 from starcast.training.checkpoint import Checkpoint
+from starcast.training.joining import joining
 from starcast.training.run import Device, Progress, Run
 from starcast.training.team import ALONE, launched
 
@@ -66,18 +67,16 @@ def train(
     model, team = as_model(model).with_effort(effort), launched() if distributed else ALONE
     saving = Checkpoint.of(checkpoint, resume, checkpoint_every, team)
     run = Run(seed, device, threads, progress, team, saving)
-    ends, extras = Scale.stated(scale), Extras.read(items, users, events)
-    dataset = None
-    if ratings is not None or db is None:
-        dataset = Dataset.read(Input.of(ratings, reading), ends)
-        extras = extras.with_labels(dataset)
-    if db is not None:
-        dataset, extras = with_stored(dataset, extras, read_store(as_path(db)), ends)
-    assert dataset
-    extras.check_ids(dataset)
-    from starcast.training.hardware import joining  # after reading, whose peak is the highest
-
-    with joining(run):
+    with joining(team, device):
+        ends, extras = Scale.stated(scale), Extras.read(items, users, events)
+        dataset = None
+        if ratings is not None or db is None:
+            dataset = Dataset.read(Input.of(ratings, reading), ends)
+            extras = extras.with_labels(dataset)
+        if db is not None:
+            dataset, extras = with_stored(dataset, extras, read_store(as_path(db)), ends)
+        assert dataset
+        extras.check_ids(dataset)
         trained = fit(model, dataset, extras, run)
     return Recommender(trained, fit_ranker(trained, run))
 

@@ -147,7 +147,7 @@ def _shape(ratings: int, users: int | None, items: int | None) -> tuple[int, int
     if not users <= ratings <= FULLEST * users * items:
         raise StarcastError(
             f"{users:,} users and {items:,} items make from {users:,} to "
-            f"{int(FULLEST * users * items):,} ratings. Change one of the three."
+            f"{int(FULLEST * users * items):,} ratings, which is a fifth of all pairs."
         )
     return users, items
 

@@ -10,6 +10,7 @@ from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError, quote
 from starcast.models.base import Model
 from starcast.models.bias import Bias
+from starcast.ranking.links import HEAD
 
 LIMIT = "STARCAST_MEMORY_GB"
 CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -17,13 +18,14 @@ GB = 10**9
 # Bytes, as measured on generated ratings.
 LIBRARIES = 0.45 * GB
 OF_RATING, OF_TIME = 12, 8
-RANKING = {"rating": 36, "user": 1800, "item": 4000}
+RANKING = {"rating": 42, "user": 1800, "item": 4000, "pair of the head": 16}
 
 
 def needed(model: Model, ratings: Ratings) -> float:
     """The peak in bytes, of training a settled model and then the ranker."""
     held = len(ratings) * (OF_RATING + OF_TIME * (ratings.times is not None))
     sizes = {"rating": len(ratings), "user": ratings.n_users, "item": ratings.n_items}
+    sizes["pair of the head"] = min(ratings.n_items, HEAD) ** 2
     ranking, (training, result) = sum(RANKING[k] * sizes[k] for k in sizes), model.memory(ratings)
     return LIBRARIES + held + max(training, result + ranking)
 
@@ -49,8 +51,9 @@ def check(model: Model, ratings: Ratings, workers: int = 1) -> None:
     remedies = ["start fewer workers"] * (workers > 1)
     if model.thrift and workers * needed(Bias(), ratings) < most:
         remedies.append(model.thrift)
+    remedies += ["use fewer ratings"] * (most > LIBRARIES)
+    remedies.append(f"raise {LIMIT}" if os.environ.get(LIMIT) else f"set {LIMIT} to try anyway")
     raise StarcastError(
-        f"{model.name} needs about {need / GB:,.1f} GB for these {len(ratings):,} ratings, and "
-        f"there are {most / GB:,.1f}. To fit, {', or '.join([*remedies, 'use fewer ratings'])}. "
-        f"{LIMIT} overrides the limit."
+        f"Training {model.name} takes about {need / GB:,.2f} GB here, and the limit is "
+        f"{most / GB:,.2f} GB. You can {', or '.join(remedies)}."
     )

@@ -49,6 +49,26 @@ def trials() -> Iterator[Callable[[str, int, int], None]]:
 
 
 @contextmanager
+def budget() -> Iterator[Callable[[str, float], None]]:
+    """A callback for a status and the share that is spent. A log gets a line for each twentieth."""
+    console, logged = Console(stderr=True), set[int]()
+    if not console.is_terminal:
+
+        def log(status: str, share: float) -> None:
+            if (twentieth := int(20 * share)) not in logged:
+                logged.add(twentieth)
+                note(f"{share:.0%}: {status}")
+
+        yield log
+        return
+    with _display(console, status_width=5) as display:
+        task = display.add_task("Starting", total=1, status="")
+        yield lambda status, share: display.update(
+            task, description=status, completed=share, status=f"{share:.0%}"
+        )
+
+
+@contextmanager
 def counter(noun: str, beside_output: bool) -> Iterator[Callable[[int, int], None]]:
     """A callback for work in parts. Work that one part finishes shows nothing."""
     console, tenths = Console(stderr=True), {0, 10}

@@ -13,14 +13,16 @@ from starcast.training.team import Team
 @contextmanager
 def checkpoints(output: Path, resume: bool, team: Team) -> Iterator[Path]:
     """The folder beside the output, which goes once the model is saved. Only the leader talks."""
-    folder = output.with_name(f"{output.name}.checkpoint")
+    folder = Path(f"{output}.checkpoint")
     if not team.leads:
         with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
             yield folder
         return
     if resume:
         found = checkpoint.holds_a_run(folder)
-        note(f"Resuming from {folder}." if found else f"No {folder} yet, so starting afresh.")
+        note(
+            f"Found {folder} to resume from." if found else f"No {folder} yet, so starting afresh."
+        )
     elif checkpoint.holds_a_run(folder):
         note(
             f"{folder} holds an unfinished run, which this replaces. To keep it, stop and --resume."

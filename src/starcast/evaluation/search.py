@@ -205,10 +205,12 @@ def _storage(path: Path) -> optuna.storages.RDBStorage:
     """It must be new, or a study: Optuna would add its tables to any database."""
     url = URL.create("sqlite", database=str(path))
     try:
-        if path.exists():
-            tables = inspect(create_engine(url, poolclass=NullPool)).get_table_names()
-            if tables and "studies" not in tables:
-                raise SQLAlchemyError
+        tables = inspect(create_engine(url, poolclass=NullPool)).get_table_names()
+    except SQLAlchemyError:
+        tables = ["not even a database"]
+    if tables and "studies" not in tables:
+        raise StarcastError(f"{path} is not a study. Choose another name for it.")
+    try:
         return optuna.storages.RDBStorage(url.render_as_string(), {"poolclass": NullPool})
     except SQLAlchemyError:
-        raise StarcastError(f"{path} is not a study. Choose another name for it.") from None
+        raise StarcastError(f"Cannot open {path}: another program may be using it.") from None

@@ -79,8 +79,8 @@ class RowNetwork(Model):
         rows, columns = self.orient(ratings.n_users, ratings.n_items)
         inner = sum(before * after for before, after in pairwise(self.hidden))
         weights, codes = 4 * (columns * self.column_width + inner), 4 * rows * max(self.hidden)
-        step = min(self.batch_size / rows, 1) * (160 * len(ratings) + 8 * codes)
-        return 52 * len(ratings) + 4 * weights + 3 * codes + step, weights + codes
+        step = min(self.batch_size / rows, 1) * (100 * len(ratings) + 8 * codes)
+        return 42 * len(ratings) + 4 * weights + 3 * codes + step, weights + codes
 
     @property
     @abstractmethod

@@ -13,7 +13,8 @@ from starcast.data.seeds import generator
 from starcast.kernels.jit import thread_count
 from starcast.ranking.board import HOST
 from starcast.ranking.demand import Demand
-from starcast.ranking.linking import HEAD, link
+from starcast.ranking.linking import link
+from starcast.ranking.links import HEAD
 from starcast.ranking.ranker import HOUR, MONTH, Ranker, Signals, network
 from starcast.ranking.trails import latest
 from starcast.training.adam import Adam, Trainable

@@ -9,10 +9,9 @@ from starcast.data.ratings import Floats, Indices, Ratings
 from starcast.kernels.company import Sequences, company
 from starcast.kernels.principal import principal
 from starcast.ranking.demand import Demand
-from starcast.ranking.links import Dense, Factored, Sparse
+from starcast.ranking.links import HEAD, Dense, Factored, Sparse
 from starcast.ranking.ranker import Ranker
 
-HEAD = 4096  # items at most, whose links take 17 MB
 HEAD_SHARE = 0.985  # of the entries: a head that holds so many is large enough
 LONGEST = 2000  # of a trail's entries are linked: the work goes with its square
 NEIGHBOURS, SEQUELS, FACTORS = 96, 128, 192  # for each item; fewer in a large catalogue

@@ -10,6 +10,8 @@ import numpy as np
 from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.models.histories import each_user
 
+HEAD = 4096  # items at most that have dense links, which take 17 MB
+
 
 @dataclass(frozen=True)
 class Links(ABC):

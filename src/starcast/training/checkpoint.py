@@ -48,7 +48,8 @@ class Folder:
                 raise self._damaged() from None
             if changed:
                 raise StarcastError(
-                    f"The run in {self.path} differs from this one in its {' and '.join(changed)}. "
+                    f"The run in {self.path} differs from this one in its {' and '.join(changed)}: "
+                    f"it was of {earlier['settings']}, at seed {earlier['seed']}. "
                     "Give the same again, or leave out --resume to start afresh."
                 )
             self.is_ours = True

@@ -12,7 +12,6 @@ from torch import Tensor
 from starcast.data.ratings import Arrays, Floats, Indices
 from starcast.errors import StarcastError
 from starcast.training.run import Device, Run
-from starcast.training.team import neighbours, talking
 
 FEW = 20_000
 
@@ -46,27 +45,6 @@ def within_the_gpu() -> Iterator[None]:
         raise StarcastError(
             "The GPU is out of memory. Use the device 'cpu', or a smaller model or batch_size."
         ) from None
-
-
-@contextmanager
-def joining(run: Run) -> Iterator[None]:
-    """Workers can talk within this. A caller's own process group must include Gloo, and stays."""
-    if run.team.size == 1 or torch.distributed.is_initialized():
-        yield
-        return
-    if on_gpus := device_for(run.device).type == "cuda":
-        if neighbours(run.team) > (gpus := torch.cuda.device_count()):
-            raise StarcastError(
-                f"Each worker needs a GPU of its own, and this machine has {gpus}. Start no more "
-                "workers than that, or use the device 'cpu'."
-            )
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    with talking() as distributed:
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
-    try:
-        yield
-    finally:
-        distributed.destroy_process_group()
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import os
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import BadParameter, Context, Exit, Option, Typer
 
 from starcast.cli.commands.answering import explain, predict, recommend, serve, similar
 from starcast.cli.commands.evaluating import evaluate, reproduce, split
@@ -29,11 +30,14 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def root(
+    context: Context,
     version: Annotated[
         bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Learn from ratings, predict the missing ones and recommend what to try next."""
+    if "TORCHELASTIC_RUN_ID" in os.environ and context.invoked_subcommand != "train":
+        raise BadParameter("only train can use several workers. Run this without torchrun.")
 
 
 for command in (

@@ -1,5 +1,6 @@
 """The commands for getting more from a model, or from a machine."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,7 +40,12 @@ def tune(
     """Search for better settings, and print them for train --model."""
     from starcast.cli import progress
 
-    with progress.trials() as report:
+    def heard(trials: int, share: float, change: float) -> None:
+        best = f"the best has an RMSE {-change:.4f} lower" if change else "none beats the defaults"
+        report(f"{count(trials, 'trial')}, {best}", share)
+
+    note(f"Trials are kept in {study}. If this is stopped, the same command resumes it.")
+    with progress.budget() as report:
         tuned = starcast.tune(
             ratings,
             " ".join([model, *(settings or [])]),
@@ -53,9 +59,7 @@ def tune(
             seed=seed,
             device=device,
             threads=threads,
-            progress=lambda done, share, change: report(
-                f"trial {done}, best RMSE {change:+.4f} on the defaults'", round(100 * share), 100
-            ),
+            progress=heard,
             **reading,
         )
     outcome = (
@@ -70,21 +74,24 @@ def tune(
 def generate(
     ratings: Annotated[str, Argument(metavar="N", help="How many ratings, such as 50000 or 10M.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where to write.")],
-    users: Annotated[int | None, Option(metavar="N", help="By default, 480,000 for 100M.")] = None,
-    items: Annotated[int | None, Option(metavar="N", help="By default, 17,770 for 100M.")] = None,
+    users: Annotated[str | None, Option(metavar="N", help="By default, 480,000 for 100M.")] = None,
+    items: Annotated[str | None, Option(metavar="N", help="By default, 17,770 for 100M.")] = None,
     timestamps: Annotated[bool, Option(help="With them, each user's days have moods.")] = True,
     seed: options.Seed = 0,
 ) -> None:
     """Write made-up ratings of any size, whose lowest error is known."""
-    try:
-        size = round(float(ratings[:-1] + MULTIPLES.get(ratings[-1:].lower(), ratings[-1:])))
-    except (ValueError, OverflowError):
-        raise BadParameter("write the number of ratings as 50000, 50k or 10M.") from None
-    made = starcast.generate(
-        size, output, users=users, items=items, timestamps=timestamps, seed=seed
-    )
+    shape = {name: _number(n) for name, n in (("users", users), ("items", items)) if n is not None}
+    made = starcast.generate(_number(ratings), output, **shape, timestamps=timestamps, seed=seed)
     note(
         f"{output}: {count(len(made.train), 'generated rating')} to train on, and "
         f"{len(made.test):,} to test. The lowest possible RMSE on those is:"
     )
     print(f"{made.lowest_rmse:.4f}")
+
+
+def _number(text: str) -> int:
+    plain = re.sub(r",(?=\d{3})", "", text.lower())
+    try:
+        return round(float(plain[:-1] + MULTIPLES.get(plain[-1:], plain[-1:])))
+    except (ValueError, OverflowError):
+        raise BadParameter(f"write {text!r} as a number, such as 50000, 50k or 10M.") from None

@@ -75,16 +75,19 @@ def train(
     from starcast.data.ratings import Scale
     from starcast.model_file import check_target
     from starcast.models import DEFAULT_MODEL, as_model
+    from starcast.training.joining import joining
     from starcast.training.team import launched
 
     started = time.perf_counter()
     if not (ratings or db):
         raise BadParameter("give RATINGS, --db or both.")
+    if model is not None and not model.strip():
+        raise BadParameter("--model is empty. Name a model, or leave it out.")
     chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
-    if (team := launched()).leads:
-        check_output(output, [ratings, items, users, events, db])
-        check_target(output)
-    with resuming.checkpoints(output, resume, team) as folder:
+    with joining(team := launched(), device), resuming.checkpoints(output, resume, team) as folder:
+        if team.leads:
+            check_output(output, [ratings, items, users, events, db])
+            check_target(output)
         dataset = None
         if ratings:
             dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
