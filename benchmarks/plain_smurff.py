@@ -7,7 +7,7 @@ import scipy.sparse
 import smurff
 
 RANK, BURN_IN, SAMPLES = 16, 20, 40
-PRECISION = 1.6  # of the noise, over the ratings' variance
+PRECISION = 2.0  # of the noise, over the ratings' variance
 
 train, test = (pd.read_csv(path, usecols=range(3), dtype="int32") for path in sys.argv[1:])
 shape = [max(train[name].max(), test[name].max()) + 1 for name in ("user", "item")]

@@ -116,8 +116,7 @@ def descend(
 def follow(
     gradient: Floats, weights: Floats, mean: Floats, square: Floats, size: float, l2: float
 ) -> None:
-    for each in prange(len(weights)):
-        row = np.int64(each)
+    for row in prange(len(weights)):
         _step(gradient, row, weights, mean, square, row, size, l2)
 
 

@@ -56,7 +56,7 @@ class Features:
         if attributes is not None:
             known = attributes.values
             groups.append(3 + octaves.max(initial=0) + attributes.groups)
-        values, own = np.hstack([activity(counts), projection.numpy(), known]), 3 + basis.shape[1]
+        values, own = np.hstack([activity(counts.astype(int)), projection.numpy(), known]), 3 + basis.shape[1]
         if not counts.all():
             values[counts == 0, :own] = _imputed(values[:, :own], known, counts > 0)
         return cls(torch.from_numpy(values), np.concatenate(groups), rarity, basis)

@@ -7,7 +7,7 @@ import numpy as np
 
 from starcast.corrections import correction
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats, Mask, Ratings
+from starcast.data.ratings import Floats, Indices, Mask, Ratings
 from starcast.distributions import Forecast
 from starcast.metrics import rmse
 from starcast.models.base import Model
@@ -18,7 +18,7 @@ from starcast.models.blend.predictor import Blended
 from starcast.models.blend.record import MOMENTS, Record
 from starcast.training.run import Progress, Run
 
-LEANING = 4.0  # the pull of the weights to the first member's alone, in units of the noise
+LEANING = 2.0  # the pull of the weights to the first member's alone, in units of the noise
 
 
 def fit(
@@ -37,7 +37,7 @@ def fit(
     heard = opinions(levels, forecasts, say)
 
     record = _record(seen, levels)
-    combiner = Combiner(_stack(heard[:-1], actual), {}, np.zeros(0), np.zeros(0))
+    combiner = Combiner(_beyond_luck(heard[:-1], actual, pairs[0]), {}, np.zeros(0), np.zeros(0))
     inputs = combiner.inputs(record, heard, *pairs)
     bells = terms(record, inputs[0], *pairs)
     weights, outputs = crossfit.fit(inputs, bells, held_out, levels, say, run)
@@ -97,6 +97,13 @@ def _stack(means: Floats, actual: Floats) -> Floats:
     aims = np.pad(actual - means[0], (0, len(means) - 1))
     weights = nnls(matrix, aims)[0] if len(means) > 1 else np.zeros(0)
     return np.append(1 - weights.sum(), weights).astype(np.float32)
+
+
+def _beyond_luck(means: Floats, actual: Floats, users: Indices) -> Floats:
+    """`_stack`, drawn back to the first member as far as the others' gain may be chance."""
+    weights, alone = _stack(means, actual), np.eye(len(means), dtype=np.float32)[0]
+    (credit,) = correction(((weights - alone) @ means)[None], actual - means[0], users).clip(0, 1)
+    return alone + np.float32(credit) * (weights - alone)
 
 
 def _merits(means: Floats, actual: Floats) -> Floats:
