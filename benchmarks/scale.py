@@ -16,7 +16,7 @@ from starcast.metrics import rmse
 from starcast.models import MODELS
 
 HERE = Path(__file__).parent
-QUICK = "bayes rank=14 components=0 sweeps=9"
+QUICK = "bayes rank=14 components=0 sweeps=3"
 # Prints each progress report with its time. The arguments are the ratings, the model and a file.
 CLOCKED = """
 import json, sys, time

@@ -60,12 +60,13 @@ def _company(
 ) -> None:
     (starts, users, items, firsts, places), (of_users, of_steps, scales) = sequences, weights
     (n, k), reach = others.shape, len(of_steps) // 2
+    is_flat = of_steps.min() == of_steps.max()
     for thread in prange(threads):
         sums, touched = np.zeros(n, np.float32), np.empty(n + 1, np.int32)
         for item in range(thread, n, threads):
             count, own = np.uint64(0), places[firsts[item] : firsts[item + 1]]
             # Past this many, looking through all the sums afterwards is quicker than noting each.
-            is_busy = len(own) * min(reach, len(items) // len(starts)) > n
+            is_busy = is_flat and len(own) * len(items) > n * len(starts)
             for entry, place in enumerate(own):
                 coming = own[min(entry + AHEAD, len(own) - 1)]
                 prefetch_at(users, coming)
@@ -76,8 +77,9 @@ def _company(
                 near = items[start : min(starts[user + 1], place + reach + 1)]
                 steps, weight = of_steps[start - place + reach :], of_users[user]
                 if is_busy:
+                    weight *= steps[0]
                     for at in range(len(near)):
-                        sums[np.uint32(near[at])] += weight * steps[at]
+                        sums[np.uint32(near[at])] += weight
                     continue
                 for at in range(len(near)):
                     other = np.uint32(near[at])

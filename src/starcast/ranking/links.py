@@ -11,6 +11,7 @@ from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.models.histories import each_user
 
 HEAD = 4096  # items at most that have dense links, which take 17 MB
+ROWS_AT_ONCE = 32  # of those, which stay in cache as floats
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Dense(Links):
         for user, entries in each_user(met) if len(self.head) else ():
             own = places[entries]
             scaled = weights[entries] * self.scales[own] * (own >= 0)
-            pulls[user, :-1] = np.einsum("j,ji->i", scaled, self.steps[own])
+            for start in range(0, len(own), ROWS_AT_ONCE):
+                part = slice(start, start + ROWS_AT_ONCE)
+                pulls[user, :-1] += scaled[part] @ self.steps[own[part]].astype(np.float32)
         return pulls.take(self.places, axis=1)
 
     def between(self, sources: Indices, target: int) -> Floats:

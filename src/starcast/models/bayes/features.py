@@ -1,7 +1,7 @@
 """What the prior knows of a user or an item: whom or what they met, how often, and attributes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -11,6 +11,8 @@ from torch import Tensor
 from starcast.data.ratings import Attributes, Floats, Indices, Mask, Ratings
 from starcast.kernels.principal import principal
 from starcast.models.bayes.predictor import activity
+
+Met: TypeAlias = scipy.sparse.csr_array | scipy.sparse.csc_array
 
 COMMON = 5  # encounters, added to each column's in working out how telling it is
 
@@ -36,19 +38,13 @@ class Features:
     @classmethod
     def of(
         cls,
-        met: scipy.sparse.csr_array | scipy.sparse.csc_array,
+        met: Met,
         attributes: Attributes | None,
         size: int,
         rng: np.random.Generator,
     ) -> Self:
-        def row_sums(data: Floats) -> Floats:
-            return type(met)((data, met.indices, met.indptr), met.shape) @ np.ones_like(rarity)
-
-        rarity, entries = (met.sum(0) + COMMON) ** -0.25, met.tocoo(copy=False)
-        data, counts = entries.data * rarity[entries.col], row_sums(np.ones_like(met.data))
-        data /= np.sqrt(row_sums(data**2))[entries.row]
-        weighted = type(met)((data, met.indices, met.indptr), met.shape)
-        del entries
+        rarity, counts = (met.sum(0) + COMMON) ** -0.25, _row_sums(met, np.ones_like(met.data))
+        weighted = _weighted(met, rarity) if size else met
         basis, projection = principal(weighted, min(size, *met.shape), rng)
         octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)
         groups = [np.array([0, 1, 1]), 2 + octaves]
@@ -56,10 +52,28 @@ class Features:
         if attributes is not None:
             known = attributes.values
             groups.append(3 + octaves.max(initial=0) + attributes.groups)
-        values, own = np.hstack([activity(counts.astype(int)), projection.numpy(), known]), 3 + basis.shape[1]
+        values, own = (
+            np.hstack([activity(counts.astype(int)), projection.numpy(), known]),
+            3 + basis.shape[1],
+        )
         if not counts.all():
             values[counts == 0, :own] = _imputed(values[:, :own], known, counts > 0)
         return cls(torch.from_numpy(values), np.concatenate(groups), rarity, basis)
+
+
+def _weighted(met: Met, rarity: Floats) -> Met:
+    entries = met.tocoo(copy=False)
+    data = entries.data * rarity[entries.col]
+    data /= np.sqrt(_row_sums(met, data**2))[entries.row]
+    return _holding(met, data)
+
+
+def _row_sums(met: Met, data: Floats) -> Floats:
+    return _holding(met, data) @ np.ones(met.shape[1], np.float32)
+
+
+def _holding(met: Met, data: Floats) -> Met:
+    return type(met)((data, met.indices, met.indptr), met.shape)
 
 
 def _imputed(values: Floats, attributes: Floats, present: Mask) -> Floats:
