@@ -165,9 +165,7 @@ class Adviser:
                 | named
             )
 
-        return in_parts(
-            table, len(sources), max(4 * HOST.users_at_once(len(totals)), 128), progress
-        )
+        return in_parts(table, len(sources), max(HOST.users_at_once(len(totals)), 128), progress)
 
     def reasons(self, user: pl.Series, item: int, wishes: Wishes) -> pl.DataFrame:
         rated, met = self._known(user, wishes.now)

@@ -11,7 +11,7 @@ from starcast.ranking.links import Links
 
 Wide: TypeAlias = Any  # an array on a board: NumPy's, or a tensor
 
-CELLS_AT_ONCE = 2**18  # so that the pulls stay in cache
+CELLS_AT_ONCE = 2**20  # few enough to stay in cache, and enough to keep threads off the interpreter
 
 
 class Board:

@@ -11,7 +11,6 @@ import torch
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.data.seeds import generator
 from starcast.kernels.jit import thread_count
-from starcast.ranking.board import HOST
 from starcast.ranking.demand import Demand
 from starcast.ranking.linking import link
 from starcast.ranking.links import HEAD
@@ -26,6 +25,7 @@ SLIGHT = 0.04  # of all entries
 ABSENCE = 24 * HOUR  # after which a user's next entry is a return
 AGES = 120 * MONTH
 MISSES, HITS = 50, 24  # items that are sampled for each question
+CELLS_AT_ONCE = 2**18  # of questions × items
 WIDTH, RATE, PENALTY = 24, 0.03, 15.0
 BATCH, EPOCHS, STEPS = 4096, 20, (20, 800)
 PLAIN = 0.25  # the weight of each input, for want of data
@@ -107,7 +107,7 @@ def _sample(
     again = (gaps > ABSENCE) & np.isfinite(gaps)
     ages = np.append(np.zeros(len(users)), AGES * rng.lognormal(0, 1.5, again.sum()))
     users, moments = np.append(users, users[again]), np.append(moments, moments[again])
-    step = HOST.users_at_once(seen.n_items)
+    step = max(CELLS_AT_ONCE // seen.n_items, 8)
 
     def block(start: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         some = slice(start, start + step)
