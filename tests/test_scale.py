@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import starcast
 from starcast import StarcastError, advice, generation, listing, memory
+from starcast.data import pairs
 from starcast.data import ratings as ratings_module
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings, Scale
@@ -120,6 +121,16 @@ def test_work_in_blocks_gives_what_plain_sorting_does(seed, span):
         patch.setattr(ratings_module, "BLOCK", 16)
         patch.setattr(ratings_module, "LARGE", 16)
         np.testing.assert_equal(ratings.item_counts, np.bincount(items, minlength=30))
+        patch.setattr(pairs, "BLOCKS", 1)
+        own, (of_users, of_items) = pairs.Pairs(ratings), (rng.random(9), rng.random(30))
+        np.testing.assert_allclose(
+            own.by_user(of_items), np.bincount(users, of_items[items], 9), 1e-5
+        )
+        np.testing.assert_allclose(
+            own.by_item(of_users), np.bincount(items, of_users[users], 30), 1e-5
+        )
+        sums = np.bincount(users, stars - 2, 9), np.bincount(items, stars - 2, 30)
+        np.testing.assert_equal(own.sums_above(2), (*sums, np.square(stars - 2).sum()))
         for each in SPANS.values():
             expected = np.unique(each.keys(users, items, times), return_inverse=True)
             np.testing.assert_equal(each.numbered(ratings), expected)

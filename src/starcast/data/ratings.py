@@ -122,9 +122,9 @@ class Ratings:
             counts += np.bincount(part, minlength=self.n_items)
         return counts
 
-    def blocks(self) -> list[slice]:
-        """Stretches of whole users, short enough to be sorted within the cache."""
-        starts = np.unique(self.users.searchsorted(self.users[BLOCK::BLOCK])).tolist()
+    def blocks(self, times: int = 1) -> list[slice]:
+        """Stretches of whole users, of so many times what can be sorted within the cache."""
+        starts = np.unique(self.users.searchsorted(self.users[:: times * BLOCK])).tolist()
         return list(starmap(slice, pairwise([0, *filter(None, starts), len(self)])))
 
     def user_sums(self, values: Floats) -> Floats:

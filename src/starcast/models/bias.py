@@ -13,6 +13,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field
 
+from starcast.data.pairs import Pairs
 from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
 from starcast.distributions import Forecast
 from starcast.models.base import Model, Predictor
@@ -53,16 +54,14 @@ class Bias(Model):
         )
         user_counts, item_counts = ratings.user_counts, ratings.item_counts
         # The residuals' sums all follow from sums of the offsets, so no residual is ever stored.
-        start = offsets.mean
-        pairs = ratings.matrix(np.subtract(ratings.values, start, dtype=np.float64))
-        of_users, of_items, squares = pairs.sum(1), pairs.sum(0), np.dot(pairs.data, pairs.data)
-        pairs.data[:] = 1
+        start, pairs = offsets.mean, Pairs(ratings)
+        of_users, of_items, squares = pairs.sums_above(start)
         for _ in range(SWEEPS):
             users = offsets.users + np.float64(offsets.mean - start)
-            sums = of_users - user_counts * users - pairs @ offsets.items
+            sums = of_users - user_counts * users - pairs.by_user(offsets.items)
             offsets = offsets.with_better_users(ratings, sums)
             users = offsets.users + np.float64(offsets.mean - start)
-            left, before = of_items - users @ pairs, offsets.mean
+            left, before = of_items - pairs.by_item(users), offsets.mean
             offsets = offsets.with_better_items(ratings, left - item_counts * offsets.items)
             items = offsets.items + np.float64(offsets.mean - before)
             explained = users @ (2 * of_users - user_counts * users)
@@ -71,7 +70,7 @@ class Bias(Model):
             user_freedom = np.sum(user_counts / (user_counts + offsets.user_shrinkage))
             item_freedom = np.sum(item_counts / (item_counts + offsets.item_shrinkage))
             spare = max(len(ratings) - user_freedom - item_freedom, 1)
-            noise = max(squares - explained, 0) / spare
+            noise = max(squares - float(explained), 0) / spare
             offsets = replace(
                 offsets,
                 user_shrinkage=self.user_shrinkage

@@ -80,7 +80,9 @@ class RowNetwork(Model):
         inner = sum(before * after for before, after in pairwise(self.hidden))
         weights, codes = 4 * (columns * self.column_width + inner), 4 * rows * max(self.hidden)
         step = min(self.batch_size / rows, 1) * (100 * len(ratings) + 8 * codes)
-        return 42 * len(ratings) + 4 * weights + 3 * codes + step, weights + codes
+        own = len(ratings) * (42 if ratings.times is None else 96)
+        leftovers = 14 * len(ratings)  # of the batches, which the allocator does not give back
+        return own + 4 * weights + 3 * codes + step, weights + codes + leftovers
 
     @property
     @abstractmethod
