@@ -72,7 +72,9 @@ def test_lists_hold_every_unrated_item_and_no_other(trained, halves):
         assert sorted(rows["item"]) == sorted(unrated)
         assert rows["rank"].to_list() == list(range(1, len(rows) + 1))
         assert rows["score"].is_sorted(descending=True)
-    assert lists["prediction"].equals(trained.predict(lists)["prediction"])
+    # A matrix product's last bit depends on a pair's place in its batch, and can tip the rounding.
+    gaps = (lists["prediction"] - trained.predict(lists)["prediction"]).abs()
+    assert gaps.max() < 1.5e-5 and (gaps > 0).mean() < 0.002
     assert lists["prediction"].is_between(1, 5).all()
 
 
