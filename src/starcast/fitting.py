@@ -10,7 +10,7 @@ import numpy as np
 from starcast import memory
 from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
-from starcast.data.extras import Extras
+from starcast.data.extras import Extras, Vocabularies
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
 from starcast.data.levels import Levels
@@ -39,10 +39,8 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
     from starcast.training.hardware import hardware
 
     reports: list[Progress] = []
-    extras, used = kept(given, extras), extras.within(given.uses)
-    dataset = used.widen(dataset)
-    vocabularies = used.vocabularies(dataset)
-    ratings = given.usable(used.in_context(dataset, vocabularies))
+    extras = kept(given, extras)
+    dataset, vocabularies, ratings = prepared(given, dataset, extras)
     model = given.settled(ratings)
     memory.check(model, ratings, neighbours(run.team))
     validation = validation_cut(ratings, run.seed, model.validation_most)
@@ -65,6 +63,16 @@ def fit(given: Model, dataset: Dataset, extras: Extras, run: Run) -> Trained:
             reports[-1] if reports else None,
         ),
     )
+
+
+def prepared(
+    model: Model, dataset: Dataset, extras: Extras
+) -> tuple[Dataset, Vocabularies, Ratings]:
+    """The data set with the extras' ids, their vocabularies, and what the model sees."""
+    used = extras.within(model.uses)
+    dataset = used.widen(dataset)
+    vocabularies = used.vocabularies(dataset)
+    return dataset, vocabularies, model.usable(used.in_context(dataset, vocabularies))
 
 
 def update(

@@ -17,7 +17,7 @@ class Pairs:
 
         self.ratings, self.blocks = ratings, ratings.blocks(BLOCKS)
         ones = np.ones(max(block.stop - block.start for block in self.blocks), np.float32)
-        starts = np.append(0, ratings.user_counts.cumsum()).astype(ratings.items.dtype)
+        starts = ratings.user_bounds()
         firsts = [0, *(ratings.users[block.start] for block in self.blocks[1:]), ratings.n_users]
         self.parts = []
         for block, first, end in zip(self.blocks, firsts, firsts[1:], strict=False):

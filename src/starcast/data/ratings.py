@@ -95,7 +95,7 @@ class Ratings:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, which: Mask | Indices | slice) -> Self:
+    def __getitem__(self, which: Mask | Indices) -> Self:
         """Some of the entries, with users and items numbered as before."""
         return replace(
             self,
@@ -122,6 +122,10 @@ class Ratings:
             counts += np.bincount(part, minlength=self.n_items)
         return counts
 
+    def user_bounds(self) -> Indices:
+        """Where each user's entries start, and the last end; typed as SciPy needs them."""
+        return np.append(0, self.user_counts.cumsum()).astype(self.items.dtype)
+
     def blocks(self, times: int = 1) -> list[slice]:
         """Stretches of whole users, of so many times what can be sorted within the cache."""
         starts = np.unique(self.users.searchsorted(self.users[:: times * BLOCK])).tolist()
@@ -139,8 +143,7 @@ class Ratings:
         """These values as a SciPy matrix of users × items. It shares memory: do not change it."""
         from scipy.sparse import csr_array
 
-        starts = np.append(0, self.user_counts.cumsum()).astype(self.items.dtype)
-        return csr_array((values, self.items, starts), (self.n_users, self.n_items))
+        return csr_array((values, self.items, self.user_bounds()), (self.n_users, self.n_items))
 
     def of_users(self, users: Indices) -> Self:
         """The ratings of `users`, who are renumbered by their place there. -1 has rated nothing."""

@@ -27,7 +27,7 @@ from starcast.data.ratings import Floats
 from starcast.data.seeds import generator
 from starcast.errors import StarcastError, StarcastWarning
 from starcast.evaluation import holdout, spaces
-from starcast.fitting import fit
+from starcast.fitting import fit, prepared
 from starcast.models import as_model
 from starcast.models.base import Model
 from starcast.training.run import Progress, Run
@@ -177,9 +177,7 @@ class Search:
 @contextmanager
 def opened(given: Model, judge: Judge, path: Path | None) -> Iterator[Search]:
     """A file holds a study for each model, data, seed and release that it has been used with."""
-    used = judge.extras.within(given.uses)
-    dataset = used.widen(judge.dataset)
-    ratings = given.usable(used.in_context(dataset, used.vocabularies(dataset)))
+    _, _, ratings = prepared(given, judge.dataset, judge.extras)
     name = f"{given}, data {ratings.checksum()}, seed {judge.run.seed}, {version('starcast')}"
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -53,7 +53,7 @@ SPACES: dict[str, Mapping[str, Any]] = {
 
 def free(given: Model) -> dict[str, Any]:
     """The model's space, less the settings that were given."""
-    fixed = set(given.model_dump(exclude_unset=True, exclude_none=True))
+    fixed = set(given.stated())
     if getattr(given, "loss", None) == "svr":
         fixed.add("ordinal_weight")
     if "effort" in fixed:
@@ -64,7 +64,7 @@ def free(given: Model) -> dict[str, Any]:
 def suggested(trial: Trial, given: Model, default: Model) -> Model:
     """`default` is `given`, settled."""
     settings = {key: _pick(trial, key, choices, default) for key, choices in free(given).items()}
-    return type(given)(**given.model_dump(exclude_unset=True, exclude_none=True), **settings)
+    return type(given)(**given.stated(), **settings)
 
 
 def start(given: Model, default: Model) -> dict[str, Any]:

@@ -78,8 +78,12 @@ class Model(BaseModel, ABC):
 
     def __str__(self) -> str:
         """The name and the settings that were given, as `as_model` reads them."""
-        given = self.model_dump(exclude_unset=True, exclude_none=True)
+        given = self.stated()
         return " ".join([self.name, *(f"{key}={show_setting(given[key])}" for key in given)])
+
+    def stated(self) -> dict[str, Any]:
+        """The settings that were given, or that `settled` has filled in."""
+        return self.model_dump(exclude_unset=True, exclude_none=True)
 
     @property
     def uses(self) -> frozenset[str]:

@@ -40,8 +40,9 @@ def fit(met: Ratings, seed: int, most_head: int = HEAD) -> Ranker:
         hidden &= (met[hidden].item_counts < met.item_counts)[met.items]
     links = link(met[~hidden], rng, most_head)
     asked = np.isin(np.arange(met.n_users), users).repeat(met.user_counts)
-    still = met[hidden].user_counts[users] > 0
-    sample = _sample(links, met[asked & ~hidden], met[hidden], users[still], moments[still], rng)
+    hits = met[hidden]
+    still = hits.user_counts[users] > 0
+    sample = _sample(links, met[asked & ~hidden], hits, users[still], moments[still], rng)
     weights = _network(sample, met.n_items, rng)
     links = replace(links, demand=Demand.of(met)) if linked_once else link(met, rng, most_head)
     return replace(links, weights=weights, ranges=sample.ranges)

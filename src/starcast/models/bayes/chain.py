@@ -1,6 +1,6 @@
 """The Gibbs sampler: one sweep draws every unknown, given the others.
 
-Nearly all of the work is the rows' solves. Those run on the device, and workers share them.
+Most of the work is the rows' solves. Those run on the device, and workers share them.
 """
 
 from collections.abc import Callable
