@@ -14,6 +14,7 @@ import race
 import reading
 import scale
 import serving
+import sharing
 import speed
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -31,6 +32,7 @@ TABLES = {
     "list speed": lists.list_speed,
     "reading": reading.reading,
     "serving": serving.serving,
+    "sharing": sharing.sharing,
     "race": race.race,
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,

@@ -8,8 +8,10 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +35,7 @@ def measure(model: Path, users: list[str], items: list[str], long: float) -> lis
     rng = random.Random(0)
 
     def listing() -> str:
-        return f"GET /api/recommend?user={rng.choice(users)} {HEADERS}\r\n"
+        return _list_for(rng.choice(users))
 
     def mixed() -> str:
         if rng.random() > WRITES:
@@ -45,29 +47,44 @@ def measure(model: Path, users: list[str], items: list[str], long: float) -> lis
 
     loads = [("`/health`", lambda: f"GET /health {HEADERS}\r\n", SHORT), ("lists", listing, SHORT)]
     loads += [(f"with writes, part {part} of 3", mixed, long / 3) for part in (1, 2, 3)]
+    rows = []
+    with started(model) as (pid, port):
+        for name, request, seconds in loads:
+            reads, times, errors = asyncio.run(_load(port, request, seconds))
+            memory = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+            rows.append(
+                {
+                    "": name,
+                    "reads a second": f"{reads / seconds:,.0f}",
+                    "p99": f"{1000 * np.percentile(times, 99):.0f} ms",
+                    "errors": str(errors),
+                    "memory after": f"{int(memory[1]) / 1000:.0f} MB",
+                }
+            )
+    return rows
+
+
+@contextmanager
+def started(model: Path) -> Iterator[tuple[int, int]]:
+    """A server's process id and port, once it answers."""
     command = [sys.executable, "-m", "starcast", "serve", model, "--port", "0"]
-    environment, rows = os.environ | {"STARCAST_TOKEN": "benchmark"}, []
+    environment = os.environ | {"STARCAST_TOKEN": "benchmark"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         try:
             port = int(re.search(r":(\d+)/", server.stdout.readline())[1])
-            asyncio.run(_load(port, listing, 0.1))  # until it is ready
-            for name, request, seconds in loads:
-                reads, times, errors = asyncio.run(_load(port, request, seconds))
-                memory = re.search(
-                    r"VmRSS:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text()
-                )
-                rows.append(
-                    {
-                        "": name,
-                        "reads a second": f"{reads / seconds:,.0f}",
-                        "p99": f"{1000 * np.percentile(times, 99):.0f} ms",
-                        "errors": str(errors),
-                        "memory after": f"{int(memory[1]) / 1000:.0f} MB",
-                    }
-                )
+            asyncio.run(_load(port, lambda: _list_for("nobody"), 0.1))
+            yield server.pid, port
         finally:
             server.terminate()
-    return rows
+
+
+def ask_for_lists(port: int, users: list[str], done: threading.Event) -> None:
+    while not done.is_set():
+        asyncio.run(_load(port, lambda: _list_for(random.choice(users)), 1))
+
+
+def _list_for(user: str) -> str:
+    return f"GET /api/recommend?user={user} {HEADERS}\r\n"
 
 
 async def _load(

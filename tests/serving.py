@@ -1,13 +1,19 @@
-"""A real server, in a process of its own."""
+"""Servers for the tests, and short ways to ask them."""
 
 import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import httpx
+from starlette.testclient import TestClient
+
+from starcast.server.app import create_app
+from starcast.server.config import Config
 
 TOKEN, PUBLIC = "main-token", "public-token"
+AS_PUBLIC = {"Authorization": f"Bearer {PUBLIC}"}
 
 
 @contextmanager
@@ -32,3 +38,37 @@ def served(model, *options, tokens=(TOKEN, PUBLIC), **popen):
                 yield client
         finally:
             process.terminate()
+
+
+def in_process(model):
+    """Like `served`, and far quicker to start."""
+    config = Config(model=model, db=f"{model}.db", token=TOKEN, public_token=PUBLIC)
+    return TestClient(create_app(config), headers={"Authorization": f"Bearer {TOKEN}"})
+
+
+def get(api, route, **query):
+    (rows, *_) = api.get(f"/api/{route}", params=query).raise_for_status().json().values()
+    return rows
+
+
+def rate(api, *rows):
+    ratings = [
+        dict(zip(("user", "item", "rating", "timestamp"), row, strict=False)) for row in rows
+    ]
+    return api.post("/api/ratings", json={"ratings": ratings})
+
+
+def delete(api, **query):
+    return api.delete("/api/ratings", params=query)
+
+
+def stars(api, user):
+    return {row["item"]: row["rating"] for row in get(api, "ratings", user=user)}
+
+
+def wait_until(condition):
+    for _ in range(600):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise AssertionError("It never happened.")

@@ -1,5 +1,6 @@
 """The sampler's kernels and draws, against their definitions."""
 
+import tracemalloc
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +18,7 @@ from starcast.models.bayes import chain
 from starcast.models.bayes.features import Features
 from starcast.models.bayes.merging import merged
 from starcast.models.bayes.prior import Prior
+from starcast.models.histories import ridge, ridge_with_groups
 
 ON_ANY_DEVICE = partial(
     portable_rows.draw, torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -144,3 +146,34 @@ def test_the_chain_recovers_planted_noise_and_moods():
     assert periods["day"].variance * unit == pytest.approx(0.36, rel=0.15)
     noise = posterior.user_noise.mean() * posterior.item_noise.mean() + periods["sitting"].variance
     assert noise * unit == pytest.approx(0.25, rel=0.15)
+
+
+@given(st.integers(0, 1000), st.integers(1, 40), st.integers(0, 2))
+def test_offsets_of_nested_groups_are_those_of_one_dense_regression(seed, n, depth):
+    rng = np.random.default_rng(seed)
+    features, targets, sittings = (
+        rng.normal(size=(n, 5)),
+        rng.normal(size=n),
+        rng.integers(9, 30, n),
+    )
+    effects = [(members, rng.uniform(0.1, 2, n)) for members in (sittings, sittings // 4)][:depth]
+    blocks = [(members[:, None] == np.arange(30)) * loads[:, None] for members, loads in effects]
+    dense = ridge(np.hstack([features, *blocks]), targets)
+    weights, offsets = ridge_with_groups(features, targets, effects)
+    np.testing.assert_allclose(weights, dense[:5], atol=1e-9)
+    for own, all_groups, (members, _) in zip(
+        offsets, dense[5:].reshape(-1, 30), effects, strict=True
+    ):
+        np.testing.assert_allclose(own, all_groups[members], atol=1e-9)
+
+
+def test_a_history_over_thousands_of_days_takes_little_memory():
+    rows = starcast.generate(20_000, users=100, items=3000).train
+    recommender = starcast.train(rows, "bayes effort=quick")
+    items = rows["item"].unique().to_list()
+    history = [("new", item, 4, 9e8 + day * 86_400) for day, item in enumerate(items)]
+    tracemalloc.start()
+    recommender.recommend(history=history)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(items) > 1500 and peak < 10_000 * len(items)

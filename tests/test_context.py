@@ -212,7 +212,8 @@ def test_data_that_outgrows_the_weights_is_trained_afresh(ratings, films, change
 
 def test_of_a_pair_in_both_the_later_rating_counts():
     recommender = starcast.train([(1, 1, 1, 1e9), (1, 2, 5, 1e9)], "bias")
-    assert recommender.update([(1, 1, 5, 1e9 - 1)]) is recommender
+    with pytest.warns(starcast.StarcastWarning, match="Left out 1 rating: the model has later"):
+        assert recommender.update([(1, 1, 5, 1e9 - 1)]) is recommender
     for newer in ([(1, 1, 5, 1e9 + 1)], [(1, 1, 5)]):
         table = recommender.update(newer).trained.dataset.table()
         assert table["rating"].to_list() == [5, 5] and table["timestamp"].min() == 1e9
@@ -251,10 +252,3 @@ def test_numbers_as_people_write_them():
     assert Vocabulary.of(tables[0], np.ones(40, bool)) == Vocabulary.of(
         tables[1], np.ones(40, bool)
     )
-
-
-def test_running_totals_of_events_replace_the_older_ones():
-    old, new = (
-        Extras.read(None, None, rows) for rows in ([(1, 1, 3), (1, 2, 4)], [(1, 1, 5), (1, 2, 1)])
-    )
-    assert sorted(old.overlaid(new).events["weight"]) == [4, 5]

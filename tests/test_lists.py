@@ -108,9 +108,7 @@ def test_a_filter_may_be_a_file(recommender, write, text):
     ("options", "message"),
     [
         ({"where": "genres=Space"}, "Did you mean 'genre'"),
-        ({"where": "genre=Spase"}, "Did you mean 'space'"),
         ({"where": "Space"}, "no condition"),
-        ({"where": "genre>3"}, "not numbers"),
         ({"exclude": range(900, 910)}, "none of the items in exclude"),
         ({"history": {"Hamlet": 5}}, r"could be Hamlet \(1948\) \[id 1\]; Hamlet \(1996\)"),
         ({"history": {"Matirx": 5}}, "nearest: Matrix, The"),

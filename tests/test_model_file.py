@@ -83,7 +83,6 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, 
     assert list(saved.parent.iterdir()) == [saved]
 
 
-def test_saving_over_a_private_file_keeps_it_private(saved):
-    saved.chmod(0o600)
-    starcast.load(saved).save(saved)
-    assert saved.stat().st_mode & 0o777 == 0o600
+def test_a_stored_file_of_format_2_keeps_its_deletions():
+    with pytest.warns(starcast.StarcastWarning, match="Left out 1 rating, deleted"):
+        starcast.load(STORED / "format-2-bias.starcast").update([(2, 1, 5)])

@@ -71,14 +71,42 @@ def test_postgres_types_are_kept_and_the_password_is_not(postgres, run):
         ("inspect {} --query 'SELECT * FROM r WHERE false'", "holds no ratings"),
         ("inspect {wrong} --query 'SELECT 1'", "authentication failed"),
         ("inspect {stray} --query 'SELECT 1'", "stray @"),
+        ("inspect {bare}?password=ab&{secret} --query 'SELECT 1'", "stray @"),
+        ("inspect {bare}?password=ab&{secret}=x --query 'SELECT 1'", "stray @"),
+        ("inspect {bare}?password=ab&sslmode={secret} --query 'SELECT 1'", "Cannot connect"),
         ("inspect a {}", "extra argument"),
+        ("inspect a {bare}?password=ab&{secret}", "extra argument"),
+        ("recommend '{bare}?password=a b&{secret}' --all", "no such file"),
         ("recommend {} --all", "no such file"),
     ],
 )
 def test_no_fault_shows_the_password(postgres, run, command, message):
     wrong, stray = postgres.replace("ann", "bob"), postgres.replace("ann:", "ann:a@")
-    said = run(command.format(postgres, wrong=wrong, stray=stray), status=1 + ("extra" in message))
-    assert message in said.err and PASSWORD not in said.err
+    bare = postgres.replace(f":{PASSWORD}", "")
+    line = command.format(postgres, wrong=wrong, stray=stray, bare=bare, secret=PASSWORD)
+    said = run(line, status=1 + ("extra" in message))
+    assert message in said.err and not any(part in said.err for part in PASSWORD.split("-"))
+
+
+def test_any_numeric_is_read_and_nan_is_empty(postgres):
+    rows = "(1, 3.5), (2, 'NaN'), (1e40, 10 / 3.0), (4, 1e-30 / 3)"
+    query = f"SELECT *, 7::numeric AS item_id FROM (VALUES {rows}) t(user_id, rating)"
+    table = starcast.train(postgres, "bias", query=query).trained.dataset.table()
+    assert table["user"].to_list() == ["1", "1" + "0" * 40, "4"] and set(table["item"]) == {7}
+    assert table["rating"].to_list() == pytest.approx([3.5, 10 / 3, 0])
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (r"'\xff00'::bytea AS user_id, 3 AS rating", "'user_id' holds bytes"),
+        ("1 AS user_id, 'Infinity'::numeric AS rating", "not a finite number"),
+        ("1 AS user_id, 3 AS rating, interval '1 day' AS timestamp", "is not a time"),
+    ],
+)
+def test_a_value_of_an_odd_type_is_named(postgres, columns, message):
+    with pytest.raises(StarcastError, match=message):
+        starcast.inspect(postgres, query=f"SELECT 1 AS item_id, {columns}")
 
 
 @pytest.fixture

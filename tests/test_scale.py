@@ -103,12 +103,6 @@ def test_a_job_that_cannot_fit_is_refused_before_it_trains(run, monkeypatch):
     assert "number of gigabytes" in run("train r.csv -o big", 1).err
 
 
-def test_a_containers_limit_counts(write, monkeypatch):
-    files = write("max\n", "unlimited"), write("1000000\n", "limited"), "no such file"
-    monkeypatch.setattr(memory, "CONTAINER_LIMITS", files)
-    assert memory.limit() == 10**6
-
-
 @given(st.integers(0, 1000), st.sampled_from([1e3, 1e7, 1e11]))
 def test_work_in_blocks_gives_what_plain_sorting_does(seed, span):
     rng = np.random.default_rng(seed)

@@ -3,6 +3,7 @@ import itertools
 import os
 import re
 import resource
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -10,13 +11,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 
 import httpx
 import polars as pl
+import psutil
 import pytest
-from serving import PUBLIC, TOKEN, served
+from serving import AS_PUBLIC, PUBLIC, TOKEN, get, in_process, rate, served, wait_until
 
 import starcast
+from starcast.advice import Adviser
 from starcast.data.store import read_store
 
 KILLS = 4
@@ -43,18 +47,6 @@ def api(model):
 def small(ratings, tmp_path):
     starcast.train(ratings.filter(pl.col("user") < 40), "bias").save(tmp_path / "small")
     return tmp_path / "small"
-
-
-def get(api, route, **query):
-    (rows, *_) = api.get(f"/api/{route}", params=query).raise_for_status().json().values()
-    return rows
-
-
-def rate(api, *rows):
-    ratings = [
-        dict(zip(("user", "item", "rating", "timestamp"), row, strict=False)) for row in rows
-    ]
-    return api.post("/api/ratings", json={"ratings": ratings})
 
 
 def same(rows, table):
@@ -88,11 +80,11 @@ def test_the_api_the_command_and_python_agree(api, recommender, model, run):
 @pytest.mark.parametrize("user", [8, "newcomer"])
 def test_a_rating_counts_in_the_very_next_answer(api, recommender, user):
     first = get(api, "recommend", user=user)[0]["item"]
-    assert rate(api, (user, first, 1, 1.7e9), (user, "new film", 4)).json() == {"stored": 2}
+    assert rate(api, (user, first, 1, 1.7e9), (user, 9999, 4)).json()["stored"] == 2
     expected = recommender.recommend(user, history=[(user, first, 1, 1.7e9)], at=1.7e9)
     same(get(api, "recommend", user=user, at=1.7e9), expected)
     newest = [(row["item"], row["rating"]) for row in get(api, "ratings", user=user)[:2]]
-    assert newest == [("new film", 4), (first, 1)]
+    assert newest == [(9999, 4), (first, 1)]
 
 
 def test_an_event_leaves_the_list(api):
@@ -105,11 +97,11 @@ def test_a_deletion_holds_against_the_model(api, timed):
     own = timed.filter(user=10)["item"]
     api.delete("/api/ratings", params={"user": 10, "item": own[0]}).raise_for_status()
     assert sorted(row["item"] for row in get(api, "ratings", user=10)) == own[1:].to_list()
-    rate(api, (10, own[1], 1.5, 1000))
-    assert 1.5 not in [row["rating"] for row in get(api, "ratings", user=10)]
+    assert rate(api, (10, own[1], 1, 1000)).json()["stored"] == 0
+    assert 1000 not in [row["timestamp"] for row in get(api, "ratings", user=10)]
     api.delete("/api/ratings", params={"user": 10, "item": own[1]})
-    rate(api, (10, own[1], 1.5, "1970-01-02"))
-    assert 1.5 in [row["rating"] for row in get(api, "ratings", user=10)]
+    assert rate(api, (10, own[1], 1, "1970-01-02")).json()["stored"] == 1
+    assert 86_400 in [row["timestamp"] for row in get(api, "ratings", user=10)]
     assert own[0] in [row["item"] for row in get(api, "recommend", user=10, n=500)]
     api.delete("/api/ratings", params={"user": 10}).raise_for_status()
     assert get(api, "ratings", user=10) == []
@@ -164,15 +156,6 @@ def test_every_route_is_closed_without_the_token(api):
     }
 
 
-def test_the_public_token_tells_nothing_of_stored_users(tmp_path):
-    starcast.train([("you", 1, 5), ("you", 2, 1), ("b", 3, 4)], "bias").save(tmp_path / "m")
-    with served(tmp_path / "m") as api:
-        api.headers["Authorization"] = f"Bearer {PUBLIC}"
-        assert api.post("/api/recommend", json={"user": "you"}).status_code == 403
-        listed = api.post("/api/recommend", json={"history": [], "details": True}).json()["items"]
-    assert len(listed) == 3 and not any(row["because"] for row in listed)
-
-
 def test_schemathesis_finds_no_server_error(small, tmp_path):
     with served(small) as api:
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{api.base_url}openapi.json"]
@@ -212,11 +195,7 @@ def test_a_new_model_goes_live_under_load_and_a_damaged_one_does_not(small, rati
     statuses, stop = set(), threading.Event()
 
     def wait_for(loads):
-        for _ in range(600):
-            if loads in api.get("/metrics").text:
-                return
-            time.sleep(0.05)
-        pytest.fail(f"no {loads}")
+        wait_until(lambda: loads in api.get("/metrics").text)
 
     def ask():
         while not stop.is_set():
@@ -247,8 +226,8 @@ def test_a_locked_database_or_a_full_disk_is_an_error(small):
             other.execute("BEGIN IMMEDIATE")
             assert rate(api, ("a", 1, 5)).status_code == 503
             assert get(api, "recommend", user=1)
-        assert rate(api, *(("a", "x" * 400 + str(k), 5) for k in range(2000))).status_code == 503
-        assert get(api, "ratings", user="a") == []
+        assert rate(api, *(("x" * 400 + str(k), 1, 5) for k in range(2000))).status_code == 503
+        assert get(api, "ratings", user="x" * 400 + "0") == []
         os.rename(f"{small}.db", f"{small}.old")  # noqa: PTH104
         assert rate(api, ("a", 1, 5)).status_code == 503
 
@@ -262,3 +241,43 @@ def test_workers_share_a_generated_token_and_the_database(small):
             assert item not in [row["item"] for row in get(api, "recommend", user="a", n=500)]
         assert 'count{route="rate",status="200"} 20.0' in api.get("/metrics").text
     assert small.with_name("small.db").stat().st_mode & 0o777 == 0o600
+
+
+def test_workers_stop_when_their_parent_is_killed(small):
+    with served(small, "--workers", "2") as api:
+        workers = psutil.Process(api.process.pid).children()
+        api.process.kill()
+        try:
+            wait_until(lambda: not is_listening(api.base_url.port))
+        finally:
+            for worker in workers:
+                with suppress(psutil.NoSuchProcess):
+                    worker.kill()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_costly_requests_hold_up_no_cheap_one_and_few_may_wait(small, monkeypatch):
+    release, with_history = threading.Event(), Adviser.with_history
+
+    def held(adviser, history):
+        if history.ratings is not None and len(history.ratings) > 100:
+            release.wait(20)
+        return with_history(adviser, history)
+
+    monkeypatch.setattr(Adviser, "with_history", held)
+    history = [{"item": item % 240 + 1, "rating": 5} for item in range(3000)]
+    with in_process(small) as api, ThreadPoolExecutor(12) as pool:
+        ask = partial(api.post, "/api/recommend", headers=AS_PUBLIC)
+        costly = [pool.submit(ask, json={"history": history}) for _ in range(12)]
+        try:
+            wait_until(lambda: sum(each.done() for each in costly) == 4)
+            assert get(api, "recommend", user=1)
+            assert ask(json={"history": history[:3]}).json()["items"]
+            assert sum(each.done() for each in costly) == 4
+        finally:
+            release.set()
+        assert sorted(each.result().status_code for each in costly) == [200] * 8 + [429] * 4

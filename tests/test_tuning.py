@@ -82,7 +82,7 @@ def test_no_other_file_is_taken_for_a_study(run):
         database.execute("create table ratings (user)")
     for name in ("ratings.db", "films.csv", "m"):
         before = Path(name).read_bytes()
-        assert "is not a study" in run(f"tune r.csv --model bias --study {name}", 1).err
+        assert "Choose another name" in run(f"tune r.csv --model bias --study {name}", 1).err
         assert Path(name).read_bytes() == before
 
 

@@ -4,6 +4,8 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from starcast import forks as _forks  # noqa: F401  (it must be there before any fork)
+
 if TYPE_CHECKING:
     from starcast.api import load, train
     from starcast.data.download import fetch

@@ -1,7 +1,7 @@
 """Predictions, lists, similar items and reasons as tables, by the callers' ids."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -118,14 +118,25 @@ class Adviser:
         rated, met = self.records.of_users(ids, wishes.now)
         wished = wishes.moments(met)
         moments = wished if moments is None else np.where(np.isfinite(moments), moments, wished)
+        filters = wishes.filters
         parts, step = [], board.users_at_once(met.n_items)
         for audience, theirs, users in self.audiences(ids):
             for part in slices(len(users), step):
                 rows = theirs.nonzero()[0][part]
                 trails = met.of_users(rows)
-                barred = rated.of_users(rows) if wishes.seen else trails
+                barred = [rated.of_users(rows) if wishes.seen else trails]
+                barred += [filters.exclude.of_users(ids[rows])] if filters.exclude else []
+                only = filters.only.of_users(ids[rows]) if filters.only else None
                 found = listing.lists(
-                    self.ranker, audience, users[part], trails, barred, moments[rows], wishes, board
+                    self.ranker,
+                    audience,
+                    users[part],
+                    trails,
+                    barred,
+                    only,
+                    moments[rows],
+                    wishes,
+                    board,
                 )
                 parts.append(
                     (rows[found.rows], *found[1:], basis(users[part][found.rows], found.items))
@@ -167,25 +178,32 @@ class Adviser:
 
         return in_parts(table, len(sources), max(HOST.users_at_once(len(totals)), 128), progress)
 
-    def reasons(self, user: pl.Series, item: int, wishes: Wishes) -> pl.DataFrame:
+    def reasons(self, user: pl.Series, items: Sequence[int], wishes: Wishes) -> list[pl.DataFrame]:
+        """A table for each of the items."""
         rated, met = self._known(user, wishes.now)
-        met = timed(met[met.items != item])
-        effects = self.ranker.effects(met, wishes.moments(met), item)
-        best = (-effects).argsort(kind="stable")[: wishes.n]
-        best = best[effects[best] > 0]
-        stars = dict(zip(rated.items.tolist(), rated.scale.clip(rated.values), strict=True))
-        named = self.trained.catalogue.columns(met.items[best])
-        return pl.DataFrame(
-            {
+        stars = dict(
+            zip(rated.items.tolist(), rated.scale.clip(rated.values).tolist(), strict=True)
+        )
+        whole, tables = timed(met), []
+        of_whole = self.ranker.signals(whole, wishes.moments(whole))
+        for item in items:
+            others, signals = whole, of_whole
+            if item in whole.items:  # it is no reason for itself
+                others = timed(met[met.items != item])
+                signals = self.ranker.signals(others, wishes.moments(others))
+            effects = self.ranker.effects(others, signals, item)
+            best = (-effects).argsort(kind="stable")[: wishes.n]
+            best = best[effects[best] > 0]
+            named = self.trained.catalogue.columns(others.items[best])
+            ratings = [stars.get(each) for each in others.items[best]]
+            columns = {
                 "rank": np.arange(len(best)) + 1,
                 "item": named.pop("item"),
-                "rating": pl.Series(
-                    [stars.get(each) for each in met.items[best]], dtype=pl.Float64
-                ),
+                "rating": pl.Series(ratings, dtype=pl.Float64),
                 "effect": effects[best].astype(float).round(5),
             }
-            | named
-        )
+            tables.append(pl.DataFrame(columns | named))
+        return tables
 
     def vectors(self, ids: pl.Series) -> Floats:
         _, met = self._known(ids, time.time())

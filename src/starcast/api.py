@@ -1,13 +1,13 @@
 """The two ways to get a recommender: train one, or load one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Unpack
 
-from starcast import model_file
 from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
 from starcast.data.files import FilePath, as_path
-from starcast.data.merging import with_stored
+from starcast.data.merging import TrainingData, for_training
 from starcast.data.ratings import Ends, Scale
 from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.store import read_store
@@ -15,6 +15,7 @@ from starcast.fitting import fit, fit_ranker
 from starcast.models import DEFAULT_MODEL, as_model
 from starcast.models.base import Effort, Model
 from starcast.recommender import Recommender
+from starcast.threads import prepare_threads
 from starcast.training.checkpoint import Checkpoint
 from starcast.training.joining import joining
 from starcast.training.run import Device, Progress, Run
@@ -64,6 +65,7 @@ def train(
         progress: Called after every epoch.
         reading: The options of `Input`, for the ratings: `columns`, `missing` and so on.
     """
+    prepare_threads()
     model, team = as_model(model).with_effort(effort), launched() if distributed else ALONE
     saving = Checkpoint.of(checkpoint, resume, checkpoint_every, team)
     run = Run(seed, device, threads, progress, team, saving)
@@ -73,14 +75,15 @@ def train(
         if ratings is not None or db is None:
             dataset = Dataset.read(Input.of(ratings, reading), ends)
             extras = extras.with_labels(dataset)
+        data = TrainingData.of(dataset, extras)
         if db is not None:
-            dataset, extras = with_stored(dataset, extras, read_store(as_path(db)), ends)
-        assert dataset
-        extras.check_ids(dataset)
-        trained = fit(model, dataset, extras, run)
+            data = for_training(data, read_store(as_path(db)), ends)
+        assert data.dataset
+        data.extras.check_ids(data.dataset)
+        trained = replace(fit(model, data.dataset, data.extras, run), tombstones=data.tombstones)
     return Recommender(trained, fit_ranker(trained, run))
 
 
 def load(path: FilePath) -> Recommender:
     """Open a model file. It holds only arrays and text, so opening it runs no code."""
-    return Recommender(*model_file.read(as_path(path)))
+    return Recommender._read(as_path(path))

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
+from typing import SupportsInt
+from urllib.parse import unquote
 
 
 class StarcastError(ValueError):
@@ -31,8 +33,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
 
 
 def without_passwords(text: str) -> str:
-    in_urls = re.sub(r"(\w:/+[^:/\s]*:)\S*@", r"\1***@", text)
-    return re.sub(r"(?i)(password=)[^&\s]+", r"\1***", in_urls)
+    """A password may hold any mark, so all that follows `password=` goes, up to a last reason."""
+    in_urls = re.sub(r"(\w:/+[^:/\s]*:)(?:\S*|[^/]*)@", r"\1***@", text)
+    return re.sub(r"(?is)(password\s*=)(?:.*(?=: )|.*)", r"\1***", in_urls)
+
+
+def without_secrets_of(url: str, message: str) -> str:
+    """Another library's message, less any part of the URL that may belong to a password."""
+    secrets = re.findall(r"(?is)://[^:/]*:(.*)@|password=(.*)", url)
+    words = set(re.findall(r"[^\W_]+", unquote(" ".join(map("".join, secrets)))))
+    return re.sub(r"[^\W_]+", lambda word: "***" if word[0] in words else word[0], message)
 
 
 def check_whole(name: str, value: object, least: float = -math.inf) -> None:
@@ -45,3 +55,7 @@ def quote(value: object) -> str:
     """A value from the user's data, short and with its control characters spelt out."""
     text = without_passwords(str(value)[:1000])
     return repr(text if len(text) <= 40 else f"{text[:40]}…")
+
+
+def count(number: SupportsInt, noun: str) -> str:
+    return f"{int(number):,} {noun}{'' if number == 1 else 's'}"

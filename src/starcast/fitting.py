@@ -10,11 +10,12 @@ import numpy as np
 from starcast import memory
 from starcast.calibration import Calibrator, Habits
 from starcast.data.dataset import Dataset
+from starcast.data.events import EventWeights
 from starcast.data.extras import Extras, Vocabularies
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
 from starcast.data.levels import Levels
-from starcast.data.merging import updated
+from starcast.data.merging import TrainingData, for_update
 from starcast.data.ratings import Mask, Ratings
 from starcast.data.splits import validation_cut
 from starcast.distributions import Forecast
@@ -76,30 +77,42 @@ def prepared(
 
 
 def update(
-    old: Trained, newer: Dataset | None, extras: Extras, stored: History | None, run: Run
+    old: Trained,
+    given: TrainingData,
+    stored: History | None,
+    event_weights: EventWeights | None,
+    run: Run,
 ) -> Trained:
-    """From the old weights, or afresh where the data has outgrown them; `origin` then changes."""
-    dataset = old.dataset if newer is None else old.dataset.overlaid(newer)
-    newer_extras = kept(old.model, extras)
-    newer_extras.check_ids(dataset, only_large=True)
-    extras = old.extras.overlaid(newer_extras)
-    if stored:
-        dataset, extras = updated(dataset, extras, stored)
-    if dataset.ratings.same_as(old.dataset.ratings):
-        dataset = old.dataset  # a full export may have brought back what the database deletes
-    if dataset is old.dataset and extras.same_as(old.extras):
-        return old
+    """From the old weights, or else afresh; `origin` then changes.
+
+    Only a training from nothing forgets all of what has been deleted.
+    """
+    given = replace(given, extras=kept(old.model, given.extras))
+    before = TrainingData(old.dataset, old.extras, old.tombstones)
+    merged, has_deleted = for_update(before, given, stored, old.levels, event_weights)
+    assert merged.dataset
+    given.extras.check_ids(merged.dataset, only_large=True)
+    dataset, extras, tombstones = merged.dataset, merged.extras, merged.tombstones
     used = extras.within(old.model.uses)
-    if dataset is old.dataset and used.same_as(old.used):
-        return replace(old, extras=extras)
+    if has_deleted or _outgrown(old, dataset, used):
+        model = type(old.model)(**old.origin.settings)
+        return replace(fit(model, dataset.tidied(), extras, run), tombstones=tombstones)
+
+    if dataset.ratings.same_as(old.dataset.ratings) and used.same_as(old.used):
+        same_times = np.array_equal(
+            dataset.ratings.trusted_times(), old.dataset.ratings.trusted_times()
+        )
+        if same_times and extras.same_as(old.extras) and tombstones is old.tombstones:
+            return old
+        return replace(old, dataset=dataset, extras=extras, tombstones=tombstones)
+
     dataset = used.widen(dataset)
-    if _outgrown(old, dataset, used):
-        return fit(type(old.model)(**old.origin.settings), dataset.tidied(), extras, run)
     ratings = old.model.usable(used.in_context(dataset, old.vocabularies))
     memory.check(old.model, ratings)
     predictor = _finite(old.model.update(old.predictor, ratings, _fresh(old, dataset, used), run))
     fallback = Bias().offsets(ratings)
-    return replace(old, predictor=predictor, fallback=fallback, dataset=dataset, extras=extras)
+    data = replace(old, dataset=dataset, extras=extras, tombstones=tombstones)
+    return replace(data, predictor=predictor, fallback=fallback)
 
 
 def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
@@ -112,6 +125,14 @@ def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
         ranker = learner.fit(met, run.seed) if old is None else learner.update(old, met, run.seed)
         run.report(Progress(1, 1, 1, None, "ranker"))
     return _finite(ranker)
+
+
+def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranker:
+    if new.origin is not old.origin:
+        return fit_ranker(new, run)
+    if new.predictor is old.predictor and new.extras.events is old.extras.events:
+        return ranker
+    return fit_ranker(new, run, ranker)
 
 
 def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:

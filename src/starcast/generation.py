@@ -23,6 +23,7 @@ from starcast.errors import StarcastError, check_whole
 from starcast.kernels.jit import compiled
 from starcast.metrics import rmse
 from starcast.models.periods import DAY
+from starcast.threads import prepare_threads
 
 NETFLIX = 10**8, 480_000, 17_770  # ratings, users and items, from which the default shape is scaled
 ACTIVITY, POPULARITY = 1.25, 2.0  # standard deviations of their logarithms
@@ -64,6 +65,7 @@ def generate(
     Returns:
         `train` and `test`, tables of `user, item, rating, timestamp`; and `lowest_rmse`.
     """
+    prepare_threads()
     n_users, n_items = _shape(ratings, users, items)
     if (need := BYTES[0] * ratings + BYTES[1] * (n_users + n_items)) > (most := memory.limit()):
         raise StarcastError(

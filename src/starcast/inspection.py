@@ -6,10 +6,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from starcast import storage
 from starcast.api import load
 from starcast.data.dataset import Dataset
 from starcast.data.files import as_path
+from starcast.data.kinds import kind_of
 from starcast.data.levels import MOST_LEVELS
 from starcast.data.ratings import Ends, Scale
 from starcast.data.sources import Input, ReadOptions, Source
@@ -22,7 +22,7 @@ def inspect(
     source: Source | Recommender, *, scale: Ends = None, **reading: Unpack[ReadOptions]
 ) -> dict[str, Any]:
     """Facts about a ratings file or table, a model file or a recommender, ready for JSON."""
-    if isinstance(source, str | os.PathLike) and storage.is_ours(as_path(source)):
+    if isinstance(source, str | os.PathLike) and kind_of(as_path(source)) == "model":
         source = load(source)
     if not isinstance(source, Recommender):
         return describe(Dataset.read(Input.of(source, reading), Scale.stated(scale)))

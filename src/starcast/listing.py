@@ -1,13 +1,14 @@
 """A list has two stages: the ranker finds what a user may pick up, and the model rates that."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
 from starcast.audience import Audience
+from starcast.data.filters import Filters
 from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale
 from starcast.data.times import as_moment
 from starcast.distributions import Distributions
@@ -32,7 +33,7 @@ class Wishes:
     now: float
     at_last: bool = False  # each user's list is for just after their last entry, and not for `now`
     by: Order = "relevance"
-    allowed: Mask | None = None
+    filters: Filters = field(default_factory=Filters)
     variety: float = 0.0
     seen: bool = False
 
@@ -92,17 +93,24 @@ def lists(
     audience: Audience,
     users: Indices,
     met: Ratings,
-    barred: Ratings,
+    barred: list[Ratings],
+    only: Ratings | None,
     moments: Floats,
     wishes: Wishes,
     board: Board,
 ) -> Lists:
-    """For some of the audience's users, who have a row each in `met`, `barred` and `moments`."""
+    """For some of the audience's users, who have a row each in the arguments that follow."""
 
     def finalists(board: Board, scores: Wide, least: int) -> tuple[Indices, Mask]:
-        scores[board.put(barred.users), board.put(barred.items)] = -np.inf
-        if wishes.allowed is not None:
-            scores[:, board.put((~wishes.allowed).nonzero()[0])] = -np.inf
+        if only is not None:
+            candidates = board.put(only.users), board.put(only.items)
+            kept = scores[candidates]
+            scores[:] = -np.inf
+            scores[candidates] = kept
+        for pairs in barred:
+            scores[board.put(pairs.users), board.put(pairs.items)] = -np.inf
+        if (allowed := wishes.filters.allowed) is not None:
+            scores[:, board.put((~allowed).nonzero()[0])] = -np.inf
         items = board.highest(scores, wishes.pool(least))
         return items, board.at(scores, np.arange(len(items))[:, None], items) > -np.inf
 

@@ -2,10 +2,8 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
-import psutil
-
+from starcast import limits
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError, quote
 from starcast.models.base import Model
@@ -13,7 +11,6 @@ from starcast.models.bias import Bias
 from starcast.ranking.links import HEAD
 
 LIMIT = "STARCAST_MEMORY_GB"
-CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 GB = 10**9
 # Bytes, as measured on generated ratings.
 LIBRARIES = 0.45 * GB
@@ -37,11 +34,7 @@ def limit() -> float:
             if float(text) > 0:
                 return float(text) * GB
         raise StarcastError(f"{LIMIT} is a number of gigabytes, such as 16, not {quote(text)}.")
-    most = psutil.virtual_memory().total + psutil.swap_memory().total
-    for path in map(Path, CONTAINER_LIMITS):
-        with suppress(OSError, ValueError):
-            most = min(most, int(path.read_text()))
-    return most
+    return limits.memory()
 
 
 def check(model: Model, ratings: Ratings, workers: int = 1) -> None:

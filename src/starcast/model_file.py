@@ -2,8 +2,9 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from starcast.calibration import Calibrator, Habits
 from starcast.data.attributes import Vocabulary
 from starcast.data.catalogue import Catalogue
 from starcast.data.dataset import Dataset
+from starcast.data.deletions import Tombstones
 from starcast.data.extras import Extras, Vocabularies
 from starcast.data.ids import Ids
 from starcast.data.levels import Levels
@@ -27,8 +29,6 @@ from starcast.models.base import Model, Predictor
 from starcast.models.bias import Offsets
 from starcast.ranking.ranker import Ranker
 from starcast.training.run import Progress
-
-DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".gz", ".parquet", ".jsonl", ".xlsx"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Trained:
     extras: Extras
     vocabularies: Vocabularies
     origin: Origin
+    tombstones: Tombstones = field(default_factory=Tombstones)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -75,14 +76,7 @@ class Trained:
         return Habits.of(self.dataset.ratings, self.levels)
 
 
-def check_target(path: Path) -> None:
-    """A slip of the keyboard must not replace somebody's data with a model."""
-    if path.suffix.lower() in DATA_SUFFIXES and path.is_file() and not storage.is_ours(path):
-        raise StarcastError(f"{path} is a data file. Give the model a name such as model.starcast.")
-
-
 def write(trained: Trained, ranker: Ranker, path: Path) -> None:
-    check_target(path)
     dataset, ratings = trained.dataset, trained.dataset.ratings
     header: dict[str, Any] = {
         "written_by": version("starcast"),
@@ -93,7 +87,8 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         "vocabularies": {name: asdict(words) for name, words in trained.vocabularies.items()},
         "origin": asdict(trained.origin),
     }
-    entries = {name: getattr(ratings, name) for name in ("users", "items", "values", "times")}
+    columns = "users", "items", "values", "times", "trusted"
+    entries = {name: getattr(ratings, name) for name in columns}
     texts = {"users": dataset.users.text, "items": dataset.items.text}
     arrays = storage.nest(
         model=trained.predictor.arrays(),
@@ -103,17 +98,20 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         calibrator=trained.calibrator.arrays(),
         fallback_calibrator=trained.fallback_calibrator.arrays(),
         ratings={name: array for name, array in entries.items() if array is not None},
+        tombstones=trained.tombstones.arrays(),
         text={name: _to_bytes(text) for name, text in texts.items()},
         tables={name: _to_parquet(table) for name, table in trained.extras.tables().items()},
     )
     storage.save(path, header, arrays)
 
 
-def read(path: Path) -> tuple[Trained, Ranker]:
+def read(path: Path) -> tuple[Callable[[], Trained], Ranker]:
+    """The tables are decoded on call. That starts Polars' threads, which a fork would not keep."""
     header, arrays = storage.load(path)
     try:
         if header["model"] in MODELS:
-            return _assemble(header, arrays), Ranker.restore(storage.unnest(arrays, "ranker"))
+            tables, ranker = storage.unnest(arrays, "tables"), storage.unnest(arrays, "ranker")
+            return partial(_with_tables, _assemble(header, arrays), tables), Ranker.restore(ranker)
     except (KeyError, TypeError, ValueError):
         raise storage.damaged(path) from None
     raise StarcastError(f"{path} holds a model from a newer Starcast. Upgrade Starcast.")
@@ -131,9 +129,9 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
         len(items),
         Scale(*header["scale"]),
         arrays.get("ratings.times"),
+        trusted=arrays.get("ratings.trusted"),
     )
     levels, origin = Levels.restore(storage.unnest(arrays, "levels")), header["origin"]
-    tables = storage.unnest(arrays, "tables")
     return Trained(
         model,
         model.restore(storage.unnest(arrays, "model")),
@@ -141,10 +139,16 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
         Calibrator.restore(levels, storage.unnest(arrays, "calibrator")),
         Calibrator.restore(levels, storage.unnest(arrays, "fallback_calibrator")),
         Dataset(users, items, ratings),
-        Extras(**{name: pl.read_parquet(array.tobytes()) for name, array in tables.items()}),
+        Extras(),
         {name: Vocabulary(**words) for name, words in header["vocabularies"].items()},
         Origin(**origin | {"outcome": origin["outcome"] and Progress(**origin["outcome"])}),
+        Tombstones(**storage.unnest(arrays, "tombstones")),
     )
+
+
+def _with_tables(trained: Trained, parquet: Arrays) -> Trained:
+    tables = {name: pl.read_parquet(array.tobytes()) for name, array in parquet.items()}
+    return replace(trained, extras=Extras(**tables))
 
 
 def _to_bytes(text: pl.Series) -> NDArray[np.uint8]:

@@ -1,11 +1,12 @@
 """Long answers in parts: made on several threads, and handed over in order."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from starcast.limits import most_threads
 
 T = TypeVar("T")
 Counter: TypeAlias = Callable[[int, int], object]
@@ -33,7 +34,7 @@ def _made(make: Callable[[slice], T], parts: list[slice]) -> Iterator[T]:
     yield make(parts[0])  # alone, since it fills the caches
     if len(parts) == 1:
         return
-    threads, libraries = min(os.cpu_count() or 1, MOST_THREADS), ThreadpoolController()
+    threads, libraries = min(most_threads(), MOST_THREADS), ThreadpoolController()
     with ThreadPoolExecutor(threads) as pool:
         for start in range(1, len(parts), threads * TURNS):
             with libraries.limit(limits=1, user_api="blas"):

@@ -3,21 +3,26 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any, Unpack
+from pathlib import Path
+from typing import Any, Self, Unpack
 
 import numpy as np
 import polars as pl
 
-from starcast import fitting, model_file
+from starcast import fitting, model_file, storage
 from starcast.advice import Adviser
 from starcast.data import frames
-from starcast.data.catalogue import Where
 from starcast.data.columns import PAIRS
 from starcast.data.dataset import Dataset
+from starcast.data.events import EventWeights
 from starcast.data.extras import Extras
-from starcast.data.files import FilePath, as_path, check_output
+from starcast.data.files import FilePath, as_path, check_output, locked
+from starcast.data.filters import Filters, Where
 from starcast.data.history import History
+from starcast.data.ids import Ids
+from starcast.data.merging import TrainingData
 from starcast.data.output import write_table
+from starcast.data.ratings import Scale
 from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.splits import Moment
 from starcast.data.store import read_store
@@ -27,6 +32,7 @@ from starcast.listing import Order, Wishes
 from starcast.model_file import Trained
 from starcast.parts import Counter
 from starcast.ranking.ranker import Ranker
+from starcast.threads import prepare_threads
 from starcast.training.run import Device, Progress, Run
 
 Output = FilePath | Callable[[Iterable[pl.DataFrame]], object] | None
@@ -35,17 +41,53 @@ Output = FilePath | Callable[[Iterable[pl.DataFrame]], object] | None
 class Recommender:
     """Made by `starcast.train` or `starcast.load`. Answering never changes it."""
 
-    def __init__(self, trained: Trained, ranker: Ranker) -> None:
-        self.trained, self.ranker = trained, ranker
-        self._items, self._scale = trained.dataset.items, trained.dataset.ratings.scale
+    def __init__(self, trained: Trained | Callable[[], Trained], ranker: Ranker) -> None:
+        self._trained, self.ranker = trained, ranker
+        self._checksums: dict[Path, int | None] = {}  # of the files that it was last known to be in
+
+    @classmethod
+    def _read(cls, path: Path) -> Self:
+        checksum = storage.checksum_of(path)
+        recommender = cls(*model_file.read(path))
+        recommender._checksums[path.resolve()] = checksum
+        return recommender
+
+    @property
+    def trained(self) -> Trained:
+        prepare_threads()
+        trained = self._trained
+        if not isinstance(trained, Trained):
+            trained = self._trained = trained()
+        return trained
+
+    @property
+    def _items(self) -> Ids:
+        return self.trained.dataset.items
+
+    @property
+    def _scale(self) -> Scale:
+        return self.trained.dataset.ratings.scale
 
     def __repr__(self) -> str:
         users, items = len(self.trained.dataset.users), len(self._items)
         return f"<Recommender: {self.trained.model.name}, {users:,} users, {items:,} items>"
 
     def save(self, path: FilePath) -> None:
-        """Write one file that holds all that `starcast.load` needs."""
-        model_file.write(self.trained, self.ranker, as_path(path))
+        """Write one file that holds all that `starcast.load` needs. Only its owner can read it.
+
+        The file that this recommender came from is not replaced if another has changed it since.
+        """
+        path = as_path(path)
+        with locked(path):
+            known, found = self._checksums.get(path.resolve()), storage.checksum_of(path)
+            if None not in (known, found) and known != found:
+                raise StarcastError(
+                    f"{path} has changed since it was loaded, and saving would undo that. Load it "
+                    "again and repeat the update, or save under another name."
+                )
+            model_file.write(self.trained, self.ranker, path)
+            if known is not None:
+                self._checksums[path.resolve()] = storage.checksum_of(path)
 
     def update(
         self,
@@ -54,6 +96,7 @@ class Recommender:
         items: Source = None,
         users: Source = None,
         events: Source = None,
+        event_weights: EventWeights | None = None,
         db: FilePath | None = None,
         device: Device = "auto",
         threads: int | None = None,
@@ -63,20 +106,25 @@ class Recommender:
         """A new recommender that has also learnt from these, starting from this one's weights.
 
         Each input is as for `train`, and may be only the new rows or a full export. Only the
-        deletions in `db` remove anything. If nothing is new, the result is this recommender.
+        deletions in `db` remove anything, and the model is then trained afresh, to forget it.
+        If nothing is new, the result is this recommender.
+
+        Args:
+            event_weights: Whether events without times `add` to the weights that the model has for
+                their pairs, or `replace` them. It is needed only where they could do either.
         """
         run = Run(self.trained.origin.seed, device, threads, progress)
         newer = (
             None if ratings is None else Dataset.read_any(Input.of(ratings, reading), self._scale)
         )
         stored = None if db is None else read_store(as_path(db))
-        trained = fitting.update(
-            self.trained, newer, Extras.read(items, users, events), stored, run
-        )
-        if trained is self.trained:
+        given, old = TrainingData.of(newer, Extras.read(items, users, events)), self.trained
+        trained = fitting.update(old, given, stored, event_weights, run)
+        if trained is old:
             return self
-        old = self.ranker if trained.origin is self.trained.origin else None
-        return Recommender(trained, fitting.fit_ranker(trained, run, old))
+        updated = Recommender(trained, fitting.update_ranker(old, trained, self.ranker, run))
+        updated._checksums = self._checksums
+        return updated
 
     def predict(
         self,
@@ -133,7 +181,7 @@ class Recommender:
         """List what each user is likely to pick up next and to like, of what they have not met.
 
         Args:
-            user: An id, or several. By default, the users of `history` and `events`.
+            user: An id, or several. By default, the users of `history` and `events`, or of `only`.
             n: The length of a list. It is shorter only when fewer items are left.
             history: Ratings of new users, or newer ones of known users, used without retraining:
                 a file, a table, or one person's `{item: rating}` or `[item]`, by id or title.
@@ -141,7 +189,8 @@ class Recommender:
             all: A list for every user of the model, of `history` and of `events`.
             by: `relevance`, the chance of picking an item up times that of liking it; or `rating`.
             at: The moment that the list is for: `now`, a time, or each user's `last` rating.
-            only: Items that may be listed: ids or titles, or a file or table of them.
+            only: Items that may be listed: ids or titles, or a file or table of them. With a
+                user column, each user gets their own, so this also ranks given candidates.
             exclude: Items that may not, likewise.
             where: Conditions on attributes, which must all hold: `"genres=Comedy|Drama"`,
                 `["genres!=Horror", "year>=1990"]` or `{"genres": "Comedy"}`.
@@ -157,13 +206,18 @@ class Recommender:
             `user, rank, item, score, prediction, basis`, and `title` where known, as a Polars
             table or the kind that `history` is.
         """
+        filters = Filters.read(self.trained.catalogue, only, exclude, where)
+        if user is history is events is None and not all and filters.only:
+            user = filters.only.users.labels()
         if (user is not None and all) or (user is history is events is None and not all):
             raise StarcastError("Say whose list you want: give one of user and all, or a history.")
-        allowed = self.trained.catalogue.allowed(only, exclude, where)
-        wishes = Wishes.of(
-            self._scale, n, at, liked, by=by, allowed=allowed, variety=variety, seen=seen
-        )
         adviser, ids = self._asked(user, history, events, all)
+        if user is None and len(ids) == 1 and ids[0] == adviser.newcomer[0]:
+            filters = filters.for_nobody()
+        _warn(filters.notes_for(ids))
+        wishes = Wishes.of(
+            self._scale, n, at, liked, by=by, filters=filters, variety=variety, seen=seen
+        )
         parts = adviser.lists(
             ids, wishes, wishes.board(len(ids) * len(self._items), device), progress
         )
@@ -193,7 +247,9 @@ class Recommender:
             raise StarcastError("Say whose like you want: give one of item and all.")
         catalogue = self.trained.catalogue
         sources = None if all else [catalogue.one(name) for name in frames.as_list(item)]
-        parts = self.adviser.similar(sources, n, catalogue.allowed(only, exclude, where), progress)
+        filters = Filters.read(catalogue, only, exclude, where).for_nobody()
+        _warn(filters.notes)
+        parts = self.adviser.similar(sources, n, filters.allowed, progress)
         return _deliver(parts, output, None, [only, exclude])
 
     def explain(
@@ -218,7 +274,7 @@ class Recommender:
         adviser, ids = self._asked(user, history, events, all=False)
         if len(ids) != 1:
             raise StarcastError("Name one user, or give one person's history.")
-        return adviser.reasons(ids, target, wishes)
+        return adviser.reasons(ids, [target], wishes)[0]
 
     def item_vectors(self, items: Any = None) -> Any:
         """`item, vector`, for these ids or titles or for all. Like items have a high cosine."""
@@ -258,19 +314,24 @@ class Recommender:
             return self.adviser, []
         asked = self.adviser.newcomer if ids is None else ids
         told = History.read(history, events, self.trained.catalogue, self._scale, asked)
-        for message in told.notes:
-            warnings.warn(message, StarcastWarning, stacklevel=4)
+        _warn(told.notes, stacklevel=5)
         return self.adviser.with_history(told), [told.users]
 
     def _asked(
         self, user: Any, history: Source, events: Source, all: bool
     ) -> tuple[Adviser, pl.Series]:
+        prepare_threads()
         ids = None if user is None else frames.as_listed(user, "user")
         if ids is not None and ids.is_empty():
             raise StarcastError("user must be an id, or one or more ids.")
         adviser, newer = self._told(history, events, ids)
         known = [adviser.records.trained.users.labels()] if all else []
         return adviser, frames.united(known + newer) if ids is None else ids
+
+
+def _warn(notes: Iterable[str], stacklevel: int = 3) -> None:
+    for note in notes:
+        warnings.warn(note, StarcastWarning, stacklevel=stacklevel)
 
 
 def _deliver(

@@ -48,7 +48,7 @@ def _of_users(record: Record, users: Indices) -> tuple[Ratings, Ratings | None]:
 
 
 def _joined(older: Ratings, newer: Ratings, now: float) -> Ratings:
-    newer = newer[older.lacks(newer)]
+    newer = newer[older.at_trusted_times().lacks(newer)]
     if not len(newer):
         return older
     times = (

@@ -14,6 +14,7 @@ from starcast.data.output import write_table
 from starcast.errors import StarcastError
 from starcast.evaluation.compare import evaluate
 from starcast.recommender import Recommender
+from starcast.threads import prepare_threads
 from starcast.training.run import Progress
 
 # Two people whom the model has never seen: the stars that they give to three films of a genre.
@@ -41,6 +42,7 @@ def demo(
         seed: Of the sample and of training.
         progress: As for `evaluate`.
     """
+    prepare_threads()
     ratings, films = sample.ratings(seed), sample.films()
     tastes = pl.DataFrame(
         [(name, *taste) for name, tastes in VISITORS.items() for taste in tastes.items()],

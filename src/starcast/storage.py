@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,19 @@ import safetensors
 import safetensors.numpy
 
 from starcast.data.files import drafting
+from starcast.data.kinds import MODEL_MARK, kind_of
 from starcast.data.ratings import Arrays
 from starcast.errors import StarcastError
 
-FORMAT_VERSION = 1
-MARK = "starcast"  # the one key of the file's metadata
+FORMAT_VERSION = 2
 
 
 def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     envelope = {"version": FORMAT_VERSION, "crc32": _checksum(header, arrays), "header": header}
-    with drafting(path) as draft:
+    with drafting(path, "model") as draft:
         try:
-            safetensors.numpy.save_file(arrays, draft, {MARK: json.dumps(envelope)})
+            safetensors.numpy.save_file(arrays, draft, {MODEL_MARK: json.dumps(envelope)})
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from None
 
@@ -30,12 +31,12 @@ def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
 def load(path: Path) -> tuple[dict[str, Any], Arrays]:
     if not path.exists():
         raise StarcastError(f"Cannot read {path}: there is no such file.")
-    if not is_ours(path):
+    if kind_of(path) != "model":
         raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
     try:
         # Not mapped: a file that is overwritten meanwhile would end the process.
         with safetensors.safe_open(path, "numpy", backend="pread") as file:
-            envelope = json.loads(file.metadata()[MARK])
+            envelope = json.loads(file.metadata()[MODEL_MARK])
             version, header = int(envelope["version"]), envelope.get("header")
             names = file.keys() if version <= FORMAT_VERSION else []
             arrays = {name: file.get_tensor(name) for name in names}
@@ -55,16 +56,13 @@ def damaged(path: Path) -> StarcastError:
     return StarcastError(f"{path} is damaged or cut off. Copy it again, or train it again.")
 
 
-def is_ours(path: Path) -> bool:
-    """Whether the file has our mark in a safetensors header, damaged further on or not."""
-    try:
-        if not path.is_file():  # reading from a pipe would use up its start
-            return False
-        with path.open("rb") as file:
-            header = file.read(2**16)[8:]
-        return header.startswith(b"{") and f'"{MARK}":'.encode() in header
-    except OSError as error:
-        raise StarcastError(f"Cannot read {path}: {error.strerror}.") from None
+def checksum_of(path: Path) -> int | None:
+    """The one that a file states, which tells its versions apart. None unless it is readable."""
+    with suppress(OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError):
+        if kind_of(path) == "model":
+            with safetensors.safe_open(path, "numpy", backend="pread") as file:
+                return int(json.loads(file.metadata()[MODEL_MARK])["crc32"])
+    return None
 
 
 def nest(**groups: Arrays) -> Arrays:

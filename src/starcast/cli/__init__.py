@@ -6,9 +6,7 @@ import io
 import sys
 import warnings
 
-from starcast.cli.commands import app
-from starcast.cli.messages import note
-from starcast.errors import StarcastError, StarcastWarning
+from starcast.cli.interrupts import orderly_interrupts
 
 INTERRUPTED = 130
 
@@ -20,20 +18,30 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a title may be beyond the terminal's encoding
     try:
+        with orderly_interrupts():
+            _run()
+    except KeyboardInterrupt:
+        print("Stopped. No file was left half written.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+
+
+def _run() -> None:
+    from starcast.cli.commands import app
+    from starcast.cli.messages import note
+    from starcast.errors import StarcastError, StarcastWarning
+
+    try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", StarcastWarning)
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="starcast")
-    except StarcastError as error:
+    except (StarcastError, OSError) as error:
         note(f"Error: {error}")
         sys.exit(1)
     except MemoryError:
         note("Error: out of memory. Use fewer ratings, or a smaller model.")
         sys.exit(1)
-    except OSError as error:
-        note(f"Error: {error}")
-        sys.exit(1)
     except SystemExit as leaving:
-        if leaving.code == INTERRUPTED:
-            note("Stopped. No file was left half written.")
+        if leaving.code == INTERRUPTED:  # as Typer reports Ctrl-C
+            raise KeyboardInterrupt from None
         raise

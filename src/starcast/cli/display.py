@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from starcast.cli.messages import count, inert, note
+from starcast.cli.messages import inert, note
 from starcast.data.dataset import Dataset
 from starcast.data.files import check_output
+from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.output import WRITERS, write_table, writer_for
-from starcast.errors import quote
+from starcast.errors import count, quote
 from starcast.model_file import Trained
 from starcast.models import as_model
 from starcast.models.base import show_setting
@@ -187,21 +188,38 @@ def note_training(trained: Trained) -> None:
 
 def note_update(old: Trained, new: Trained) -> None:
     if new is old:
-        return note(
-            "Nothing is new: the model has these rows already, or later ratings of their pairs."
-        )
-    gains = (
-        count(
-            max(len(getattr(new.dataset, f"{name}s")) - len(getattr(old.dataset, f"{name}s")), 0),
-            f"new {name}",
-        )
-        for name in ("rating", "user", "item")
+        return note("Nothing is new, so the model stays as it was.")
+    before, after = old.dataset, new.dataset
+    shared = after.numbered(before.users, before.items)
+    n_shared = len(before.ratings.shared_pairs(shared)[0])
+    n_changed = n_shared - int(before.ratings.holds(shared).sum())
+    note(
+        f"Took in {count(len(after.ratings) - n_shared, 'new rating')}, "
+        f"{count(_absent(after.users, before.users), 'new user')} and "
+        f"{count(_absent(after.items, before.items), 'new item')}. "
+        f"Changed {count(n_changed, 'rating')}, and deleted {len(before.ratings) - n_shared:,}."
     )
-    if new.origin is not old.origin:
-        note("Trained afresh, for far more ratings, a new rating value or a new kind of input.")
+    if gone := _absent(before.users, after.users):
+        note(f"Removed {count(gone, 'user')}.")
     if not new.extras.same_as(old.extras):
-        note("Took in new titles, attributes or events.")
-    return note("Took in {}, {} and {}, and any changed or deleted ratings.".format(*gains))
+        note("The titles, attributes or events have changed.")
+    for role, was, now in (
+        ("user", before.users, after.users),
+        ("item", before.items, after.items),
+    ):
+        if was.are_integers and not now.are_integers:
+            note(f"A new {role} id is not an integer, so tables now have text in that column.")
+    if new.origin is not old.origin:
+        note(
+            "Trained afresh, for a deletion, far more ratings, a new rating value or a new kind "
+            "of input."
+        )
+    return None
+
+
+def _absent(ids: Ids, others: Ids) -> int:
+    """How many of the ids are not among the others."""
+    return int((others.numbers(ids.text) == UNKNOWN).sum())
 
 
 def _draw(result: pl.DataFrame) -> None:

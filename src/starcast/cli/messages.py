@@ -3,6 +3,8 @@
 import re
 import sys
 
+from starcast.errors import without_passwords
+
 # Control characters, and those that reorder text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -13,8 +15,4 @@ def inert(text: str) -> str:
 
 
 def note(text: str) -> None:
-    print(inert(text), file=sys.stderr)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    print(inert(without_passwords(text)), file=sys.stderr)

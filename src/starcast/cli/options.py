@@ -55,7 +55,10 @@ Length = Annotated[int, Option("-n", metavar="N", help="The length of a list.")]
 At = Annotated[
     str, Option(metavar="now|last|TIME", help="The moment; last is each user's last rating.")
 ]
-Only = Annotated[Path | None, Option(metavar="FILE", help="List only these ids or titles.")]
+Only = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="List only these; with a user column, each user's own."),
+]
 Exclude = Annotated[Path | None, Option(metavar="FILE", help="List none of these.")]
 Where = Annotated[
     list[str] | None, Option(metavar="COL=VALUE", help="Such as genres=Comedy or 'year>=1990'.")

@@ -1,29 +1,21 @@
 """The items as people name them: by id, by title, or by what they are."""
 
-import operator
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
-from typing import Any, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from starcast.data import frames
 from starcast.data.attributes import ID, TITLE, aligned, as_numbers, as_tags, traits
-from starcast.data.columns import LISTED
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Floats, Indices, Mask
-from starcast.data.sources import Source, is_path
-from starcast.data.table import Table
 from starcast.data.titles import Titles
-from starcast.errors import StarcastError, quote, unknown_name
+from starcast.errors import StarcastError, quote
 
-Where: TypeAlias = str | Iterable[str] | Mapping[str, Any] | None
-
-COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+HIDDEN = "\0"  # starts the id of a hidden item; no request can hold it
 SUGGESTIONS = 5
 MOST_FACETS = 40
 
@@ -32,13 +24,25 @@ MOST_FACETS = 40
 class Catalogue:
     ids: Ids
     table: pl.DataFrame  # a row for each item, of any title and attributes
-    listed: pl.Series | None  # every title that was given, also of items that the model lacks
+    listed: pl.DataFrame | None  # every id and title that was given, also those the model lacks
 
     @classmethod
     def of(cls, ids: Ids, items: pl.DataFrame | None) -> Self:
         if items is None:
             return cls(ids, pl.DataFrame(), None)
-        return cls(ids, aligned(items, ids).drop(ID), items.get_column(TITLE, default=None))
+        listed = items.select(ID, TITLE) if TITLE in items else None
+        return cls(ids, aligned(items, ids).drop(ID), listed)
+
+    def hiding(self, hidden: Mask) -> Self:
+        """With the same numbers, where these items cannot be named and no message names them."""
+        blanks = HIDDEN + pl.int_range(len(self.ids), eager=True).cast(pl.String)
+        text = blanks.zip_with(pl.Series(hidden), self.ids.text)
+        return replace(self, ids=replace(self.ids, text=text))
+
+    @cached_property
+    def example(self) -> str:
+        """An id to show."""
+        return str(self.ids.text.filter(~self.ids.text.str.starts_with(HIDDEN)).first() or "")
 
     @cached_property
     def titles(self) -> pl.Series | None:
@@ -76,6 +80,33 @@ class Catalogue:
             return self.ids.numbers(names)
         return np.array([found[text][0] for text in texts], np.int32)
 
+    def find_all(self, names: pl.Series, titled: bool = False) -> tuple[Indices, Indices]:
+        """Like `find`, with all the items that share a title, and the place of each one's name."""
+        found = self._found(names, titled, twins=True)
+        if found is None:
+            return np.arange(len(names)), self.ids.numbers(names)
+        items = [found[text] for text in names.cast(pl.String)]
+        places = np.arange(len(names)).repeat(list(map(len, items)))
+        return places, np.array([item for each in items for item in each], np.int32)
+
+    def id_to_store(self, name: str) -> str:
+        """The id of an item that is named by id or title, or a new id that is like the others."""
+        name = self.ids.as_written(name)
+        if name in self.ids or (self._has_plain_ids and re.fullmatch("[1-9][0-9]{0,17}", name)):
+            return name
+        if self.listed is not None and name not in self._listed_ids:
+            matches = self.index.matches(name)
+            if len(matches) > 1:
+                raise self._ambiguous(name, matches)
+            if matches:
+                return self.ids.text[matches[0]]
+            if len(matches := self._all_titles.matches(name)) == 1:
+                name = self.ids.as_written(self.listed[ID][matches[0]])
+        is_unlike = " " in name and not self._has_spaced_ids and name not in self._listed_ids
+        if is_unlike or not self.ids.suit(pl.Series([name])).item():
+            raise self._unknown(name)
+        return name
+
     def search(self, typed: str, n: int, popularity: Floats) -> list[int]:
         """For a search box: the very title, then those with these words, or else like them."""
         (by_id,) = self.ids.numbers(pl.Series([typed.strip()]))
@@ -86,7 +117,7 @@ class Catalogue:
         )
         found = self.index.matches(typed) + sorted(holding, key=lambda item: -popularity[item])
         found[3:3] = [by_id] * int(by_id != UNKNOWN)
-        # An id whose ratings are all deleted must not show.
+        # Without a title, an item shows only while it has users.
         keys = self.index.keys
         found = [item for item in found if popularity[item] or (keys and keys[item])]
         return list(dict.fromkeys(map(int, found)))[:n] or self.index.nearest(typed, n)
@@ -96,16 +127,22 @@ class Catalogue:
         facets = {}
         for column in traits(self.table):
             counts = {tag: len(items) for tag, items in self.holders(column).items()}
-            if 1 < len(counts) <= MOST_FACETS and not as_numbers(self.table[column]).count():
+            if 1 < len(counts) <= MOST_FACETS and not self.numbers(column).count():
                 facets[column] = sorted(counts, key=lambda tag: (-counts[tag], tag))
         return facets
 
-    def allowed(self, only: Source, exclude: Source, where: Where) -> Mask | None:
-        """The items that pass the filters; None where there are none."""
-        masks = [self._meeting(*condition) for condition in _conditions(where)]
-        masks += [self._listed(only, "only")] if only is not None else []
-        masks += [~self._listed(exclude, "exclude")] if exclude is not None else []
-        return np.logical_and.reduce(masks) if masks else None
+    def holders(self, column: str) -> dict[str, list[int]]:
+        """The items that have each tag of an attribute."""
+        if column not in self._tags:
+            tags = as_tags(self.table[column])
+            self._tags[column] = dict(tags.group_by("tag").agg("index").rows())
+        return self._tags[column]
+
+    def numbers(self, column: str) -> pl.Series:
+        """An attribute's cells as numbers, null where they are none."""
+        if column not in self._numbers:
+            self._numbers[column] = as_numbers(self.table[column])
+        return self._numbers[column]
 
     def _reads_as_title(self, text: str) -> bool:
         is_words = re.search(r"[^\W\d]", text) and (self._has_plain_ids or " " in text)
@@ -113,7 +150,11 @@ class Catalogue:
 
     @cached_property
     def _has_plain_ids(self) -> bool:
-        return bool(self.ids.text.str.contains(r"^\d+$").all())
+        return bool(self.ids.text.str.contains(rf"^{HIDDEN}?\d+$").all())
+
+    @cached_property
+    def _has_spaced_ids(self) -> bool:
+        return bool(self.ids.text.str.contains(" ", literal=True).any())
 
     def _found(self, names: pl.Series, titled: bool, twins: bool) -> dict[str, list[int]] | None:
         """The items of each distinct name; None if they are all ids."""
@@ -133,19 +174,22 @@ class Catalogue:
 
     def _titled(self, title: str, twins: bool = False) -> list[int]:
         """One item or, with `twins`, all that have the very same title."""
-        if self.titles is None or self.listed is None:
-            raise StarcastError(
-                f"There is no item {quote(title)}. The model has no titles, so name items by id, "
-                f"such as {quote(self.ids.text[0])}, or train with --items."
-            )
         found = self.index.matches(title)
-        if len(found) > 1 and not (twins and self.titles.gather(found).n_unique() == 1):
+        if len(found) > 1 and not (twins and len({self.index.titles[x] for x in found}) == 1):
             raise self._ambiguous(title, found)
         if found or self._all_titles.matches(title):
             return found or [UNKNOWN]
-        near = self.index.nearest(title, SUGGESTIONS)
+        raise self._unknown(title)
+
+    def _unknown(self, name: str) -> StarcastError:
+        if self.titles is None:
+            return StarcastError(
+                f"There is no item {quote(name)}. The model has no titles, so name items by id, "
+                f"such as {quote(self.example)}, or train with --items."
+            )
+        near = self.index.nearest(name, SUGGESTIONS)
         nearest = f" The nearest: {self._named(near)}." * bool(near)
-        raise StarcastError(f"No item has the id or title {quote(title)}.{nearest}")
+        return StarcastError(f"No item has the id or title {quote(name)}.{nearest}")
 
     def _ambiguous(self, name: str, items: list[int]) -> StarcastError:
         named = self._named(items[: 2 * SUGGESTIONS])
@@ -158,80 +202,16 @@ class Catalogue:
 
     @cached_property
     def _all_titles(self) -> Titles:
-        return Titles([] if self.listed is None else self.listed.to_list())
+        return Titles([] if self.listed is None else self.listed[TITLE].to_list())
 
-    def _listed(self, source: Source, option: str) -> Mask:
-        """Unknown ids are passed over, as a shop's stock may be newer than the model."""
-        is_table = is_path(source) or frames.is_table(source)
-        names = _names(source, option) if is_table else frames.as_listed(source, option)
-        found = self._found(names, names.name == "title", twins=True)
-        items = (
-            self.ids.numbers(names) if found is None else np.array([*chain(*found.values())], int)
-        )
-        if len(items) > SUGGESTIONS and (items == UNKNOWN).all():
-            raise StarcastError(
-                f"The model knows none of the items in {option}. Write their ids as in the "
-                f"training ratings, such as {quote(self.ids.text[0])}."
-            )
-        mask = np.zeros(len(self.ids), bool)
-        mask[items[items != UNKNOWN]] = True
-        return mask
-
-    def _meeting(self, name: str, sign: str, value: str) -> Mask:
-        columns = {column.lstrip(":"): column for column in traits(self.table)[::-1]}
-        if not columns:
-            raise StarcastError(
-                "The model has no item attributes to filter by. Train with --items."
-            )
-        if (key := "_".join(re.findall(r"[^\W_]+", name.lower()))) not in columns:
-            raise unknown_name("item attribute", name, columns)
-        if sign in COMPARISONS:
-            numbers, bound = as_numbers(self.table[columns[key]]), as_numbers(pl.Series([value]))[0]
-            if bound is None or not numbers.count():
-                raise StarcastError(f"{quote(name + sign + value)} compares what are not numbers.")
-            return COMPARISONS[sign](numbers, bound).fill_null(False).to_numpy()
-        holders, mask = self.holders(columns[key]), np.zeros(len(self.ids), bool)
-        for tag in as_tags(pl.Series([value]))["tag"]:
-            if tag not in holders:
-                raise unknown_name(f"item whose {key} is", tag, holders)
-            mask[holders[tag]] = True
-        return mask if sign == "=" else ~mask
-
-    def holders(self, column: str) -> dict[str, list[int]]:
-        if column not in self._tags:
-            self._tags[column] = dict(
-                as_tags(self.table[column]).group_by("tag").agg("index").rows()
-            )
-        return self._tags[column]
+    @cached_property
+    def _listed_ids(self) -> set[str]:
+        return set() if self.listed is None else set(self.listed[ID])
 
     @cached_property
     def _tags(self) -> dict[str, dict[str, list[int]]]:
         return {}
 
-
-def _names(source: Source, option: str) -> pl.Series:
-    """A table's ids, or else its titles. Numbers may also stand side by side on one line."""
-    table = Table.read_list(source, LISTED)
-    cells = table.cells.drop("row")
-    if table.file and not table.header and len(cells) == 1:
-        words = " ".join(filter(None, cells.row(0))).split()
-        if all(map(str.isdigit, words)):
-            return pl.Series(words, dtype=pl.String)
-    if "item" not in cells and "title" not in cells:
-        raise StarcastError(f"The table for {option} has no item column. Name it 'item'.")
-    return cells["item" if "item" in cells else "title"].drop_nulls()
-
-
-def _conditions(where: Where) -> Iterable[tuple[str, str, str]]:
-    if isinstance(where, Mapping):
-        where = [
-            f"{name}={'|'.join(frames.as_listed(value, name).cast(pl.String))}"
-            for name, value in where.items()
-        ]
-    for text in [where] if isinstance(where, str) else where or ():
-        parts = re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|==?|>|<)\s*([^\s=].*)", str(text))
-        if not parts:
-            raise StarcastError(
-                f"{quote(text)} is no condition. Write genres=Comedy or year>=1990."
-            )
-        yield parts[1], parts[2].replace("==", "="), parts[3]
+    @cached_property
+    def _numbers(self) -> dict[str, pl.Series]:
+        return {}

@@ -169,7 +169,7 @@ RATINGS = Layout("ratings", ("user", "item", "rating"), ("timestamp",))
 PAIRS = Layout("pairs", ("user", "item"), ("rating", "timestamp"))  # test ratings serve as pairs
 EVENTS = Layout("events", ("user", "item"), ("weight", "timestamp"))
 ITEMS = Layout("items", ("item",), ("title",), keeps_others=True)
-LISTED = Layout("list", (), ("item", "title"), keeps_others=True)
+LISTED = Layout("list", (), ("item", "title", "user"), keeps_others=True)
 HISTORY = Layout("history", (), ("user", "item", "rating", "timestamp", "title"))
 USERS = Layout("users", ("user",), keeps_others=True)
 

@@ -4,6 +4,8 @@ import os
 import re
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,7 @@ import polars as pl
 
 from starcast.data.files import as_path
 from starcast.data.sources import Input
-from starcast.errors import StarcastError
-
-SQLITE = b"SQLite format 3\0"
+from starcast.errors import StarcastError, without_secrets_of
 
 
 def is_url(source: object) -> bool:
@@ -31,17 +31,41 @@ def select(given: Input) -> pl.DataFrame:
         raise needs_query("The URL")
     if not is_url(source):
         return _selected(given.query, sqlite3, f"{_existing(source).as_uri()}?mode=ro", uri=True)
-    try:
-        import psycopg
-    except ImportError:
-        raise StarcastError(
-            "PostgreSQL needs an extra: pip install 'starcast[postgres]'."
-        ) from None
-    url = re.sub(r"^(\w+)\+\w+", r"\1", source)
+    if find_spec("psycopg") is None:
+        raise StarcastError("PostgreSQL needs an extra: pip install 'starcast[postgres]'.")
+    return _from_postgres(given.query, re.sub(r"^(\w+)\+\w+", r"\1", source))
+
+
+def _from_postgres(query: str, url: str) -> pl.DataFrame:
+    import psycopg
+    from psycopg.adapt import AdaptersMap, Loader
+
+    class NumericLoader(Loader):
+        def load(self, data: Any) -> int | str | None:
+            return _plain(Decimal(bytes(data).decode()))
+
     # A stray mark puts part of a password where the driver's messages would repeat it.
+    stray = StarcastError(
+        "The URL has a stray @, /, &, =, % or space, or an unknown option. In a password, write "
+        "%40, %2F, %26, %3D, %25 or %20; or give it as PGPASSWORD."
+    )
     if not re.fullmatch(r"\w+://((?:[^@/%\s]|%[\da-fA-F]{2})*@)?(?:[^@%\s]|%[\da-fA-F]{2})*", url):
-        raise StarcastError("The URL has a stray @, /, % or space. Write %40, %2F, %25 or %20.")
-    return _selected(given.query, psycopg, url, connect_timeout=15)
+        raise stray
+    try:
+        psycopg.conninfo.conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        raise stray from None
+    adapters = AdaptersMap(psycopg.adapters)
+    adapters.register_loader("numeric", NumericLoader)
+    return _selected(query, psycopg, url, connect_timeout=15, context=adapters)
+
+
+def _plain(number: Decimal) -> int | str | None:
+    """Polars has no room for every `numeric`. As text it loses no digit; NaN is an empty cell."""
+    if number.is_nan():
+        return None
+    is_whole = number == number.to_integral_value() and abs(number) < 2**63
+    return int(number) if is_whole else str(number)
 
 
 def needs_query(name: str) -> StarcastError:
@@ -59,12 +83,20 @@ def _existing(source: str) -> Path:
 
 def _selected(query: str, driver: Any, address: str, **options: Any) -> pl.DataFrame:
     try:
-        with closing(driver.connect(address, **options)) as connection:
+        connection = driver.connect(address, **options)
+    except driver.Error as error:
+        reason = without_secrets_of(address, _first_line(error))
+        raise StarcastError(f"Cannot connect to the database: {reason}.") from None
+    try:
+        with closing(connection):
             if driver is not sqlite3:
                 connection.read_only = True
             return pl.read_database(query, connection, infer_schema_length=None)
     except TypeError:
         raise StarcastError("The query gives no table. Write a SELECT.") from None
     except (driver.Error, pl.exceptions.PolarsError) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
-        raise StarcastError(f"The query failed: {reason}.") from None
+        raise StarcastError(f"The query failed: {_first_line(error)}.") from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

@@ -90,6 +90,16 @@ class Dataset:
         return cls(users, items, latest, reading)
 
     @classmethod
+    def of_rows(cls, rows: pl.DataFrame) -> Self:
+        """A rating database's rows, which need no checking and whose times are in seconds."""
+        (users, user_numbers), (items, item_numbers) = map(Ids.numbering, rows[:, :2])
+        stars, times = rows["rating"].to_numpy().astype(np.float32), rows["timestamp"].to_numpy()
+        ratings = Ratings(
+            user_numbers, item_numbers, stars, len(users), len(items), Scale.of(stars), times
+        )
+        return cls(users, items, _latest_of_each_pair(ratings))
+
+    @classmethod
     def read_any(cls, source: Source, scale: Scale) -> Self | None:
         """Like `read`, where a source may well hold no ratings."""
         with suppress(EmptySource):
@@ -122,25 +132,47 @@ class Dataset:
         ratings = ratings[(ratings.users != UNKNOWN) & (ratings.items != UNKNOWN)]
         return ratings[ratings.pair_codes().argsort(kind="stable")]
 
-    def overlaid(self, newer: Self) -> Self:
+    def overlaid(self, newer: Self, is_stored: bool = False) -> Self:
         """With newer ratings; this very set if they hold nothing new. No number changes.
 
-        Of a pair in both, the later rating counts. Where only these have times, the newer ratings
-        take the latest of them.
+        Of a pair in both, the later rating counts, and one without a time is the later. A rating
+        that `is_stored` in a database beats all but those whose trusted time is later.
+        Where only these have times, the newer ratings take the latest of them.
         """
         users, items = self.users.extended(newer.users.text), self.items.extended(newer.items.text)
-        old, new = (
-            replace(self.ratings, n_users=len(users), n_items=len(items)),
-            newer.numbered(users, items),
-        )
-        new = new[old.lacks(new)]
+        old = replace(self.ratings, n_users=len(users), n_items=len(items))
+        new = newer.numbered(users, items)
+        new = new[_dated(old, is_stored).lacks(new)]
+        if not len(new):
+            return self
+        if (old.times is None) != (new.times is None):
+            new = replace(new, trusted=new.trusted_times())
         if old.times is not None and new.times is None:
-            new = replace(new, times=np.full(len(new), min(old.times.max(), time.time())))
-        return type(self)(users, items, old.overlaid(new)) if len(new) else self
+            latest = old.times.max() if len(old) else np.inf
+            new = replace(new, times=np.full(len(new), min(latest, time.time())))
+        return type(self)(users, items, old.overlaid(new))
 
-    def tidied(self) -> Self:
-        """Numbered as if it had just been read."""
-        return self.read(self.table(), self.ratings.scale)
+    def count_superseded(self, newer: Self) -> int:
+        """How many of `newer` lose to a later rating here, of another value."""
+        new = newer.numbered(self.users, self.items)
+        return int((_dated(self.ratings).supersedes(new) & ~self.ratings.holds(new)).sum())
+
+    def count_differing(self, other: Self) -> int:
+        """How many of `other` are not here with the same value."""
+        held = self.ratings.holds(other.numbered(self.users, self.items))
+        return len(other.ratings) - int(held.sum())
+
+    def tidied(self, scale: Scale | None = None) -> Self:
+        """Numbered as if it had just been read, and so without the ids that have no ratings."""
+        users, items = (
+            ids[counts.nonzero()[0]].sorted()
+            for ids, counts in (
+                (self.users, self.ratings.user_counts),
+                (self.items, self.ratings.item_counts),
+            )
+        )
+        ratings = replace(self.numbered(users, items), scale=scale or self.ratings.scale)
+        return type(self)(users, items, ratings)
 
     def pairs_of(self, other: Self) -> tuple[Indices, Indices]:
         """The users and items of another set's ratings, as they are numbered here."""
@@ -157,6 +189,11 @@ class Dataset:
         if ratings.times is not None:
             columns["timestamp"] = _plain(ratings.times)
         return pl.DataFrame(columns)
+
+
+def _dated(ratings: Ratings, is_stored: bool = False) -> Ratings:
+    """With the times that a file's newer rows must beat, or a database's."""
+    return ratings.at_trusted_times() if is_stored or ratings.times is None else ratings
 
 
 def _rated_rows(table: Table, unrated: pl.Series) -> Table:

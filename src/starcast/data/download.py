@@ -4,12 +4,11 @@ import http.client
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from starcast.data.dataset import Dataset
-from starcast.data.files import make_folder
+from starcast.data.files import make_folder, scratch
 from starcast.data.public import SETS, PublicSet, home
-from starcast.errors import StarcastError, unknown_name
+from starcast.errors import StarcastError, unknown_name, without_secrets_of
 
 BLOCK, MOST_BYTES, PATIENCE = 2**18, 2**30, 30
 
@@ -32,8 +31,10 @@ def fetch(
     if path.exists():
         return path
     make_folder(path.parent)
-    with TemporaryDirectory(prefix=".starcast-", dir=path.parent) as scratch:
-        (folder := Path(scratch, name)).mkdir()
+    with scratch(path) as drafts:
+        if path.exists():  # another process has fetched it meanwhile
+            return path
+        (folder := drafts / name).mkdir()
         for file in wanted.files:
             _download(f"{(mirror or wanted.address).rstrip('/')}/{file}", folder / file, progress)
         _check(name, wanted, folder / wanted.files[0])
@@ -54,7 +55,7 @@ def _download(url: str, path: Path, progress: Callable[[int, int], object] | Non
             if file.tell() < size:
                 raise ValueError("it was cut off")
     except (OSError, ValueError, http.client.HTTPException) as error:
-        reason = getattr(error, "reason", error)
+        reason = without_secrets_of(url, str(getattr(error, "reason", error)))
         raise StarcastError(
             f"Cannot download {url}: {reason}. Try again, or give --mirror."
         ) from None

@@ -1,14 +1,22 @@
 """Views and clicks: a table of user, item, weight and timestamp, which keeps its ids."""
 
+import time
+from typing import Literal, get_args
+
 import numpy as np
 import polars as pl
 
+from starcast.data.attributes import FUTURE
 from starcast.data.columns import EVENTS
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Ratings, Scale
+from starcast.data.ratings import Floats, Ratings, Scale
 from starcast.data.sources import Source
 from starcast.data.table import Table
+from starcast.errors import StarcastError, quote, unknown_name
 
+EventWeights = Literal["add", "replace"]
+
+COLUMNS = ["user", "item", "weight", "timestamp"]
 STRONGEST = 3.0  # an event of the median weight has the strength 1
 
 
@@ -31,18 +39,63 @@ def events_of(table: Table) -> pl.DataFrame:
     return events.with_columns(weight=weights, timestamp=table.optional_times())
 
 
-def merged_events(older: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
-    """A row that both have counts once. A pair's rows without times may be running totals, so only
-    those of one table count: the one where they weigh more."""
-    nth = pl.int_range(pl.len()).over(older.columns)
-    both = pl.concat([t.with_columns(nth=nth, is_new=t is newer) for t in (older, newer)])
-    untimed = pl.col("timestamp").is_null()
-    weight = pl.col("weight").fill_null(1) * untimed
-    lead = pl.when("is_new").then(weight).otherwise(-weight).sum().over("user", "item")
-    both = both.filter(~untimed | (pl.col("is_new") == (lead > 0)))
-    return both.unique([*older.columns, "nth"], keep="first", maintain_order=True).select(
-        older.columns
+def with_future_marked(events: pl.DataFrame) -> pl.DataFrame:
+    """So that a time which is in the future now is never trusted."""
+    is_future = events["timestamp"] > time.time()
+    return events.with_columns(is_future.alias(FUTURE)) if is_future.any() else events
+
+
+def trusted_event_times(events: pl.DataFrame) -> Floats:
+    """As `Ratings.trusted_times`."""
+    is_trusted = events["timestamp"] <= time.time()
+    if FUTURE in events:
+        is_trusted &= ~events[FUTURE].fill_null(False)
+    return np.where(is_trusted.fill_null(False), events["timestamp"].to_numpy(), -np.inf)
+
+
+def merged_events(
+    older: pl.DataFrame, newer: pl.DataFrame, weights: EventWeights | None = None
+) -> pl.DataFrame:
+    """A timed row that both have counts once. Rows without times are merged as `weights` says."""
+    if weights not in (None, *get_args(EventWeights)):
+        raise unknown_name("way to merge weights", str(weights), get_args(EventWeights))
+    is_timed, pair = pl.col("timestamp").is_not_null(), ["user", "item"]
+    old_totals, new_totals = (
+        table.filter(~is_timed).group_by(pair).agg(pl.col("weight").fill_null(1).sum())
+        for table in (older, newer)
     )
+    shared = old_totals.join(new_totals, pair).rename({"weight": "old", "weight_right": "new"})
+    if (weights or _evident_weights(shared, len(old_totals))) == "replace":
+        is_same = pl.col("old").is_close(pl.col("new"))
+        older = _without_untimed(older, shared.filter(~is_same))
+        newer = _without_untimed(newer, shared.filter(is_same))
+
+    nth = pl.int_range(pl.len()).over(COLUMNS).alias("nth")  # of a table's identical rows
+    known = older.filter(is_timed).with_columns(nth)
+    unknown = newer.with_columns(nth).join(
+        known, [*COLUMNS, "nth"], "anti", nulls_equal=True, maintain_order="left"
+    )
+    return pl.concat([older, unknown.drop("nth")], how="diagonal") if len(unknown) else older
+
+
+def _evident_weights(shared: pl.DataFrame, n_older: int) -> EventWeights:
+    """Running totals never fall, and a full export of them has all of the older pairs."""
+    has_fallen = (shared["new"] < shared["old"]) & ~shared["new"].is_close(shared["old"])
+    if has_fallen.all():
+        return "add"
+    if len(shared) == n_older and not has_fallen.any():
+        return "replace"
+    user, item, old, new = shared.filter(~has_fallen).sort("user", "item").row(0)
+    raise StarcastError(
+        f"The events have no times, so the weight {new:g} of user {quote(user)} and item "
+        f"{quote(item)} could add to the model's {old:g} or replace it. Give --event-weights add "
+        "for new events, or --event-weights replace for running totals."
+    )
+
+
+def _without_untimed(events: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+    untimed = pairs.select("user", "item", timestamp=pl.lit(None, pl.Float64))
+    return events.join(untimed, untimed.columns, "anti", nulls_equal=True, maintain_order="left")
 
 
 def numbered_events(events: pl.DataFrame, users: Ids, items: Ids, apart: bool = False) -> Ratings:
@@ -60,10 +113,11 @@ def numbered_events(events: pl.DataFrame, users: Ids, items: Ids, apart: bool = 
             pl.col("weight").fill_null(usual(pl.col("weight"))).fill_null(1),
             user=numbers[0],
             item=numbers[1],
+            trusted=trusted_event_times(events),
         )
         .filter(pl.col("user") != UNKNOWN, pl.col("item") != UNKNOWN, pl.col("weight") > 0)
         .group_by("user", "item")
-        .agg(pl.sum("weight"), pl.max("timestamp"))
+        .agg(pl.sum("weight"), pl.max("timestamp", "trusted"))
         .sort("user", "item")
     )
     shares, times = (
@@ -78,4 +132,5 @@ def numbered_events(events: pl.DataFrame, users: Ids, items: Ids, apart: bool = 
         len(items),
         Scale(0, STRONGEST),
         times.fill_null(-np.inf).to_numpy() if times.count() else None,
+        trusted=pairs["trusted"].to_numpy() if FUTURE in events else None,
     )

@@ -10,7 +10,7 @@ import polars as pl
 from starcast.data.attributes import ID, TITLE, Vocabulary, aligned, read_attributes, traits
 from starcast.data.containers import holds
 from starcast.data.dataset import Dataset
-from starcast.data.events import merged_events, numbered_events, read_events
+from starcast.data.events import EventWeights, merged_events, numbered_events, read_events
 from starcast.data.ids import UNKNOWN
 from starcast.data.public import located
 from starcast.data.ratings import Context, Ratings
@@ -90,13 +90,13 @@ class Extras:
         tables, names = self.tables(), set(names).intersection(self.evidence())
         return type(self)(**{name: tables[name].drop(TITLE, strict=False) for name in names})
 
-    def overlaid(self, newer: Self) -> Self:
+    def overlaid(self, newer: Self, event_weights: EventWeights | None = None) -> Self:
         """With newer rows, which may repeat these: a full export counts nothing twice."""
         tables = self.tables()
         for name, table in newer.tables().items():
             older = tables.get(name, table.clear())
             if name == "events":
-                tables[name] = merged_events(older, table)
+                tables[name] = merged_events(older, table, event_weights)
             else:
                 both = pl.concat([older, table], how="diagonal")
                 tables[name] = both.group_by(ID, maintain_order=True).agg(

@@ -9,6 +9,7 @@ import polars as pl
 
 from starcast.data import database, public, text
 from starcast.data.containers import ZIP, contents
+from starcast.data.kinds import SQLITE
 from starcast.data.sources import Input
 from starcast.errors import StarcastError
 
@@ -23,7 +24,7 @@ def opened(given: Input, kind: str) -> tuple[str, bytes | pl.DataFrame]:
         return "The query's result", database.select(given)
     found = contents(public.located(given.source), kind)
     name, data = found.name, found.data
-    if data.startswith(database.SQLITE):
+    if data.startswith(SQLITE):
         raise database.needs_query(name)
     if data.startswith(PARQUET):
         return name, _parquet(name, data)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from starcast.data.sources import Input, bare
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, quote
 
 
 def view(table: Any, least_width: int, wide: bool = False) -> nw.DataFrame[Any]:
@@ -68,14 +68,10 @@ def to_polars(column: nw.Series[Any]) -> pl.Series:
     """Goes through NumPy or Python values, as pandas's own conversion needs PyArrow."""
     if column.implementation.is_polars() or column.implementation.is_pyarrow():
         values = column.to_polars()
-        values = (
-            values.cast(pl.String)
-            if values.dtype in (pl.Categorical, pl.Enum, pl.Binary)
-            else values
-        )
-        return (
-            from_values(values) if values.dtype == pl.Object or values.dtype.is_nested() else values
-        )
+        if values.dtype in (pl.Categorical, pl.Enum, pl.Binary):
+            return _as_text(values)
+        is_odd = values.dtype in (pl.Object, pl.Duration) or values.dtype.is_nested()
+        return from_values(values) if is_odd else values
     missing = pl.Series(column.is_null().to_numpy())
     present = column.drop_nulls()
     if column.dtype.is_numeric() or column.dtype == nw.Datetime:
@@ -85,6 +81,16 @@ def to_polars(column: nw.Series[Any]) -> pl.Series:
     if missing.any():
         return values.gather(((~missing).cum_sum().cast(pl.Int64) - 1).set(missing, None))
     return values
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise StarcastError(
+            f"The column {quote(column.name)} holds bytes that are not text. Give it as text, "
+            "as with hex(id) in SQLite or encode(id, 'hex') in PostgreSQL."
+        ) from None
 
 
 def from_values(values: Iterable[Any]) -> pl.Series:

@@ -10,7 +10,7 @@ import polars as pl
 
 from starcast.data import frames
 from starcast.data.catalogue import Catalogue
-from starcast.data.columns import HISTORY, LISTED
+from starcast.data.columns import HISTORY, ITEMS
 from starcast.data.dataset import Dataset
 from starcast.data.events import events_of, read_events
 from starcast.data.ids import UNKNOWN
@@ -119,7 +119,7 @@ def _is_keyed(source: Source) -> bool:
     """Whether it is a pandas Series of stars by item, and not one of items."""
     if not hasattr(source, "to_dict") or getattr(source, "ndim", 0) != 1:
         return False
-    return not LISTED.names_roles([str(source.name)]) and list(source.index) != list(
+    return not ITEMS.names_roles([str(source.name)]) and list(source.index) != list(
         range(len(source))
     )
 
@@ -162,7 +162,7 @@ def _passed_over(catalogue: Catalogue, ids: pl.Series, whose: str, noun: str) ->
     if len(ids) and unknown.all():
         raise StarcastError(
             f"The model knows none of the {whose} items. Write their ids as in the training "
-            f"ratings, such as {quote(catalogue.ids.text[0])}."
+            f"ratings, such as {quote(catalogue.example)}."
         )
     if not unknown.any():
         return []

@@ -21,7 +21,7 @@ class Ids:
     """Ids in the order of their numbers. They match as text: 42 is "42", but 7 is not "007"."""
 
     text: pl.Series
-    integer: bool = False  # they came as integers, and go back as integers
+    integer: bool = False  # they came as integers, and each that is one goes back as one
 
     @classmethod
     def numbering(cls, column: pl.Series) -> tuple[Self, Indices]:
@@ -37,6 +37,9 @@ class Ids:
 
     def __len__(self) -> int:
         return len(self.text)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._places
 
     def __getitem__(self, numbers: Indices) -> Self:
         return replace(self, text=self.text[numbers])
@@ -56,7 +59,10 @@ class Ids:
         """With the column's unknown ids at the end, so that no number changes."""
         distinct = column.cast(pl.String).unique()
         new = distinct.filter(self.numbers(distinct) == UNKNOWN).sort()
-        return type(self)(pl.concat([self.text, new])).like(self)
+        return replace(self, text=pl.concat([self.text, new]))
+
+    def sorted(self) -> Self:
+        return replace(self, text=self.text.sort())
 
     def as_written(self, text: str) -> str:
         """The form that an id has here, or would have."""
@@ -65,21 +71,26 @@ class Ids:
         return re.sub(OTHER_FORMS[0][0], r"\1", text) if self.integer else text
 
     def label(self, text: str) -> str | int:
-        """As an integer, where these are and it can be."""
-        return int(text) if self.integer and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
-
-    def like(self, other: Self) -> Self:
-        """As integers, if the other's are and all these can be."""
-        whole = self.text.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(self.text).all()
-        return replace(self, integer=other.integer and whole)
+        """As an integer, where these came as integers and it can be one."""
+        is_whole = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) and abs(int(text)) < 2**63
+        return int(text) if self.integer and is_whole else text
 
     def labels(self) -> pl.Series:
-        """The ids as the caller gave them."""
+        """The ids as the caller gave them. A column has one type, so one text id makes it text."""
         return self._labels
+
+    @property
+    def are_integers(self) -> bool:
+        return self._labels.dtype == pl.Int64
+
+    def suit(self, others: pl.Series) -> pl.Series:
+        """Which of the others could join these and leave their column's type as it is."""
+        return _are_whole(others) | (not self.are_integers)
 
     @cached_property
     def _labels(self) -> pl.Series:
-        return self.text.cast(pl.Int64) if self.integer else self.text
+        can_cast = self.integer and _are_whole(self.text).all()
+        return self.text.cast(pl.Int64) if can_cast else self.text
 
     def _place(self, text: str) -> int:
         if text in self._places:
@@ -97,3 +108,7 @@ class Ids:
     @cached_property
     def _lookup(self) -> pl.Enum:
         return pl.Enum(self.text)
+
+
+def _are_whole(text: pl.Series) -> pl.Series:
+    return text.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(text)

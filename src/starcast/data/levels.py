@@ -54,10 +54,30 @@ class Levels:
         return len(self.values)
 
     def can_express(self, ratings: Ratings) -> bool:
-        binned = self.members.shape[1] > 1
-        return binned or bool(
-            np.isin(np.unique(ratings.values), self.values.astype(np.float32)).all()
-        )
+        return self.are_bins or bool(self._are_levels(np.unique(ratings.values)).all())
+
+    def admit(self, ratings: Floats) -> Mask:
+        """Which ratings are levels, or are steps of the scale that nobody has used yet.
+
+        Where 1, 3, 4 and 5 have been given, 2 is such a step, and 3.7 is not.
+        """
+        if self.are_bins:
+            return np.ones(len(ratings), bool)
+        step = np.diff(self.values).min(initial=np.inf)
+
+        def are_steps(values: Floats) -> Mask:
+            steps = (values - self.values[0]) / step
+            return np.isclose(steps, steps.round(), rtol=0, atol=1e-9)
+
+        is_even = len(self) > 1 and are_steps(self.values).all()
+        return self._are_levels(ratings) | (are_steps(ratings) & is_even)
+
+    @property
+    def are_bins(self) -> bool:
+        return self.members.shape[1] > 1
+
+    def _are_levels(self, ratings: Floats) -> Mask:
+        return np.isin(ratings.astype(np.float32), self.values.astype(np.float32))
 
     def nearest(self, ratings: Floats) -> Indices:
         return _nearest(self.values, ratings)

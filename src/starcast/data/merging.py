@@ -1,66 +1,186 @@
-"""A rating database's changes, carried into the data that a model trains on."""
+"""New rows and a rating database's changes, merged into the data that a model trains on.
+
+Whatever is left out is counted, in a warning.
+"""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+import numpy as np
 import polars as pl
 
 from starcast.data.attributes import ID
 from starcast.data.dataset import Dataset
+from starcast.data.deletions import Deletions, Tombstones
+from starcast.data.events import EventWeights, trusted_event_times, with_future_marked
 from starcast.data.extras import Extras
 from starcast.data.history import History
 from starcast.data.ids import Ids
+from starcast.data.levels import Levels
 from starcast.data.ratings import Scale
-from starcast.data.record import Deletions
-from starcast.errors import EmptySource, StarcastWarning
+from starcast.errors import EmptySource, StarcastWarning, count, quote
+
+NO_IDS = Ids(pl.Series(dtype=pl.String))
 
 
-def updated(dataset: Dataset, extras: Extras, stored: History) -> tuple[Dataset, Extras]:
-    """For an update. No number changes."""
-    dataset, extras = _without_deleted(dataset, extras, stored)
-    if stored.ratings is not None:
-        scale = dataset.ratings.scale
-        fitting = stored.ratings.filter(pl.col("rating").is_between(scale.low, scale.high))
-        if outside := len(stored.ratings) - len(fitting):
-            message = f"Passed over {outside:,} of the database's ratings, outside {scale}."
-            warnings.warn(message, StarcastWarning, stacklevel=4)
-        dataset = dataset.overlaid(Dataset.read(fitting, scale)) if len(fitting) else dataset
+@dataclass(frozen=True)
+class TrainingData:
+    dataset: Dataset | None
+    extras: Extras
+    tombstones: Tombstones = field(default_factory=Tombstones)
+
+    @classmethod
+    def of(cls, dataset: Dataset | None, extras: Extras) -> Self:
+        """Rows that were just read. Those dated in the future stay untrusted once it has come."""
+        if dataset is not None:
+            dataset = replace(dataset, ratings=dataset.ratings.with_future_marked())
+        if extras.events is not None:
+            extras = replace(extras, events=with_future_marked(extras.events))
+        return cls(dataset, extras)
+
+
+def for_training(given: TrainingData, stored: History, scale: Scale | None) -> TrainingData:
+    """As if the sources had been written with the database's changes."""
+    tombstones = _with_deletions(Tombstones(), stored)
+    kept = _admitted(given, tombstones)
+    dataset, extras = kept.dataset, kept.extras
+    if given.dataset is not None:
+        stored = _with_suitable_ids(stored, given.dataset)
+    if (rows := _on_the_scale(stored.ratings, scale)) is not None:
+        newer = Dataset.of_rows(rows)
+        dataset = newer if dataset is None else dataset.overlaid(newer, is_stored=True)
+    if dataset is None or not len(dataset.ratings):
+        raise EmptySource("The database leaves no ratings to train on. Give a ratings file too.")
+    dataset = dataset.tidied(scale or Scale.of(dataset.ratings.values))
+    return TrainingData(dataset, extras.overlaid(Extras(events=stored.events)), tombstones)
+
+
+def for_update(
+    old: TrainingData,
+    given: TrainingData,
+    stored: History | None,
+    levels: Levels,
+    event_weights: EventWeights | None,
+) -> tuple[TrainingData, bool]:
+    """The merged data, in which no number changes; and whether any of `old` was deleted."""
+    tombstones = _with_deletions(old.tombstones, stored)
+    remaining, has_deleted = _after_new_deletions(old, stored)
+    given = _admitted(given, tombstones)
+    dataset, extras = remaining.dataset, remaining.extras.overlaid(given.extras, event_weights)
+    assert dataset
+    if given.dataset is not None:
+        if older := dataset.count_superseded(given.dataset):
+            _warn(f"Left out {count(older, 'rating')}: the model has later ones of those pairs.")
+        dataset = dataset.overlaid(given.dataset)
+    if stored:
+        stored = _with_suitable_ids(stored, dataset)
+        rows = _on_the_scale(stored.ratings, dataset.ratings.scale, levels)
+        if rows is not None:
+            dataset = _overruled(dataset, given.dataset, Dataset.of_rows(rows))
+        extras = extras.overlaid(Extras(events=stored.events))
     if not len(dataset.ratings):
         raise EmptySource("The database's deletions leave no ratings.")
-    return dataset, extras.overlaid(Extras(events=stored.events))
+    return TrainingData(dataset, extras, tombstones), has_deleted
 
 
-def _without_deleted(dataset: Dataset, extras: Extras, stored: History) -> tuple[Dataset, Extras]:
-    ratings, deletions = dataset.ratings, Deletions.of(stored, dataset.users, dataset.items)
-    if deletions and (gone := deletions.cover(ratings.users, ratings.items, ratings.times)).any():
-        dataset = replace(dataset, ratings=ratings[~gone])
-    for name, column in (("events", "user"), ("users", ID)):
-        if deletions and (table := extras.tables().get(name)) is not None:
+def _with_deletions(tombstones: Tombstones, stored: History | None) -> Tombstones:
+    if stored is None or stored.deletions is None:
+        return tombstones
+    return tombstones.extended(tombstones.unapplied(stored.deletions))
+
+
+def _after_new_deletions(old: TrainingData, stored: History | None) -> tuple[TrainingData, bool]:
+    if stored is None or stored.deletions is None:
+        return old, False
+    assert old.dataset
+    rows = old.tombstones.unapplied(stored.deletions)
+    remaining, removed = _without_deleted(old, Tombstones().extended(rows))
+    erasures = Deletions.of(rows, old.dataset.users, NO_IDS).erasures
+    return remaining, bool(removed or np.isfinite(erasures).any())
+
+
+def _admitted(given: TrainingData, tombstones: Tombstones) -> TrainingData:
+    """New rows, less those that have been deleted, and less any id that only those had."""
+    kept, removed = _without_deleted(given, tombstones)
+    if not removed:
+        return given
+    _warn(
+        f"Left out {' and '.join(removed)}, deleted through the server. A row counts again only "
+        "if its timestamp is later than the deletion, or if it is given to the server."
+    )
+    return replace(kept, dataset=kept.dataset and kept.dataset.tidied())
+
+
+def _without_deleted(data: TrainingData, tombstones: Tombstones) -> tuple[TrainingData, list[str]]:
+    """The rest, and how many rows of each kind have gone."""
+    dataset, tables, removed = data.dataset, data.extras.tables(), list[str]()
+    if not tombstones:
+        return data, removed
+    if dataset is not None:
+        ratings, deletions = dataset.ratings, tombstones.among(dataset.users, dataset.items)
+        gone = deletions.cover(ratings.users, ratings.items, ratings.trusted_times())
+        if gone.any():
+            dataset = replace(dataset, ratings=ratings[~gone])
+            removed.append(count(gone.sum(), "rating"))
+    for name, column, noun in (("events", "user", "event"), ("users", ID, "user attribute row")):
+        if (table := tables.get(name)) is not None:
             users, numbers = Ids.numbering(table[column])
-            theirs = Deletions.of(stored, users, dataset.items)
-            assert theirs
-            times = table["timestamp"].to_numpy() if name == "events" else None
-            kept = ~theirs.cover(numbers, None, times)
-            extras = extras if kept.all() else replace(extras, **{name: table.filter(kept)})
-    return dataset, extras
+            times = trusted_event_times(table) if name == "events" else np.full(len(table), -np.inf)
+            gone = tombstones.among(users, NO_IDS).cover(numbers, None, times)
+            if gone.any():
+                tables[name] = table.filter(~gone)
+                removed.append(count(gone.sum(), noun))
+    return replace(data, dataset=dataset, extras=Extras(**tables)), removed
 
 
-def with_stored(
-    dataset: Dataset | None, extras: Extras, stored: History, scale: Scale | None
-) -> tuple[Dataset, Extras]:
-    """For a training from nothing: as if the sources had been written with these changes."""
-    tables = []
-    if dataset is not None:
-        dataset, extras = _without_deleted(dataset, extras, stored)
-        tables.append(dataset.table())
-    if stored.ratings is not None:
-        tables.append(stored.ratings)
-    if not sum(map(len, tables)):
-        raise EmptySource("The database leaves no ratings to train on. Give a ratings file too.")
-    both = pl.concat([table.select(tables[0].columns) for table in tables], how="vertical_relaxed")
-    merged = Dataset.read(both, scale or Scale.of(both["rating"].cast(pl.Float32).to_numpy()))
-    if dataset is not None:
-        merged = replace(
-            merged, users=merged.users.like(dataset.users), items=merged.items.like(dataset.items)
+def _overruled(dataset: Dataset, given: Dataset | None, stored: Dataset) -> Dataset:
+    """With the database's ratings, which beat all that are not known to be later."""
+    merged = dataset.overlaid(stored, is_stored=True)
+    if given is not None:
+        lost = merged.count_differing(given) - dataset.count_differing(given)
+        if lost > 0:
+            _warn(
+                f"Left out {count(lost, 'rating')}: the database has others of those pairs, and "
+                "only a later timestamp beats them."
+            )
+    return merged
+
+
+def _with_suitable_ids(stored: History, dataset: Dataset) -> History:
+    """One stray id must not turn a model's integers into text."""
+    tables, strays = {"ratings": stored.ratings, "events": stored.events}, []
+    for name, table in tables.items():
+        for role, ids in (("user", dataset.users), ("item", dataset.items)):
+            if table is not None:
+                suits = ids.suit(table[role])
+                strays += table[role].filter(~suits).to_list()
+                table = table.filter(suits)
+        tables[name] = table if table is not None and len(table) else None
+    if strays:
+        _warn(
+            f"Left out {count(len(strays), 'row')} of the database, since the model's ids are "
+            f"integers and {quote(strays[0])} is not. The server still answers from them."
         )
-    return merged, extras.overlaid(Extras(events=stored.events))
+    return replace(stored, ratings=tables["ratings"], events=tables["events"])
+
+
+def _on_the_scale(
+    rows: pl.DataFrame | None, scale: Scale | None, levels: Levels | None = None
+) -> pl.DataFrame | None:
+    if rows is None or scale is None:
+        return rows
+    values = rows["rating"].to_numpy()
+    suits = (scale.low <= values) & (values <= scale.high)
+    if levels is not None:
+        suits &= levels.admit(values)
+    if not suits.all():
+        _warn(
+            f"Left out {count((~suits).sum(), 'rating')} of the database, such as "
+            f"{values[~suits][0]:g}: not on the model's scale, {scale}."
+        )
+    return rows.filter(suits) if suits.any() else None
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, StarcastWarning, stacklevel=5)

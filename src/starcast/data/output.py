@@ -1,9 +1,9 @@
 """Tables to files."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, TypeAlias
 
 import polars as pl
@@ -52,13 +52,23 @@ def _write_json_lines(tables: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
 
 
 def _write_parquet(tables: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
-    """Polars cannot append to a file, so the parts wait on disk beside it."""
-    with TemporaryDirectory(prefix=".starcast-", dir=Path(file.name).parent) as folder:
-        parts: list[Path] = []
-        for table in tables:
-            parts.append(Path(folder, str(len(parts))))
+    """Polars cannot append to a file, so the parts wait on disk, in the draft's folder."""
+    parts: list[Path] = []
+    for table in tables:
+        parts.append(Path(file.name).with_name(str(len(parts))))
+        with _as_os_error():
             table.write_parquet(parts[-1])
+    with _as_os_error():
         pl.scan_parquet(parts, glob=False).sink_parquet(file)
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """Polars reports a full disk as an error of its own."""
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        raise OSError(str(error).partition("\n")[0].rpartition(": ")[2]) from None
 
 
 WRITERS: dict[str, Writer] = {

@@ -1,6 +1,7 @@
 """Ratings as models see them: users and items numbered from 0."""
 
 import math
+import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -91,6 +92,7 @@ class Ratings:
     scale: Scale
     times: Floats | None = None  # seconds since 1970
     context: Context = Context()
+    trusted: Floats | None = None  # `trusted_times`, where those differ from `times`
 
     def __len__(self) -> int:
         return len(self.values)
@@ -103,6 +105,7 @@ class Ratings:
             items=self.items[which],
             values=self.values[which],
             times=None if self.times is None else self.times[which],
+            trusted=None if self.trusted is None else self.trusted[which],
         )
 
     @property
@@ -154,21 +157,45 @@ class Ratings:
         entries = np.arange(len(owners)) + (starts - (counts.cumsum() - counts))[owners]
         return replace(self[entries], users=owners, n_users=len(users))
 
+    def trusted_times(self) -> Floats:
+        """When each is known to have been given: −∞ if its time is missing, filled in or to come.
+
+        These order a rating against a deletion, and against a rating that a server was given.
+        """
+        times = self.times if self.trusted is None else self.trusted
+        if times is None:
+            return np.full(len(self), -np.inf)
+        return np.where(times <= time.time(), times, -np.inf)
+
+    def at_trusted_times(self) -> Self:
+        return replace(self, times=self.trusted_times())
+
+    def with_future_marked(self) -> Self:
+        """So that a time which is in the future now is never trusted."""
+        if self.times is None or self.times.max(initial=0) <= time.time():
+            return self
+        return replace(self, trusted=self.trusted_times())
+
     def overlaid(self, newer: Self) -> Self:
         """These ratings and `newer`, which win where both hold a pair; timed if both are."""
         pairs = np.concatenate([newer.pair_codes(), self.pair_codes()])
         pairs, first = np.unique(pairs, return_index=True)
         times = [part.times for part in (newer, self) if part.times is not None]
         users, items = np.divmod(pairs, self.n_items)
+        trusted = None
+        if newer.trusted is not None or self.trusted is not None:
+            trusted = np.concatenate([newer.trusted_times(), self.trusted_times()])[first]
         return replace(
             self,
             users=users.astype(np.int32),
             items=items.astype(np.int32),
             values=np.concatenate([newer.values, self.values])[first],
             times=np.concatenate(times)[first] if len(times) == 2 else None,
+            trusted=trusted,
         )
 
     def same_as(self, other: Self) -> bool:
+        """In all that a model learns from."""
         parts = ("users", "items", "values", "times")
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in parts)
 
@@ -186,15 +213,31 @@ class Ratings:
 
     def lacks(self, newer: Self) -> Mask:
         """Which of `newer` change these: not those that are here already, nor superseded ones."""
-        if not len(self):
-            return np.ones(len(newer), bool)
-        pairs, asked = self.pair_codes(), newer.pair_codes()
-        places = pairs.searchsorted(asked).clip(max=len(self) - 1)
-        same = self.values[places] == newer.values
-        if self.times is not None and newer.times is not None:
-            lag = self.times[places] - newer.times
-            same = (same & (lag == 0)) | (lag > 0)
-        return ~(same & (pairs[places] == asked))
+        return ~(self.holds(newer, same_time=True) | self.supersedes(newer))
+
+    def holds(self, other: Self, same_time: bool = False) -> Mask:
+        """Which of `other` are here with the same value and, if both have times, the same time."""
+        asked, own = self.shared_pairs(other)
+        same = self.values[own] == other.values[asked]
+        if same_time and self.times is not None and other.times is not None:
+            same &= self.times[own] == other.times[asked]
+        return _mask(asked[same], len(other))
+
+    def supersedes(self, other: Self) -> Mask:
+        """Which of `other` have a later rating here. A future time beats none in the past."""
+        if self.times is None or other.times is None:
+            return np.zeros(len(other), bool)
+        asked, own = self.shared_pairs(other)
+        ours, theirs, now = self.times[own], other.times[asked], time.time()
+        return _mask(asked[(ours > theirs) & ((ours <= now) | (theirs > now))], len(other))
+
+    def shared_pairs(self, other: Self) -> tuple[Indices, Indices]:
+        """The places in `other` of the pairs that both have, and their places here."""
+        pairs, asked = self.pair_codes(), other.pair_codes()
+        places = pairs.searchsorted(asked)
+        within = (places < len(self)).nonzero()[0]
+        found = within[pairs[places[within]] == asked[within]]
+        return found, places[found]
 
     def novelty(self, n_users: int, n_items: int) -> float:
         """The share whose user or item is beyond so many."""
@@ -213,3 +256,9 @@ class Ratings:
         codes = np.multiply(self.users, self.n_items, dtype=np.int64)
         codes += self.items
         return codes
+
+
+def _mask(places: Indices, size: int) -> Mask:
+    mask = np.zeros(size, bool)
+    mask[places] = True
+    return mask

@@ -5,17 +5,25 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from starcast.data import deletions
 from starcast.data.history import History
 from starcast.errors import StarcastError
 
 MARK, VERSION = int.from_bytes(b"Star"), 1
 PATIENCE = 3.0  # seconds, for a lock
+FLUSH_PATIENCE = 0.05  # seconds, for readers to finish
+SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",  # on macOS, a plain sync stops at the drive's cache
+    "secure_delete = ON",
+)
 SCHEMA = (
     # A user's revision rises with each change. `erased` is when they were last deleted whole.
     "CREATE TABLE users (user TEXT PRIMARY KEY, revision INTEGER NOT NULL, erased REAL)",
@@ -30,12 +38,13 @@ SCHEMA = (
 )
 RATE = """
 INSERT INTO ratings VALUES (?, ?, ?, ?, NULL)
-ON CONFLICT DO UPDATE SET rating = excluded.rating, timestamp = excluded.timestamp
-WHERE rating IS NULL OR excluded.timestamp >= timestamp
+ON CONFLICT (user, item) DO UPDATE SET rating = excluded.rating, timestamp = excluded.timestamp
+WHERE rating IS NULL OR excluded.timestamp >= timestamp OR ?
 """
-TOUCH = "INSERT INTO users VALUES (?, 1, NULL) ON CONFLICT DO UPDATE SET revision = revision + 1"
+TOUCH = """
+INSERT INTO users VALUES (?, 1, NULL) ON CONFLICT (user) DO UPDATE SET revision = revision + 1
+"""
 EVENTS = {"user": pl.String, "item": pl.String, "weight": pl.Float64, "timestamp": pl.Float64}
-DELETIONS = {"user": pl.String, "item": pl.String, "timestamp": pl.Float64}
 
 Row = tuple[str, str, float | None, float | None]  # user, item, rating or weight, time
 
@@ -45,7 +54,10 @@ class StoreError(StarcastError):
 
 
 class Store:
-    """Threads and processes may share one. A write is on disk when its method returns."""
+    """Threads and processes may share one. A write is on disk when its method returns.
+
+    It is then in the database's own file too, unless a slow reader has put off the `flush`.
+    """
 
     def __init__(self, path: Path, create: bool = False) -> None:
         self.path = path
@@ -59,7 +71,7 @@ class Store:
                 f"Cannot make {path}: {error.strerror}. Name another --db."
             ) from None
         with self._faults():
-            self._reader, self._writer = (_Connection(path) for _ in range(2))
+            self._reader, self._writer = _Connection(path), _Connection(path)
             self._opened = path.stat()
         try:
             self._prepare(create)
@@ -71,10 +83,12 @@ class Store:
         self._reader.close()
         self._writer.close()
 
-    def rate(self, rows: Sequence[Row]) -> None:
-        """Of a pair's ratings the latest counts. One without a time is given now."""
+    def rate(self, rows: Sequence[Row]) -> int:
+        """Returns how many were stored. One loses only if its own time is before its pair's."""
         with self._changing({row[0] for row in rows}) as (db, now):
-            db.executemany(RATE, _stamped(rows, now))
+            # One that is given now wins even if the clock has been set back.
+            stamped = ((*row, row[3] == now) for row in _stamped(rows, now))
+            return db.executemany(RATE, stamped).rowcount
 
     def notice(self, rows: Sequence[Row]) -> None:
         with self._changing({row[0] for row in rows}) as (db, now):
@@ -89,6 +103,20 @@ class Store:
             db.execute("DELETE FROM ratings WHERE user = ?", [user])
             db.execute("DELETE FROM events WHERE user = ?", [user])
             db.execute("UPDATE users SET erased = ? WHERE user = ?", (now, user))
+
+    def flush(self) -> None:
+        """Move the write-ahead log into the database's file, and empty the log.
+
+        A plain copy of that file then has every write, and deleted rows are gone from both.
+        """
+        with suppress(OSError, StoreError):  # the log is safe on disk, and a later call tries again
+            if Path(f"{self.path.resolve()}-wal").stat().st_size:
+                with self._using(self._writer) as db:
+                    db.set_patience(FLUSH_PATIENCE)
+                    try:
+                        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                    finally:
+                        db.set_patience(PATIENCE)
 
     def revision(self, user: str) -> int:
         """0 for a user of whom nothing is stored."""
@@ -105,22 +133,22 @@ class Store:
                 db.execute(f"SELECT * FROM {table} {where}", users or ()).fetchall()
                 for table in ("users", "ratings", "events")
             )
-        deletions = [(user, None, erased) for user, _, erased in people if erased is not None]
-        deletions += [(user, item, when) for user, item, _, _, when in rated if when is not None]
+        deleted = [(user, None, erased) for user, _, erased in people if erased is not None]
+        deleted += [(user, item, when) for user, item, _, _, when in rated if when is not None]
         return History(
             pl.Series([user for user, *_ in people], dtype=pl.String),
             _table([row[:4] for row in rated if row[2] is not None], History.RATINGS),
             _table(events, EVENTS),
-            _table(deletions, DELETIONS),
+            _table(deleted, deletions.SCHEMA),
         )
 
     def _prepare(self, create: bool) -> None:
         with self._using(self._writer) as db:
-            if create and not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
+            if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 with db:
                     db.execute("BEGIN IMMEDIATE")
                     # Another process may have made it since the look above.
-                    if not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
+                    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                         for statement in SCHEMA:
                             db.execute(statement)
             mark, version = (
@@ -131,7 +159,7 @@ class Store:
             if version > VERSION:
                 raise StarcastError(f"{self.path} is from a newer Starcast. Upgrade Starcast.")
             if create:
-                for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+                for setting in SETTINGS:
                     db.execute(f"PRAGMA {setting}")
 
     @contextmanager
@@ -142,9 +170,10 @@ class Store:
                 raise OSError("its file has been replaced")
             db.executemany(TOUCH, ([user] for user in users))
             yield db, time.time()
+        self.flush()
 
     @contextmanager
-    def _using(self, connection: "_Connection") -> Iterator[sqlite3.Connection]:
+    def _using(self, connection: "_Connection") -> Iterator["_Connection"]:
         if not connection.lock.acquire(timeout=PATIENCE):
             raise StoreError("The rating database is busy. Try again.")
         try:
@@ -166,8 +195,11 @@ class Store:
 
 class _Connection(sqlite3.Connection):
     def __init__(self, path: Path) -> None:
-        super().__init__(path, PATIENCE, isolation_level=None, check_same_thread=False)
+        super().__init__(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
         self.lock = threading.Lock()
+
+    def set_patience(self, seconds: float) -> None:
+        self.execute(f"PRAGMA busy_timeout = {1000 * seconds:.0f}")
 
 
 def read_store(path: Path) -> History:

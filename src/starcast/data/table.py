@@ -16,6 +16,7 @@ from starcast.data.text import TextFile
 from starcast.data.times import TwoReadings, as_times
 from starcast.data.wide import melted
 from starcast.errors import EmptySource, StarcastError, quote, unknown_name
+from starcast.threads import prepare_threads
 
 EARLIEST_GUESS = 1e7  # seconds: an unnamed column of such numbers holds times
 ENOUGH_ROWS = 20  # to tell a count of the rows from ids
@@ -38,6 +39,7 @@ class Table:
 
     @classmethod
     def read(cls, source: Source, layout: Layout) -> Self:
+        prepare_threads()
         grid = Grid.read(given := Input.of(source), layout)
         # A marker and many unnamed columns can only be a matrix.
         is_wide = given.missing is not None and not grid.header and grid.width > len(RATINGS.roles)

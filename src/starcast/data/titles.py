@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 _ARTICLE = "(?:the|an?|l[aeo]s?|l'|il|el|der|die|das)"
-_ASIDE = re.compile(r"\s*\(([^()]*)\)")
-_YEAR = re.compile(r"[\s,]*\(?\b([12]\d{3})\)?$")
+_ASIDE = re.compile(r"(?<!\s)\s*+\(([^()]*)\)")
+_YEAR = re.compile(r"(?<![\s,])[\s,]*+\(?\b([12]\d{3})\)?$")
 
 
 class Titles:

@@ -73,7 +73,7 @@ def tune(
             f"All that could be tuned of {given.name} is set. Leave some of it out."
         )
     if path := None if study is None else as_path(study):
-        check_output(path, [ratings, items, users, events])
+        check_output(path, [ratings, items, users, events], "database")
     dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
     if len(dataset.ratings) < LEAST_RATINGS:
         raise StarcastError(f"Tuning needs {LEAST_RATINGS} ratings or more. Use the defaults.")

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
@@ -15,7 +17,11 @@ R = TypeVar("R")
 # Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so divergence shows.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
 
-# Numba's fallback threading layer aborts the process if two threads launch at once.
+# On macOS, Numba's OpenMP beside PyTorch's own crashes the process.
+if sys.platform == "darwin" and "NUMBA_THREADING_LAYER" not in os.environ:
+    numba.config.THREADING_LAYER = "workqueue"  # type: ignore[attr-defined]
+
+# Numba's workqueue threading layer aborts the process if two threads launch at once.
 _launching = threading.Lock()
 
 

@@ -109,7 +109,7 @@ class Model(BaseModel, ABC):
         """Without what this model cannot use."""
         context = {name: part for name, part in vars(ratings.context).items() if name in self.uses}
         times = ratings.times if "times" in self.uses else None
-        return replace(ratings, times=times, context=Context(**context))
+        return replace(ratings, times=times, context=Context(**context), trusted=None)
 
     def settled(self, ratings: Ratings) -> Self:
         """This model, with each setting that follows the data filled in."""

@@ -111,9 +111,9 @@ class Ranker:
         chances[blank] = signals.lately(blank.nonzero()[0][:, None], items[blank])[LONG]
         return chances
 
-    def effects(self, met: Ratings, moment: Floats, item: int) -> Floats:
+    def effects(self, met: Ratings, signals: Signals, item: int) -> Floats:
         """For one user's trail: the share of the item's chance that goes with each entry's pull."""
-        signals, first = self.signals(met, moment), np.zeros(len(met) + 1, int)
+        first = np.zeros(len(met) + 1, int)
         parts = [weights * links.between(met.items, item) for links, weights in signals.sources]
         whole = np.sum(parts, axis=1, keepdims=True)
         chances = self.chances(

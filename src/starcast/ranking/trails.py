@@ -18,11 +18,11 @@ LEAST_WEIGHT = 0.02
 def trails(ratings: Ratings, events: Ratings | None, levels: Levels) -> Ratings:
     """A pair's rating outranks its events."""
     below = levels.standard(ratings.values).clip(max=0)
-    met = replace(ratings, values=np.exp(-COOLING * below**2))
+    met = replace(ratings, values=np.exp(-COOLING * below**2), trusted=None)
     if events is not None and len(events):
         if met.times is not None or events.times is not None:
             met, events = timed(met), timed(events)
-        met = events.overlaid(met)
+        met = replace(events, trusted=None).overlaid(met)
     met = replace(met, values=met.values.clip(LEAST_WEIGHT, 1))
     return met if met.times is None else _in_order(met, met.times)
 

@@ -1,8 +1,11 @@
 """The application: the API, the page, health and metrics, behind the guard."""
 
+import multiprocessing
 import os
+import shutil
+import signal
+import threading
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +24,8 @@ from starcast.errors import StarcastError
 from starcast.server.config import VARIABLE, Config
 from starcast.server.guard import OPEN, Guard
 from starcast.server.live import Live
-from starcast.server.metrics import Meter, Metrics
+from starcast.server.metrics import SHARED_FOLDER, Meter, Metrics
+from starcast.server.queues import Queues
 from starcast.server.routes import router
 
 PAGE = Path(__file__).with_name("page")
@@ -37,9 +41,9 @@ def create_app(config: Config) -> FastAPI:
             threadpool_limits(1, "blas"),  # an answer is too small to share among threads
             closing(Store(config.db, create=True)) as store,
             closing(Live(config.model, store, metrics)) as live,
-            ThreadPoolExecutor(1) as answerer,
+            Queues() as queues,
         ):
-            yield {"live": live, "answerer": answerer}
+            yield {"live": live, "queues": queues}
 
     app: FastAPI = FastAPIOffline(
         title="Starcast",
@@ -75,7 +79,16 @@ def create_app(config: Config) -> FastAPI:
 
 
 def worker() -> FastAPI:
+    threading.Thread(target=_stop_with_the_parent, daemon=True).start()
     return create_app(Config.model_validate_json(os.environ[VARIABLE]))
+
+
+def _stop_with_the_parent() -> None:
+    """A parent that is killed cannot stop its workers, and they would keep its port."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        shutil.rmtree(os.environ[SHARED_FOLDER], ignore_errors=True)
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _declare_the_token(document: dict[str, Any]) -> None:

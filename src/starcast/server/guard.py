@@ -12,7 +12,7 @@ from starcast.server.config import Config
 MOST_BYTES = 2 * 2**20
 OPEN = {"/", "/health", "/docs", "/openapi.json"}
 OPEN_FOLDERS = ("/page/", "/swagger/")
-# These tell nothing of stored users, but for `user` in a body, which their routes refuse.
+# Their routes refuse a `user` in the body, and answer from the public `View`.
 PUBLIC = {
     ("GET", "/api/model"),
     ("GET", "/api/items"),

@@ -33,7 +33,7 @@ def serve(
     """Serve a model file until interrupted, and each file that replaces it.
 
     The API's token is `STARCAST_TOKEN`, or else a new one. `STARCAST_PUBLIC_TOKEN` may hold a
-    second, which allows nothing about stored users.
+    second, for browsers: it can name no user, and its answers rest on several people.
 
     Args:
         host: The address to listen on. The default is reachable from this machine only.

@@ -34,6 +34,7 @@ class Live:
     def _watch(self) -> None:
         last = self._tried
         while not self._stopping.wait(LOOK_EVERY):
+            self.store.flush()  # what a reader has held back, or a killed server has left
             before, last = last, self._stamp()
             if last != before or last == self._tried:  # it is still being written, or not new
                 continue

@@ -1,9 +1,8 @@
 """The API."""
 
-import asyncio
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -11,13 +10,15 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import JSONResponse
 
 from starcast.advice import Adviser
+from starcast.data.filters import Filters
 from starcast.data.history import History
-from starcast.data.store import Row
-from starcast.errors import StarcastError, quote
+from starcast.data.ids import UNKNOWN
+from starcast.errors import StarcastError
 from starcast.listing import Wishes
-from starcast.server import schemas
+from starcast.server import schemas, writing
 from starcast.server.schemas import reply
 from starcast.server.served import Served
+from starcast.server.view import View
 
 MOST_DETAILED = 50
 LIST = reply(items=list[schemas.Recommendation], notes=list[str])
@@ -28,6 +29,7 @@ FAULTS = {
     403: "The public token does not allow it.",
     413: "The body is too large.",
     422: "The request is malformed.",
+    429: "Too many large requests with the public token are waiting.",
     503: "The database is locked, or the disk is full. Nothing was stored.",
 }
 router = APIRouter(
@@ -39,14 +41,13 @@ router = APIRouter(
 
 
 def _in_turn(route: Callable[..., JSONResponse]) -> Callable[..., Awaitable[JSONResponse]]:
-    """Quick answers queue for one thread, where they need not fight over the interpreter.
-
-    Writes, which wait for the disk, and predictions, which may be many, get threads of their own.
-    """
+    """Answers wait in the `Queues`. Writes, which wait for the disk, get threads of their own."""
 
     @functools.wraps(route)
-    async def queued(request: Request, **asked: Any) -> JSONResponse:
-        return await asyncio.wrap_future(request.state.answerer.submit(route, request, **asked))
+    async def queued(request: Request, **asked: schemas.Request) -> JSONResponse:
+        is_costly = any(each.is_costly for each in asked.values())
+        work = functools.partial(route, request, **asked)
+        return await request.state.queues.answer(work, is_costly, request.scope["is_public"])
 
     return queued
 
@@ -55,34 +56,41 @@ def _served(request: Request) -> Served:
     return request.state.live.served
 
 
+def _viewed(request: Request) -> tuple[Served, View]:
+    served = _served(request)
+    return served, served.public if request.scope["is_public"] else served.whole
+
+
 @router.get("/recommend", responses=LIST)
 @_in_turn
 def recommend(request: Request, asked: Annotated[schemas.UsersList, Query()]) -> JSONResponse:
     """What a user is likely to pick up next, and to like."""
-    served = _served(request)
-    return _listed(served, served.adviser([asked.user]), asked.user, asked)
+    served, view = _viewed(request)
+    return _listed(served, view, served.adviser([asked.user]), asked.user, asked)
 
 
 @router.post("/recommend", responses=LIST)
 @_in_turn
 def recommend_for(request: Request, asked: schemas.AnyList) -> JSONResponse:
     """The same for a `user` or a `history`. Nothing is stored."""
-    served = _served(request)
+    served, view = _viewed(request)
     if asked.user is not None and request.scope["is_public"]:
         raise HTTPException(403, "A user's list needs the main token.")
     if (asked.user is None) == (asked.history is None):
         raise StarcastError("Give one of user and history.")
     if asked.user is not None:
-        return _listed(served, served.adviser([str(asked.user)]), str(asked.user), asked)
+        return _listed(served, view, served.adviser([str(asked.user)]), str(asked.user), asked)
     rows = [(row.item, row.rating, row.timestamp) for row in asked.history or ()]
     columns = {"item": pl.String, "rating": pl.Float64, "timestamp": pl.Float64}
     table = pl.DataFrame(rows, columns, orient="row")
     adviser = served.recommender.adviser
-    history = History.read(table, None, served.catalogue, served.scale, adviser.newcomer)
-    return _listed(served, adviser.with_history(history), adviser.newcomer[0], asked, history.notes)
+    user = adviser.newcomer
+    history = view.usable_part(History.read(table, None, view.catalogue, served.scale, user))
+    return _listed(served, view, adviser.with_history(history), user[0], asked, history.notes)
 
 
 @router.post("/predict", responses=reply(predictions=list[schemas.Prediction]))
+@_in_turn
 def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     """Each pair's rating, with its distribution."""
     users, items = (
@@ -92,15 +100,15 @@ def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     times = np.array([pair.timestamp for pair in asked.pairs], float)
     served = _served(request)
     table = served.adviser(users.unique().to_list()).predictions(users, items, times, True)
-    return JSONResponse({"predictions": served.labelled(table)})
+    return JSONResponse({"predictions": served.rows(table)})
 
 
 @router.get("/items", responses=reply(items=list[schemas.Found]))
 @_in_turn
 def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONResponse:
     """Items by title, or by id."""
-    served = _served(request)
-    found = served.catalogue.search(asked.q, asked.n, served.recommender.ranker.demand.totals)
+    served, view = _viewed(request)
+    found = view.catalogue.search(asked.q, asked.n, view.popularity)
     table = pl.DataFrame(served.catalogue.columns(np.array(found, int)))
     return JSONResponse({"items": served.tagged(table)})
 
@@ -109,7 +117,12 @@ def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONR
 @_in_turn
 def similar(request: Request, asked: Annotated[schemas.Likes, Query()]) -> JSONResponse:
     """The items most like one."""
-    return JSONResponse({"items": _served(request).recommender.similar(**dict(asked)).to_dicts()})
+    served, view = _viewed(request)
+    item, filters = view.catalogue.one(asked.item), _filters(view, asked)
+    if view is served.public and not view.popularity[item]:
+        return JSONResponse({"items": []})
+    (table,) = served.recommender.adviser.similar([item], asked.n, filters.allowed, None)
+    return JSONResponse({"items": served.rows(table)})
 
 
 @router.get("/explain", responses=reply(items=list[schemas.Reason]))
@@ -118,19 +131,21 @@ def explain(request: Request, asked: Annotated[schemas.Why, Query()]) -> JSONRes
     """The ratings of a user that do most to put an item on their list."""
     served = _served(request)
     item, wishes = served.catalogue.one(asked.item), Wishes.of(served.scale, asked.n, asked.at)
-    reasons = served.adviser([asked.user]).reasons(pl.Series([asked.user]), item, wishes)
-    return JSONResponse({"items": reasons.to_dicts()})
+    (reasons,) = served.adviser([asked.user]).reasons(pl.Series([asked.user]), [item], wishes)
+    return JSONResponse({"items": served.rows(reasons)})
 
 
 @router.get("/model", responses={200: {"model": schemas.About}})
 @_in_turn
 def about(request: Request) -> JSONResponse:
     """The live model's scale, and the tags to filter by."""
-    served = _served(request)
+    served, view = _viewed(request)
+    first = view.catalogue.ids.numbers(pl.Series([view.catalogue.example]))
+    named = served.catalogue.columns(first[first != UNKNOWN])
     facts = schemas.About(
         model=served.trained.model.name,
         items=len(served.catalogue.ids),
-        first_item=" ".join(str(x[0]) for x in served.catalogue.columns(np.zeros(1, int)).values()),
+        first_item=" ".join(str(cell) for column in named.values() for cell in column),
         scale=[served.scale.low, served.scale.high],
         levels=served.trained.levels.values.tolist(),
         facets=served.facets,
@@ -146,53 +161,42 @@ def ratings(request: Request, asked: Annotated[schemas.Whose, Query()]) -> JSONR
     return JSONResponse({"ratings": _served(request).ratings(asked.user)})
 
 
-@router.post("/ratings", responses=reply(stored=int))
+@router.post("/ratings", responses={200: {"model": schemas.Written}})
 def rate(request: Request, given: schemas.NewRatings) -> JSONResponse:
-    """Store ratings, all or none. They count in each user's next answer."""
-    served = _served(request)
-    for place, row in enumerate(given.ratings):
-        if not served.scale.low <= row.rating <= served.scale.high:
-            raise StarcastError(
-                f"ratings.{place}: {quote(row.rating)} is outside the scale, {served.scale}."
-            )
-    served.store.rate([_row(served, row, row.rating) for row in given.ratings])
-    return JSONResponse({"stored": len(given.ratings)})
+    """Store ratings. They count in each user's next answer. If one is refused, none is stored."""
+    return JSONResponse(writing.rate(_served(request), given.ratings))
 
 
-@router.post("/events", responses=reply(stored=int))
+@router.post("/events", responses={200: {"model": schemas.Written}})
 def notice(request: Request, given: schemas.NewEvents) -> JSONResponse:
     """Store views and clicks, all or none."""
-    served = _served(request)
-    served.store.notice([_row(served, row, row.weight) for row in given.events])
-    return JSONResponse({"stored": len(given.events)})
+    return JSONResponse(writing.notice(_served(request), given.events))
 
 
-@router.delete("/ratings", responses=reply(deleted=bool))
+@router.delete("/ratings", responses={200: {"model": schemas.Deleted}})
 def delete(request: Request, asked: Annotated[schemas.Removal, Query()]) -> JSONResponse:
     """Remove a rating, or all of a user's, from the database and from every model's history."""
-    served = _served(request)
-    user, item = served.names(asked.user, asked.item or "")
-    served.store.delete(user, item or None)
-    return JSONResponse({"deleted": True})
+    return JSONResponse(writing.delete(_served(request), asked.user, asked.item))
 
 
-def _row(served: Served, pair: schemas.Pair, value: float | None) -> Row:
-    return *served.names(pair.user, pair.item), value, cast(float | None, pair.timestamp)
+def _filters(view: View, asked: schemas.Filters) -> Filters:
+    return view.narrowed(Filters.read(view.catalogue, asked.only, asked.exclude, asked.where))
 
 
 def _listed(
-    served: Served, adviser: Adviser, user: str, asked: schemas.Shape, notes: tuple[str, ...] = ()
+    served: Served,
+    view: View,
+    adviser: Adviser,
+    user: str,
+    asked: schemas.Shape,
+    notes: tuple[str, ...] = (),
 ) -> JSONResponse:
     if asked.details and asked.n > MOST_DETAILED:
         raise StarcastError(f"With details, n is {MOST_DETAILED} at most.")
-    allowed = served.catalogue.allowed(asked.only, asked.exclude, asked.where)
     shape = asked.model_dump(include={"n", "at", "liked", "by", "variety", "seen"})
-    ids, wishes = (
-        pl.Series([served.trained.dataset.users.label(user)]),
-        Wishes.of(served.scale, allowed=allowed, **shape),
-    )
-    (table,) = adviser.lists(ids, wishes)
+    wishes = Wishes.of(served.scale, filters=_filters(view, asked), **shape)
+    (table,) = adviser.lists(pl.Series([served.trained.dataset.users.label(user)]), wishes)
     rows: list[dict[str, Any]] = (
-        served.detailed(adviser, table, wishes) if asked.details else table.to_dicts()
+        served.detailed(adviser, table, wishes) if asked.details else served.rows(table)
     )
-    return JSONResponse({"items": rows, "notes": notes})
+    return JSONResponse({"items": rows, "notes": notes + wishes.filters.notes})

@@ -16,13 +16,17 @@ from pydantic import (
 from starcast.data.times import LATEST_SECOND
 
 MOST_ROWS, MOST_HISTORY, MOST_LISTED, LONGEST_LIST = 10_000, 5000, 100_000, 1000
+FEW_ROWS, SHORT_LIST = 200, 25  # past either, a request is costly
 
 
-def _seconds(moment: float | datetime) -> float:
-    """A date with no zone is in UTC, and a number that is too large for seconds is milliseconds."""
+def _seconds(moment: float | datetime) -> float | None:
+    """A date with no zone is in UTC, and a number that is too large for seconds is milliseconds.
+
+    0 is no time: it is what clients send for a field that nobody has set.
+    """
     if isinstance(moment, datetime):
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return moment if abs(moment) < LATEST_SECOND else moment / 1000
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() or None
+    return (moment if abs(moment) < LATEST_SECOND else moment / 1000) or None
 
 
 Text = Annotated[
@@ -34,15 +38,27 @@ Number = Annotated[float, Field(strict=True)]
 Time = Annotated[
     Annotated[Number, Field(ge=-1e10, le=1e14)] | datetime,
     AfterValidator(_seconds),
-    Field(description="Seconds since 1970, or a date such as 2024-01-31T18:30:00Z."),
+    Field(description="Seconds since 1970, or a date such as 2024-01-31T18:30:00Z. 0 is none."),
 ]
 Length = Annotated[int, Field(ge=1, le=LONGEST_LIST, description="The length of the list.")]
 At = Annotated[Text | Number, Field(description="The moment: `now`, `last` or a time.")]
 Listed = Annotated[list[Id] | None, Field(max_length=MOST_LISTED, description="Ids or titles.")]
 
 
+def _example(**fields: Any) -> ConfigDict:
+    """What /docs fills in. Without one, it would put 0 for every number."""
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it may take many times as long as a plain list."""
+        values = vars(self)
+        rows = sum(len(value) for value in values.values() if isinstance(value, list))
+        return rows > FEW_ROWS or values.get("n", 0) > SHORT_LIST
 
 
 class Filters(Request):
@@ -74,6 +90,7 @@ class Entry(Request):
 
 
 class AnyList(Shape):
+    model_config = _example(history=[{"item": "7", "rating": 5}], n=10)
     user: Id | None = None
     history: list[Entry] | None = Field(None, max_length=MOST_HISTORY)
 
@@ -99,7 +116,9 @@ class Whose(Request):
 
 
 class Removal(Whose):
-    item: Text | None = Field(None, description="Without it, all the user's ratings and events.")
+    item: Text | None = Field(
+        None, description="An id or a title. Without it, all the user's ratings and events."
+    )
 
 
 class Pair(Request):
@@ -109,10 +128,14 @@ class Pair(Request):
 
 
 class Rating(Pair):
+    model_config = _example(user="42", item="7", rating=5)
+    item: Id = Field(description="An id or a title.")
     rating: Number
 
 
 class Event(Pair):
+    model_config = _example(user="42", item="7")
+    item: Id = Field(description="An id or a title.")
     weight: Number | None = Field(None, ge=0, le=1e12)
 
 
@@ -187,6 +210,16 @@ class About(BaseModel):
     levels: list[float]
     facets: dict[str, list[str]]
     public: bool = Field(description="Whether the token is the public one.")
+
+
+class Written(BaseModel):
+    stored: int
+    notes: list[str] = Field([], description="On any rows that do not count at once, and why.")
+
+
+class Deleted(BaseModel):
+    deleted: bool = Field(description="Whether there was anything to delete.")
+    notes: list[str] = []
 
 
 class Fault(BaseModel):

@@ -16,6 +16,7 @@ from starcast.data.ids import UNKNOWN
 from starcast.data.record import Record
 from starcast.data.store import Store
 from starcast.listing import Wishes
+from starcast.server.view import View
 
 REMEMBERED = 4096  # users, whose stored ratings have been solved for
 REASONS = 2
@@ -28,6 +29,7 @@ class Served:
         self.recommender, self.store = load(path), store
         self.trained, self.catalogue = self.recommender.trained, self.recommender.trained.catalogue
         self.scale = self.trained.dataset.ratings.scale
+        self.whole, self.public = View.whole(self.recommender), View.public(self.recommender)
         # A plain function, so that nothing keeps a replaced model alive.
         adviser = self.recommender.adviser
         self._revised = lru_cache(REMEMBERED)(
@@ -45,24 +47,25 @@ class Served:
     def facets(self) -> dict[str, list[str]]:
         return self.catalogue.facets()
 
-    def names(self, user: object, item: object) -> tuple[str, str]:
-        """As the model writes them, so that `42` and `42.0` are one in the database too."""
-        dataset = self.trained.dataset
-        return dataset.users.as_written(str(user)), dataset.items.as_written(str(item))
-
-    def labelled(self, table: pl.DataFrame) -> list[dict[str, Any]]:
-        users, items = self.trained.dataset.users, self.trained.dataset.items
-        return [
-            row | {"user": users.label(row["user"]), "item": items.label(row["item"])}
-            for row in table.to_dicts()
-        ]
+    def rows(self, table: pl.DataFrame) -> list[dict[str, Any]]:
+        """Each id that came as an integer is one again, even in a column that text has joined."""
+        dataset, rows = self.trained.dataset, table.to_dicts()
+        for name, ids in (
+            ("user", dataset.users),
+            ("item", dataset.items),
+            ("source", dataset.items),
+        ):
+            if ids.integer and name in table and table[name].dtype == pl.String:
+                for row in rows:
+                    row[name] = ids.label(row[name])
+        return rows
 
     def tagged(self, table: pl.DataFrame) -> list[dict[str, Any]]:
         """The rows, each with its item's tags among the facets."""
         items = self.catalogue.ids.numbers(table["item"])
         return [
             row | {"tags": self._tags[item]}
-            for row, item in zip(table.to_dicts(), items, strict=True)
+            for row, item in zip(self.rows(table), items, strict=True)
         ]
 
     def detailed(
@@ -72,20 +75,26 @@ class Served:
         users, names = table["user"], self.trained.levels.names()
         chances = adviser.predictions(users, table["item"], None, True).select("^p_.*$").rows()
         rows, has_met = self.tagged(table), len(adviser.records.of_users(users[:1], wishes.now)[1])
-        for row, own, item in zip(
-            rows, chances, self.catalogue.ids.numbers(table["item"]), strict=True
-        ):
-            row["probabilities"] = dict(zip(names, own, strict=True))
-            row["because"] = (
-                adviser.reasons(users[:1], item, replace(wishes, n=REASONS)).to_dicts()
-                if has_met
-                else []
-            )
+        items = self.catalogue.ids.numbers(table["item"]).tolist()
+        reasons = adviser.reasons(users[:1], items, replace(wishes, n=REASONS)) if has_met else []
+        for place, row in enumerate(rows):
+            row["probabilities"] = dict(zip(names, chances[place], strict=True))
+            row["because"] = self.rows(reasons[place]) if reasons else []
         return rows
 
-    def ratings(self, user: str) -> list[dict[str, Any]]:
-        """With those of items that the model does not know."""
-        history = self.store.history([user := self.names(user, "")[0]])
+    def ratings(self, name: str) -> list[dict[str, Any]]:
+        """A user's, the newest first."""
+        user = self.trained.dataset.users.as_written(name)
+        table = self.current_ratings(user, self.store.history([user]))
+        if (titles := self.catalogue.titles) is not None:
+            items = pl.Series(self.catalogue.ids.numbers(table["item"])).replace(UNKNOWN, None)
+            table = table.with_columns(titles.gather(items))
+        return self.rows(
+            table.sort("timestamp", descending=True, nulls_last=True, maintain_order=True)
+        )
+
+    def current_ratings(self, user: str, history: History) -> pl.DataFrame:
+        """The model's, under the user's stored `history`, with those of items that it lacks."""
         stored_record = Record.of(history, self.catalogue.ids, self.scale)
         records = replace(self.recommender.adviser.records, newer=stored_record)
         own, _ = records.of_users(pl.Series([user]), now=np.nan)
@@ -104,12 +113,7 @@ class Served:
             table = pl.concat(
                 [table, stored.filter(self.catalogue.ids.numbers(stored["item"]) == UNKNOWN)]
             )
-        if (titles := self.catalogue.titles) is not None:
-            items = pl.Series(self.catalogue.ids.numbers(table["item"])).replace(UNKNOWN, None)
-            table = table.with_columns(titles.gather(items))
-        return self.labelled(
-            table.sort("timestamp", descending=True, nulls_last=True, maintain_order=True)
-        )
+        return table
 
     @cached_property
     def _tags(self) -> list[list[str]]:
@@ -126,6 +130,6 @@ class Served:
         history = pl.DataFrame({"item": dataset.items.text[:1], "rating": [self.scale.high]})
         self.recommender.recommend(dataset.users.text[0])
         self.recommender.recommend(history=history)
-        self.catalogue.search("a", 1, self.recommender.ranker.demand.totals)
+        self.catalogue.search("a", 1, self.whole.popularity)
         _ = self._tags
         return self

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from starcast import storage
-from starcast.data.files import DRAFTS, FilePath, as_path, make_folder, replacing
+from starcast.data.files import FilePath, as_path, make_folder, remove_abandoned_drafts, replacing
 from starcast.data.ratings import Arrays
 from starcast.errors import StarcastError, StarcastWarning
 from starcast.training.team import Team
@@ -126,7 +126,8 @@ def holds_a_run(folder: Path) -> bool:
 def clear(folder: Path) -> None:
     """Remove a run's files, and the folder if it holds no others."""
     if holds_a_run(folder):
-        for file in (*folder.glob(f"*{STATE}"), *folder.glob(DRAFTS.format("*")), folder / JOB):
+        remove_abandoned_drafts(folder)
+        for file in (*folder.glob(f"*{STATE}"), folder / JOB):
             file.unlink()
         with suppress(OSError):
             folder.rmdir()

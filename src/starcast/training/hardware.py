@@ -1,7 +1,6 @@
 """The device and threads of one run, and the way there and back for arrays."""
 
 import functools
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -11,7 +10,9 @@ from torch import Tensor
 
 from starcast.data.ratings import Arrays, Floats, Indices
 from starcast.errors import StarcastError
+from starcast.limits import most_threads
 from starcast.training.run import Device, Run
+from starcast.training.spinning import spinning_only_on_free_cores
 
 FEW = 20_000
 
@@ -29,9 +30,15 @@ def device_for(wish: Device) -> torch.device:
 def hardware(run: Run) -> Iterator[torch.device]:
     """The device to train on. The caller's thread count comes back afterwards."""
     device, before = device_for(run.device), torch.get_num_threads()
-    torch.set_num_threads(min(run.threads or before, os.cpu_count() or before))
+    n_threads = min(run.threads or before, most_threads())
+    torch.set_num_threads(n_threads)
     try:
-        with torch.enable_grad(), _pools().limit(limits=1, user_api="blas"), within_the_gpu():
+        with (
+            torch.enable_grad(),
+            _pools().limit(limits=1, user_api="blas"),
+            spinning_only_on_free_cores(n_threads, _pools()),
+            within_the_gpu(),
+        ):
             yield device
     finally:
         torch.set_num_threads(before)
@@ -51,7 +58,7 @@ def within_the_gpu() -> Iterator[None]:
 def threads_for(n_ratings: int) -> Iterator[None]:
     """For answering. A few ratings are done before another thread could wake."""
     before = torch.get_num_threads()
-    torch.set_num_threads(before if n_ratings > FEW else 1)
+    torch.set_num_threads(min(before, most_threads()) if n_ratings > FEW else 1)
     try:
         yield
     finally:

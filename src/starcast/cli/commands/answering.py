@@ -64,7 +64,7 @@ def recommend(
     """List what users are likely to pick up next, and to like."""
     from starcast.cli import display, progress
 
-    if (user and all_users) or not (user or all_users or history or events):
+    if (user and all_users) or not (user or all_users or history or events or only):
         raise BadParameter("say whose list you want: --user ID, --all or --history RATINGS.")
     deliver = display.destination(output, [model, history, events, only, exclude])
     tally = display.Tally(deliver)

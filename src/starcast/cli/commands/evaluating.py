@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 import starcast
 from starcast.cli import options
-from starcast.cli.messages import count, note
+from starcast.cli.messages import note
 from starcast.cli.reading import reads
+from starcast.errors import count
 
 
 @reads

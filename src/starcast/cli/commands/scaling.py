@@ -8,8 +8,9 @@ from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
-from starcast.cli.messages import count, note
+from starcast.cli.messages import note
 from starcast.cli.reading import reads
+from starcast.errors import count
 
 MULTIPLES = {"k": "e3", "m": "e6", "b": "e9"}
 

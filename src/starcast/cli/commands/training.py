@@ -1,17 +1,19 @@
 """The commands that make and describe a model."""
 
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
-from starcast.cli.messages import count, note
+from starcast.cli.messages import note
 from starcast.cli.reading import reads
+from starcast.errors import StarcastError, count
 
 
 def demo(
@@ -71,9 +73,8 @@ def train(
     """Learn from ratings, and write a model file."""
     from starcast.cli import display, progress, resuming
     from starcast.data.dataset import Dataset
-    from starcast.data.files import check_output
+    from starcast.data.files import check_output, locked
     from starcast.data.ratings import Scale
-    from starcast.model_file import check_target
     from starcast.models import DEFAULT_MODEL, as_model
     from starcast.training.joining import joining
     from starcast.training.team import launched
@@ -84,10 +85,21 @@ def train(
     if model is not None and not model.strip():
         raise BadParameter("--model is empty. Name a model, or leave it out.")
     chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
-    with joining(team := launched(), device), resuming.checkpoints(output, resume, team) as folder:
+
+    def refuse() -> None:
+        raise StarcastError(
+            f"Another command is writing {output}, and this would undo its work. Train when it has "
+            "finished, or under another name."
+        )
+
+    team = launched()
+    with (
+        joining(team, device),
+        locked(output, on_busy=refuse) if team.leads else nullcontext(),
+        resuming.checkpoints(output, resume, team) as folder,
+    ):
         if team.leads:
-            check_output(output, [ratings, items, users, events, db])
-            check_target(output)
+            check_output(output, [ratings, items, users, events, db], "model")
         dataset = None
         if ratings:
             dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
@@ -135,6 +147,10 @@ def update(
     items: options.Items = None,
     users: options.Users = None,
     events: options.Events = None,
+    event_weights: Annotated[
+        Literal["add", "replace"] | None,
+        Option(help="For events without times: add new ones, or replace running totals."),
+    ] = None,
     db: options.Db = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
@@ -142,29 +158,29 @@ def update(
 ) -> None:
     """Take new ratings, users and items into a trained model."""
     from starcast.cli import display, progress
-    from starcast.data.files import check_output
-    from starcast.model_file import check_target
+    from starcast.data.files import check_output, locked
 
     if not (ratings or items or users or events or db):
         raise BadParameter("give RATINGS, --items, --users, --events or --db.")
     started = time.perf_counter()
-    check_output(output, [ratings, items, users, events, db])
-    check_target(output)
-    old = starcast.load(model)
-    with progress.bars() as report:
-        new = old.update(
-            ratings,
-            items=items,
-            users=users,
-            events=events,
-            db=db,
-            device=device,
-            threads=threads,
-            progress=partial(report, old.trained.model.name),
-            **reading,
-        )
-    if new is not old or not (output.exists() and output.samefile(model)):
-        new.save(output)
+    check_output(output, [ratings, items, users, events, db], "model")
+    with locked(output, on_busy=partial(note, f"Waiting for another command to write {output}.")):
+        old = starcast.load(model)
+        with progress.bars() as report:
+            new = old.update(
+                ratings,
+                items=items,
+                users=users,
+                events=events,
+                event_weights=event_weights,
+                db=db,
+                device=device,
+                threads=threads,
+                progress=partial(report, old.trained.model.name),
+                **reading,
+            )
+        if new is not old or not (output.exists() and output.samefile(model)):
+            new.save(output)
     display.note_update(old.trained, new.trained)
     note(f"Done in {time.perf_counter() - started:.1f} s. {output} is up to date.")
 

@@ -14,7 +14,7 @@ from starcast.data.levels import Levels
 from starcast.data.ratings import Arrays, Floats, Indices, Ratings
 from starcast.distributions import Forecast
 from starcast.models.base import Predictor
-from starcast.models.histories import each_user, growing_trust, ridge
+from starcast.models.histories import each_user, growing_trust, ridge_with_groups
 from starcast.models.periods import Periods, at_periods, periods_from_arrays, periods_to_arrays
 from starcast.storage import nest, unnest
 
@@ -124,19 +124,17 @@ class Posterior(Predictor):
             vectors[user] = self.prior.mean(items)
             met = theirs[items].reshape(-1, blocks, size).swapaxes(0, 1)
             # Scaled so that every coefficient has a standard normal prior.
-            columns, places = [np.hstack(met @ roots)], []
-            for periods, groups in own.values():
-                places.append(np.unique(groups[entries]))
-                columns.append(
-                    (groups[entries, None] == places[-1]) * np.float32(periods.variance**0.5)
-                )
             sureness = (DOUBT * noise * self.item_noise[items]) ** -0.5
+            features = np.hstack(met @ roots) * sureness[:, None]
             left = targets[entries] - theirs[items] @ vectors[user].ravel()
-            solved = ridge(np.hstack(columns) * sureness[:, None], left * sureness)
-            moves, *shifts, _ = np.split(solved, np.cumsum([part.shape[1] for part in columns]))
+            effects = [
+                (groups[entries], sureness * np.float32(periods.variance**0.5))
+                for periods, groups in own.values()
+            ]
+            moves, shifts = ridge_with_groups(features, left * sureness, effects)
             vectors[user] += (roots @ moves.reshape(blocks, size, 1))[..., 0]
-            for (periods, _), at, shift in zip(own.values(), places, shifts, strict=True):
-                periods.offsets[at] = shift * periods.variance**0.5
+            for (periods, groups), shift in zip(own.values(), shifts, strict=True):
+                periods.offsets[groups[entries]] = shift * periods.variance**0.5
 
         counts = histories.user_counts, histories.item_counts
         solved_periods = {n: p.with_offsets(p.offsets, g, counts) for n, (p, g) in own.items()}

@@ -30,9 +30,12 @@ class Factors(Predictor):
         return self.origin + self.spread * (self.users[users] @ self.items.T)
 
     def for_histories(self, histories: Ratings) -> Self:
+        from starcast.training.hardware import threads_for
+
         average = np.tile(self.users.mean(0), (histories.n_users, 1))
         given = histories.user_counts, histories.items, histories.values
-        return replace(self, users=self.solved(*given, self.items, average, HISTORY_SWEEPS))
+        with threads_for(len(histories)):
+            return replace(self, users=self.solved(*given, self.items, average, HISTORY_SWEEPS))
 
     def trust(self, lengths: Indices) -> Floats:
         return growing_trust(lengths)

@@ -1,0 +1,62 @@
+"""Ctrl-C, put off while it would be lost or would break a library that is half imported."""
+
+import _thread
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+DELAY = 0.05  # seconds
+
+
+@contextmanager
+def orderly_interrupts() -> Iterator[None]:
+    """Within this, Ctrl-C comes out as a KeyboardInterrupt, and as nothing else."""
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as under nohup
+        yield
+        return
+    was_interrupted, report = False, sys.unraisablehook
+
+    def interrupt(_: int, frame: FrameType | None) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
+        if not _is_importing(frame):
+            raise KeyboardInterrupt
+        _interrupt_soon()
+
+    def retry(lost: "sys.UnraisableHookArgs") -> None:
+        """A callback from compiled code, such as Numba's compiler, cannot pass it on."""
+        if lost.exc_type is KeyboardInterrupt:
+            _interrupt_soon()
+        else:
+            report(lost)
+
+    signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = retry
+    try:
+        yield
+    except Exception:
+        if was_interrupted:  # a library has turned it into an error of its own
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        sys.unraisablehook = report
+        signal.signal(
+            signal.SIGINT, signal.SIG_IGN if was_interrupted else signal.default_int_handler
+        )
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _interrupt_soon() -> None:
+    def wait_and_interrupt() -> None:
+        time.sleep(DELAY)
+        _thread.interrupt_main()
+
+    _thread.start_new_thread(wait_and_interrupt, ())
