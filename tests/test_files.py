@@ -104,6 +104,10 @@ def test_saving_undoes_no_other_programs_update(run):
     with pytest.raises(StarcastError, match="changed since it was loaded"):
         mine.update([("b", 1, 5)]).save("m")
     theirs.save("m")  # its own it may undo
+    (trained := starcast.train("r.csv", "bias")).save("m")
+    starcast.load("m").update([("a", 1, 5)]).save("m")
+    with pytest.raises(StarcastError, match="changed since"):
+        trained.update([("b", 1, 5)]).save("m")
 
 
 def test_the_next_writer_removes_what_a_killed_one_left(run):

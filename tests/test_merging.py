@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from serving import in_process, stars
+from serving import delete, in_process, rate, stars
 
 import starcast
 from starcast import StarcastError
@@ -76,6 +76,34 @@ def test_rows_dated_ahead_stay_deleted_when_their_time_comes(store, tmp_path, mo
     )
 
 
+@quietly
+@pytest.mark.parametrize("job", ["update", "update --db", "train --db"])
+def test_nor_do_they_come_back_when_the_same_export_is_read_again(tmp_path, monkeypatch, job):
+    soon, model = time.time() + 3600, tmp_path / "m"
+    rows = [*TIMED, ("bob", "b", 1, soon), ("ann", "c", 1, soon + 1)]
+    starcast.train(rows, "bias").save(model)
+    with in_process(model) as api:
+        delete(api, user="bob")
+        rate(api, ("ann", "c", 5))
+    db = f"{model}.db"
+    old = starcast.load(model).update(db=db)
+    monkeypatch.setattr("time.time", lambda: soon + 2)
+    jobs = {
+        "update": lambda: old.update(rows).update(db=db),
+        "update --db": lambda: old.update(rows, db=db),
+        "train --db": lambda: starcast.train(rows, "bias", db=db),
+    }
+    new = jobs[job]()
+    assert rated(new, "bob") == {} and rated(new, "ann")["c"] == 5
+
+
+@quietly
+def test_training_leaves_out_a_stray_value_that_a_database_holds(store, ratings):
+    store.rate([("1", "1", 3.7, None), ("9999", "1", 4, None)])
+    model = starcast.train(ratings[:500], "bias", db=store.path)
+    assert model.trained.levels.names() == list("12345") and rated(model, 9999) == {1: 4}
+
+
 def test_an_export_without_times_undoes_no_stored_rating(store):
     store.rate([("ann", "a", 5, None)])
     store.rate([("cyd", "a", 4, None)])
@@ -85,9 +113,11 @@ def test_an_export_without_times_undoes_no_stored_rating(store):
     assert rated(model.update(UNTIMED).update(db=store.path), "ann") == {"a": 5, "b": 3}
 
 
-def test_a_files_new_rating_beats_one_dated_in_the_future():
-    model = starcast.train([*TIMED, ("ann", "c", 1, 4e9)], "bias")
-    assert rated(model.update([("ann", "c", 5, 1.75e9)]), "ann")["c"] == 5
+@quietly
+def test_a_files_rating_beats_one_dated_far_ahead_in_any_order():
+    ahead, real = ("ann", "c", 1, 4e9), ("ann", "c", 5, 1.75e9)
+    for first, then in (([ahead], [real]), ([real], [ahead]), ([real, ahead], [])):
+        assert rated(starcast.train(TIMED + first, "bias").update(then), "ann")["c"] == 5
 
 
 def test_a_stored_time_is_in_seconds_however_small(store):
@@ -163,3 +193,13 @@ def test_plays_without_times_add_up_unless_they_are_running_totals(tuesday, opti
 def test_plays_that_could_be_either_are_refused(tuesday):
     with pytest.raises(StarcastError, match="--event-weights add"):
         starcast.train(UNTIMED, "bias", events=MONDAY).update(events=tuesday)
+
+
+def test_an_update_says_how_it_took_the_plays_and_adds_no_file_twice():
+    model, tuesday = starcast.train(UNTIMED, "bayes", events=MONDAY), [("ann", "c", 3)]
+    with pytest.warns(starcast.StarcastWarning, match="Replaced the weights of 1 pair"):
+        model.update(events=[("ann", "c", 8), ("bob", "b", 2)])
+    with pytest.warns(starcast.StarcastWarning, match="Added the weights of 1 pair"):
+        model = model.update(events=tuesday)
+    with pytest.raises(StarcastError, match="--event-weights add"):
+        model.update(events=tuesday)

@@ -84,3 +84,21 @@ def test_no_stored_user_can_be_asked_about(tmp_path):
         assert api.post("/api/recommend", json={"user": "you"}).status_code == 403
         rows = listed(api, details=True)["items"]
     assert len(rows) == 3 and not any(row["because"] for row in rows)
+
+
+def test_the_moment_of_a_list_shows_nothing_of_one_persons_sitting(ratings, tmp_path):
+    """Each user rates on a day of their own, so a stretch of time holds one or two."""
+    rows = ratings.filter(pl.col("user") <= 60).with_columns(
+        timestamp=1.5e9 + 86_400 * pl.col("user")
+    )
+    starcast.train(rows, "bias").save(tmp_path / "m")
+    with in_process(tmp_path / "m") as api:
+        api.headers.update(AS_PUBLIC)
+        before, after = (
+            {
+                row["item"]: row["score"]
+                for row in listed(api, n=240, at=1.5e9 + 86_400 * day)["items"]
+            }
+            for day in (20, 31)
+        )
+    assert len(before) > 50 and after == pytest.approx(before, rel=1e-3)

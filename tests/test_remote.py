@@ -75,6 +75,8 @@ def test_postgres_types_are_kept_and_the_password_is_not(postgres, run):
         ("inspect {bare}?password=ab&{secret}=x --query 'SELECT 1'", "stray @"),
         ("inspect {bare}?password=ab&sslmode={secret} --query 'SELECT 1'", "Cannot connect"),
         ("inspect a {}", "extra argument"),
+        ("inspect a '{bare}?password=a: {secret}'", "extra argument"),
+        ("recommend 'postgresql://ann:a/b {secret}@127.0.0.1/x' --all", "no such file"),
         ("inspect a {bare}?password=ab&{secret}", "extra argument"),
         ("recommend '{bare}?password=a b&{secret}' --all", "no such file"),
         ("recommend {} --all", "no such file"),

@@ -26,6 +26,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 import starcast
 from starcast import Input, StarcastError
 from starcast.data import containers
+from starcast.data.attributes import read_attributes
 from starcast.data.dataset import Dataset
 
 HEADER = ("user", "item", "rating", "timestamp")
@@ -331,3 +332,9 @@ def test_scikit_learn_drives_a_model(ratings):
     np.testing.assert_array_equal(search.predict(pairs), expected)
     scores = cross_val_score(starcast.Regressor("autorec"), pairs.to_numpy(), stars, cv=folds)
     assert scores.min() > search.best_score_ + 0.1
+
+
+def test_a_json_key_counts_however_late_it_first_appears(write):
+    rows = [{"item": k, "title": f"t{k}"} for k in range(1500)] + [{"item": 7, "tags": ["new"]}]
+    items = read_attributes(write("\n".join(map(json.dumps, rows)), "items.jsonl"), "item")
+    assert items["tags"].drop_nulls().to_list() == ["new"]

@@ -36,14 +36,18 @@ class Site(RuleBasedStateMachine):
         self.folder, self.server = TemporaryDirectory(), ExitStack()
         self.model = Path(self.folder.name, "m")
         self.ratings, self.views = KEEPER | FIRST_RATINGS, dict(FIRST_VIEWS)
-        self.exports = []
+        self.exports, self.patches = [], pytest.MonkeyPatch()
 
     def teardown(self):
         self.server.close()
+        self.patches.undo()
         self.folder.cleanup()
 
     @initialize(timed=st.booleans())
     def start(self, timed):
+        if timed:  # in local time, east of Greenwich
+            self.ratings["bob", "c"] = 4, time.time() + 3600
+            self.views["ann", "c"] = time.time() + 7200
         self.export(timed)
         starcast.train(model="bias", **self.exports[0]).save(self.model)
         self.restart()
@@ -91,6 +95,11 @@ class Site(RuleBasedStateMachine):
         self.renew(
             starcast.train, with_db, model="bias", **self.exports[export % len(self.exports)]
         )
+
+    @rule()
+    def let_a_day_pass(self):
+        clock = time.time
+        self.patches.setattr(time, "time", lambda: clock() + 86_400)
 
     @rule()
     def restart(self):

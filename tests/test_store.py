@@ -7,6 +7,7 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import starcast
@@ -70,6 +71,17 @@ def test_databases_of_every_released_schema_open(tmp_path):
     for path in STORED.glob("schema-*.db"):
         with leaving_out("2 ratings and 1 event"):
             check(starcast.train(FILE, "bayes", events=VIEWS, db=shutil.copy(path, tmp_path)))
+
+
+def test_a_server_upgrades_a_database_and_keeps_all_of_it(tmp_path):
+    before = read_store(path := Path(shutil.copy(STORED / "schema-1.db", tmp_path)))
+    with closing(Store(path, create=True)) as store:
+        store.add_premature(np.array([5.0]))
+    after = read_store(path)
+    assert all(
+        getattr(after, x).equals(getattr(before, x)) for x in ("ratings", "events", "deletions")
+    )
+    assert after.premature.tolist() == [5]
 
 
 def test_another_or_a_newer_database_is_refused_untouched(tmp_path):
@@ -136,7 +148,10 @@ def test_the_oldest_sqlite_understands_every_statement(tmp_path, monkeypatch):
         connection.set_trace_callback(statements.append)
 
     monkeypatch.setattr(store_module._Connection, "__init__", traced)
-    expected = read_store(tell(tmp_path / "new"))
+    with closing(Store(tell(tmp_path / "new"), create=True)) as store:
+        store.add_premature(np.array([5.0]))
+        store.revision("a")
+        expected = store.history()
     shell = [os.environ["OLDEST_SQLITE"], "-bail", tmp_path / "old"]
     subprocess.run(shell, input=";\n".join(statements) + ";", text=True, check=True)
     assert read_store(tmp_path / "old").ratings.equals(expected.ratings)

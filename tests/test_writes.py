@@ -1,5 +1,6 @@
 """What the server is told: it counts or is refused, and the reply says which."""
 
+import sqlite3
 import warnings
 from contextlib import closing
 
@@ -72,6 +73,7 @@ def test_a_mistyped_title_is_no_new_item(model, as_text):
     with in_process(model) as api:
         for reply in (rate(api, (1, "Alein (1979)", 5)), delete(api, user=1, item="Alein (1979)")):
             assert reply.status_code == 400 and "Alien (1979) [id 1]" in reply.json()["detail"]
+        assert rate(api, (1, "Alein", 5)).status_code == 400
         assert "new to the model" in rate(api, (1, 77, 5)).json()["notes"][0]
 
 
@@ -125,3 +127,28 @@ def test_integer_ids_stay_so_in_replies_when_a_file_adds_text_ones(model):
         assert {(row["user"], row["item"]) for row in listed} == {(1, 3), (1, "sku-9")}
         assert {row["source"] for row in get(api, "similar", item=1)} == {1}
         assert get(api, "items", q="heat")[0]["item"] == 2
+
+
+def test_a_new_id_among_words_is_not_taken_for_a_title_like_it(model):
+    starcast.train(
+        [("ann", "i0", 2), ("bob", "i1", 5)], "bias", items=[("i0", "Dune: Part Two")]
+    ).save(model)
+    with in_process(model) as api:
+        rate(api, ("ann", "dune-part-two", 5), ("bob", "dune part two", 5))
+        assert stars(api, "ann") == {"i0": 2, "dune-part-two": 5} and stars(api, "bob") == {
+            "i0": 5,
+            "i1": 5,
+        }
+
+
+def test_an_id_is_one_in_the_database_however_a_model_spells_it(model):
+    Store(path := model.with_name("m.db"), create=True).close()
+    with closing(sqlite3.connect(path)) as db, db:  # as schema 1 had it, under such a model
+        db.execute("INSERT INTO users VALUES ('2.0', 1, NULL), ('1.0', 1, 1.75e9)")
+        db.execute("INSERT INTO ratings VALUES ('2.0', '2.0', 4, 1.75e9, NULL)")
+    with in_process(model) as api:
+        assert stars(api, 1) == {} and stars(api, 2) == {1: 5, 2: 4, 3: 4}
+        rate(api, ("2.0", 2, 1))
+        assert stars(api, 2)[2] == 1
+        delete(api, user=2)
+    assert read_store(path).ratings is None

@@ -1,7 +1,6 @@
 """The two ways to get a recommender: train one, or load one."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Unpack
 
 from starcast.data.dataset import Dataset
@@ -75,12 +74,14 @@ def train(
         if ratings is not None or db is None:
             dataset = Dataset.read(Input.of(ratings, reading), ends)
             extras = extras.with_labels(dataset)
-        data = TrainingData.of(dataset, extras)
-        if db is not None:
-            data = for_training(data, read_store(as_path(db)), ends)
+        if db is None:
+            data = TrainingData.of(dataset, extras)
+        else:
+            stored = read_store(as_path(db))
+            data = for_training(TrainingData.of(dataset, extras, stored.premature), stored, ends)
         assert data.dataset
         data.extras.check_ids(data.dataset)
-        trained = replace(fit(model, data.dataset, data.extras, run), tombstones=data.tombstones)
+        trained = fit(model, data.dataset, data.extras, run).remembering(data)
     return Recommender(trained, fit_ranker(trained, run))
 
 

@@ -73,7 +73,7 @@ class Audience:
         trained, known = self.trained, self.users.numbers(record.users.text)
         earlier = self.ratings.of_users(known)
         spared = record.sparing(earlier, np.arange(len(known)))
-        newer = record.ratings[spared.at_trusted_times().lacks(record.ratings)]
+        newer = record.ratings[spared.lacks_stored(record.ratings)]
         ratings = spared.overlaid(newer) if len(newer) else spared
         changed = (newer.user_counts > 0) | (spared.user_counts < earlier.user_counts)
         erased = np.isfinite(record.deletions.erasures[:-1]) if record.deletions else False

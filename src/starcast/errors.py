@@ -33,9 +33,12 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
 
 
 def without_passwords(text: str) -> str:
-    """A password may hold any mark, so all that follows `password=` goes, up to a last reason."""
-    in_urls = re.sub(r"(\w:/+[^:/\s]*:)(?:\S*|[^/]*)@", r"\1***@", text)
-    return re.sub(r"(?is)(password\s*=)(?:.*(?=: )|.*)", r"\1***", in_urls)
+    """A password may hold any mark, so all that could belong to it goes.
+
+    That is all up to a URL's last @; or all after `password=`, but for a closing ": reason."
+    """
+    in_urls = re.sub(r"(\w:/+[^:/\s]*:).*@", r"\1***@", text)
+    return re.sub(r"(?is)(password\s*=)(?:.*(?=: [^:]*\.$)|.*)", r"\1***", in_urls)
 
 
 def without_secrets_of(url: str, message: str) -> str:

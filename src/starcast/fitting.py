@@ -88,30 +88,28 @@ def update(
     Only a training from nothing forgets all of what has been deleted.
     """
     given = replace(given, extras=kept(old.model, given.extras))
-    before = TrainingData(old.dataset, old.extras, old.tombstones)
+    before = TrainingData.of(old.dataset, old.extras, given.premature)
+    before = replace(before, tombstones=old.tombstones)
     merged, has_deleted = for_update(before, given, stored, old.levels, event_weights)
     assert merged.dataset
     given.extras.check_ids(merged.dataset, only_large=True)
-    dataset, extras, tombstones = merged.dataset, merged.extras, merged.tombstones
+    dataset, extras = merged.dataset, merged.extras
     used = extras.within(old.model.uses)
     if has_deleted or _outgrown(old, dataset, used):
         model = type(old.model)(**old.origin.settings)
-        return replace(fit(model, dataset.tidied(), extras, run), tombstones=tombstones)
+        return fit(model, dataset.tidied(), extras, run).remembering(merged)
 
     if dataset.ratings.same_as(old.dataset.ratings) and used.same_as(old.used):
-        same_times = np.array_equal(
-            dataset.ratings.trusted_times(), old.dataset.ratings.trusted_times()
-        )
-        if same_times and extras.same_as(old.extras) and tombstones is old.tombstones:
+        if _remembers_the_same(old, merged) and extras.same_as(old.extras):
             return old
-        return replace(old, dataset=dataset, extras=extras, tombstones=tombstones)
+        return replace(old, dataset=dataset, extras=extras).remembering(merged)
 
     dataset = used.widen(dataset)
     ratings = old.model.usable(used.in_context(dataset, old.vocabularies))
     memory.check(old.model, ratings)
     predictor = _finite(old.model.update(old.predictor, ratings, _fresh(old, dataset, used), run))
     fallback = Bias().offsets(ratings)
-    data = replace(old, dataset=dataset, extras=extras, tombstones=tombstones)
+    data = replace(old, dataset=dataset, extras=extras).remembering(merged)
     return replace(data, predictor=predictor, fallback=fallback)
 
 
@@ -152,6 +150,17 @@ def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:
         )
     if run.checkpoint.folder:
         run.checkpoint.folder.begin(job)
+
+
+def _remembers_the_same(old: Trained, merged: TrainingData) -> bool:
+    """In what orders later rows, and no weight depends on."""
+    assert merged.dataset
+    before, after = old.dataset.ratings, merged.dataset.ratings
+    return (
+        merged.tombstones is old.tombstones
+        and np.array_equal(merged.premature, old.premature)
+        and (after is before or np.array_equal(after.trusted_times(), before.trusted_times()))
+    )
 
 
 def _fresh(old: Trained, dataset: Dataset, extras: Extras) -> float:

@@ -17,12 +17,11 @@ from scipy.special import ndtr
 from starcast import memory
 from starcast.data.files import FilePath, as_path, make_folder
 from starcast.data.output import write_table
-from starcast.data.ratings import Floats, Indices
+from starcast.data.ratings import DAY, Floats, Indices
 from starcast.data.seeds import generator
 from starcast.errors import StarcastError, check_whole
 from starcast.kernels.jit import compiled
 from starcast.metrics import rmse
-from starcast.models.periods import DAY
 from starcast.threads import prepare_threads
 
 NETFLIX = 10**8, 480_000, 17_770  # ratings, users and items, from which the default shape is scaled

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,8 @@ from starcast.data.deletions import Tombstones
 from starcast.data.extras import Extras, Vocabularies
 from starcast.data.ids import Ids
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Ratings, Scale
+from starcast.data.merging import TrainingData
+from starcast.data.ratings import NO_TIMES, Arrays, Floats, Ratings, Scale
 from starcast.errors import StarcastError
 from starcast.models import MODELS
 from starcast.models.base import Model, Predictor
@@ -53,6 +54,11 @@ class Trained:
     vocabularies: Vocabularies
     origin: Origin
     tombstones: Tombstones = field(default_factory=Tombstones)
+    premature: Floats = field(default_factory=NO_TIMES.copy)  # as in `TrainingData`
+
+    def remembering(self, data: TrainingData) -> Self:
+        """With what later updates must know of this data's deletions and times."""
+        return replace(self, tombstones=data.tombstones, premature=data.premature)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -99,6 +105,7 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         fallback_calibrator=trained.fallback_calibrator.arrays(),
         ratings={name: array for name, array in entries.items() if array is not None},
         tombstones=trained.tombstones.arrays(),
+        times={"premature": trained.premature},
         text={name: _to_bytes(text) for name, text in texts.items()},
         tables={name: _to_parquet(table) for name, table in trained.extras.tables().items()},
     )
@@ -143,6 +150,7 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
         {name: Vocabulary(**words) for name, words in header["vocabularies"].items()},
         Origin(**origin | {"outcome": origin["outcome"] and Progress(**origin["outcome"])}),
         Tombstones(**storage.unnest(arrays, "tombstones")),
+        arrays.get("times.premature", NO_TIMES),
     )
 
 

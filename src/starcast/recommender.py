@@ -43,13 +43,16 @@ class Recommender:
 
     def __init__(self, trained: Trained | Callable[[], Trained], ranker: Ranker) -> None:
         self._trained, self.ranker = trained, ranker
-        self._checksums: dict[Path, int | None] = {}  # of the files that it was last known to be in
+        # Of the files that it, or an update of it, was last read from or written to.
+        self._checksums: dict[Path, int | None] = {}
+        self._builds_on_a_file = False  # a model that is fresh from training may replace any
 
     @classmethod
     def _read(cls, path: Path) -> Self:
         checksum = storage.checksum_of(path)
         recommender = cls(*model_file.read(path))
         recommender._checksums[path.resolve()] = checksum
+        recommender._builds_on_a_file = True
         return recommender
 
     @property
@@ -80,14 +83,13 @@ class Recommender:
         path = as_path(path)
         with locked(path):
             known, found = self._checksums.get(path.resolve()), storage.checksum_of(path)
-            if None not in (known, found) and known != found:
+            if self._builds_on_a_file and None not in (known, found) and known != found:
                 raise StarcastError(
                     f"{path} has changed since it was loaded, and saving would undo that. Load it "
                     "again and repeat the update, or save under another name."
                 )
             model_file.write(self.trained, self.ranker, path)
-            if known is not None:
-                self._checksums[path.resolve()] = storage.checksum_of(path)
+            self._checksums[path.resolve()] = storage.checksum_of(path)
 
     def update(
         self,
@@ -118,12 +120,15 @@ class Recommender:
             None if ratings is None else Dataset.read_any(Input.of(ratings, reading), self._scale)
         )
         stored = None if db is None else read_store(as_path(db))
-        given, old = TrainingData.of(newer, Extras.read(items, users, events)), self.trained
+        old, extras = self.trained, Extras.read(items, users, events)
+        given = TrainingData.of(
+            newer, extras, old.premature, *([stored.premature] if stored else [])
+        )
         trained = fitting.update(old, given, stored, event_weights, run)
         if trained is old:
             return self
         updated = Recommender(trained, fitting.update_ranker(old, trained, self.ranker, run))
-        updated._checksums = self._checksums
+        updated._checksums, updated._builds_on_a_file = self._checksums, True
         return updated
 
     def predict(
@@ -213,7 +218,7 @@ class Recommender:
             raise StarcastError("Say whose list you want: give one of user and all, or a history.")
         adviser, ids = self._asked(user, history, events, all)
         if user is None and len(ids) == 1 and ids[0] == adviser.newcomer[0]:
-            filters = filters.for_nobody()
+            filters = filters.for_anonymous()
         _warn(filters.notes_for(ids))
         wishes = Wishes.of(
             self._scale, n, at, liked, by=by, filters=filters, variety=variety, seen=seen
@@ -247,7 +252,7 @@ class Recommender:
             raise StarcastError("Say whose like you want: give one of item and all.")
         catalogue = self.trained.catalogue
         sources = None if all else [catalogue.one(name) for name in frames.as_list(item)]
-        filters = Filters.read(catalogue, only, exclude, where).for_nobody()
+        filters = Filters.read(catalogue, only, exclude, where).for_anonymous()
         _warn(filters.notes)
         parts = self.adviser.similar(sources, n, filters.allowed, progress)
         return _deliver(parts, output, None, [only, exclude])

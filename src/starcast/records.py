@@ -24,7 +24,11 @@ class Records:
     def of(cls, trained: Trained) -> Self:
         dataset, table = trained.dataset, trained.extras.events
         users = dataset.users if table is None else dataset.users.extended(table["user"])
-        events = None if table is None else numbered_events(table, users, dataset.items)
+        events = (
+            None
+            if table is None
+            else numbered_events(table, users, dataset.items, premature=trained.premature)
+        )
         ratings = replace(dataset.ratings, n_users=len(users))
         return cls(trained.levels, Record(users, ratings, events))
 
@@ -48,7 +52,7 @@ def _of_users(record: Record, users: Indices) -> tuple[Ratings, Ratings | None]:
 
 
 def _joined(older: Ratings, newer: Ratings, now: float) -> Ratings:
-    newer = newer[older.at_trusted_times().lacks(newer)]
+    newer = newer[older.lacks_stored(newer)]
     if not len(newer):
         return older
     times = (

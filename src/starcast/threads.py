@@ -27,10 +27,11 @@ _prepared_in: int | None = None  # a process id
 def prepare_threads() -> None:
     """Call this before using Polars or BLAS. Only the first call in a process does any work."""
     global _prepared_in
-    if _prepared_in == os.getpid():
+    prepared_in = _prepared_in  # read once, since another thread may set it
+    if prepared_in == os.getpid():
         return
     may_be_forked = "polars" in forks.inherited or multiprocessing.parent_process() is not None
-    if _prepared_in is not None or (may_be_forked and not _polars_answers()):
+    if prepared_in is not None or (may_be_forked and not _polars_answers()):
         raise StarcastError(FORKED)
     if limits.cores() < len(limits.allowed_cpus()):
         threadpool_limits(limits.cores(), "blas")

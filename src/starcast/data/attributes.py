@@ -17,7 +17,7 @@ from starcast.data.sources import Source
 from starcast.data.table import Table
 from starcast.errors import StarcastError
 
-ID, TITLE, YEAR, FUTURE = ":id", ":title", ":year", ":future"  # no heading can be one of these
+ID, TITLE, YEAR = ":id", ":title", ":year"  # no heading can be one of these
 MOST_CODES = 24  # a column of so few numbers holds codes, such as occupations
 KNOTS = 8
 LEAST_HOLDERS = 4  # rated users or items, for a tag to count
@@ -73,7 +73,7 @@ def aligned(table: pl.DataFrame, ids: Ids) -> pl.DataFrame:
 
 
 def traits(table: pl.DataFrame) -> list[str]:
-    return [name for name in table.columns if name not in (ID, TITLE, FUTURE)]
+    return [name for name in table.columns if name not in (ID, TITLE)]
 
 
 @dataclass(frozen=True)

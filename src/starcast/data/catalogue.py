@@ -92,18 +92,13 @@ class Catalogue:
     def id_to_store(self, name: str) -> str:
         """The id of an item that is named by id or title, or a new id that is like the others."""
         name = self.ids.as_written(name)
-        if name in self.ids or (self._has_plain_ids and re.fullmatch("[1-9][0-9]{0,17}", name)):
+        is_number = self._has_plain_ids and re.fullmatch("[1-9][0-9]{0,17}", name)
+        if name in self.ids or is_number:
             return name
-        if self.listed is not None and name not in self._listed_ids:
-            matches = self.index.matches(name)
-            if len(matches) > 1:
-                raise self._ambiguous(name, matches)
-            if matches:
-                return self.ids.text[matches[0]]
-            if len(matches := self._all_titles.matches(name)) == 1:
-                name = self.ids.as_written(self.listed[ID][matches[0]])
-        is_unlike = " " in name and not self._has_spaced_ids and name not in self._listed_ids
-        if is_unlike or not self.ids.suit(pl.Series([name])).item():
+        may_be_id = name in self._listed_ids or self._is_like_the_ids(name)
+        if name not in self._listed_ids and (titled := self._id_by_title(name, exactly=may_be_id)):
+            name, may_be_id = self.ids.as_written(titled), True
+        if not (name in self.ids or (may_be_id and self.ids.keep_type(pl.Series([name])).item())):
             raise self._unknown(name)
         return name
 
@@ -143,6 +138,26 @@ class Catalogue:
         if column not in self._numbers:
             self._numbers[column] = as_numbers(self.table[column])
         return self._numbers[column]
+
+    def _is_like_the_ids(self, name: str) -> bool:
+        """A word is not, among numbers; nor are several, among ids that have no spaces."""
+        if " " in name:
+            return self._has_spaced_ids
+        return not (self._has_plain_ids and name.isalpha())
+
+    def _id_by_title(self, title: str, exactly: bool) -> str | None:
+        """`exactly` is for a name that may be a new id, such as dune beside the title Dune."""
+        if self.listed is None:
+            return None
+        for index, ids in ((self.index, self.ids.text), (self._all_titles, self.listed[ID])):
+            found = index.matches(title)
+            if exactly and not self._has_plain_ids:
+                found = [item for item in found if index.titles[item] == title]
+            if len(found) > 1:
+                raise StarcastError(f"{quote(title)} is the title of several items. Give the id.")
+            if found:
+                return ids[found[0]]
+        return None
 
     def _reads_as_title(self, text: str) -> bool:
         is_words = re.search(r"[^\W\d]", text) and (self._has_plain_ids or " " in text)

@@ -12,7 +12,7 @@ import polars as pl
 
 from starcast.data.columns import RATINGS
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale
+from starcast.data.ratings import Floats, Indices, Mask, Ratings, Scale, precedence
 from starcast.data.scales import check_scale
 from starcast.data.sources import Input, Source, bare, is_path
 from starcast.data.table import Table
@@ -142,10 +142,10 @@ class Dataset:
         users, items = self.users.extended(newer.users.text), self.items.extended(newer.items.text)
         old = replace(self.ratings, n_users=len(users), n_items=len(items))
         new = newer.numbered(users, items)
-        new = new[_dated(old, is_stored).lacks(new)]
+        new = new[old.lacks_stored(new) if is_stored else _dated(old).lacks(new)]
         if not len(new):
             return self
-        if (old.times is None) != (new.times is None):
+        if (old.times is None) != (new.times is None) and not is_stored:
             new = replace(new, trusted=new.trusted_times())
         if old.times is not None and new.times is None:
             latest = old.times.max() if len(old) else np.inf
@@ -191,9 +191,9 @@ class Dataset:
         return pl.DataFrame(columns)
 
 
-def _dated(ratings: Ratings, is_stored: bool = False) -> Ratings:
-    """With the times that a file's newer rows must beat, or a database's."""
-    return ratings.at_trusted_times() if is_stored or ratings.times is None else ratings
+def _dated(ratings: Ratings) -> Ratings:
+    """With the times that a file's newer rows must beat."""
+    return ratings.at_trusted_times() if ratings.times is None else ratings
 
 
 def _rated_rows(table: Table, unrated: pl.Series) -> Table:
@@ -220,7 +220,7 @@ def _latest_of_each_pair(ratings: Ratings) -> Ratings:
     if (again := pairs[1:] == pairs[:-1]).any():
         if ratings.times is not None:
             at = (np.append(again, False) | np.append(False, again)).nonzero()[0]
-            order[at] = order[at[np.lexsort((ratings.times[order[at]], pairs[at]))]]
+            order[at] = order[at[np.lexsort((precedence(ratings.times[order[at]]), pairs[at]))]]
         pairs, order = pairs[last := np.append(~again, True)], order[last]
     users, items = np.empty((2, len(pairs)), np.int32)
     with ThreadPoolExecutor() as pool:

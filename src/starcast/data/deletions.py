@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.ids import UNKNOWN, Ids, canonical
 from starcast.data.ratings import Arrays, Floats, Indices, Mask
 
 SCHEMA = {"user": pl.String, "item": pl.String, "timestamp": pl.Float64}  # no item: the whole user
@@ -22,7 +22,7 @@ Hashes = NDArray[np.uint64]
 
 @dataclass(frozen=True)
 class Deletions:
-    """In some users' and items' numbers."""
+    """Deletions with their ids translated into a data set's numbers."""
 
     erasures: Floats  # when each user was deleted whole, or −∞; a last one is for UNKNOWN
     pairs: pl.DataFrame  # user, item, and when deleted
@@ -101,10 +101,7 @@ def _hashed(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _hashes(ids: pl.Series) -> Hashes:
-    """`42` and `42.0` are one id, and get one hash."""
-
     def hashed(name: str) -> int:
-        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest())
+        return int.from_bytes(hashlib.blake2b(canonical(name).encode(), digest_size=8).digest())
 
-    names = ids.str.replace(r"^(\d+)\.0$", "$1").to_list()
-    return np.array([WHOLE_USER if name is None else hashed(name) for name in names], np.uint64)
+    return np.array([WHOLE_USER if name is None else hashed(name) for name in ids], np.uint64)

@@ -1,18 +1,17 @@
 """Views and clicks: a table of user, item, weight and timestamp, which keeps its ids."""
 
-import time
+import warnings
 from typing import Literal, get_args
 
 import numpy as np
 import polars as pl
 
-from starcast.data.attributes import FUTURE
 from starcast.data.columns import EVENTS
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Floats, Ratings, Scale
+from starcast.data.ratings import NO_TIMES, Floats, Ratings, Scale, trusted
 from starcast.data.sources import Source
 from starcast.data.table import Table
-from starcast.errors import StarcastError, quote, unknown_name
+from starcast.errors import StarcastError, StarcastWarning, count, quote, unknown_name
 
 EventWeights = Literal["add", "replace"]
 
@@ -39,18 +38,8 @@ def events_of(table: Table) -> pl.DataFrame:
     return events.with_columns(weight=weights, timestamp=table.optional_times())
 
 
-def with_future_marked(events: pl.DataFrame) -> pl.DataFrame:
-    """So that a time which is in the future now is never trusted."""
-    is_future = events["timestamp"] > time.time()
-    return events.with_columns(is_future.alias(FUTURE)) if is_future.any() else events
-
-
-def trusted_event_times(events: pl.DataFrame) -> Floats:
-    """As `Ratings.trusted_times`."""
-    is_trusted = events["timestamp"] <= time.time()
-    if FUTURE in events:
-        is_trusted &= ~events[FUTURE].fill_null(False)
-    return np.where(is_trusted.fill_null(False), events["timestamp"].to_numpy(), -np.inf)
+def trusted_event_times(events: pl.DataFrame, premature: Floats) -> Floats:
+    return trusted(events["timestamp"].to_numpy(), premature)
 
 
 def merged_events(
@@ -65,7 +54,11 @@ def merged_events(
         for table in (older, newer)
     )
     shared = old_totals.join(new_totals, pair).rename({"weight": "old", "weight_right": "new"})
-    if (weights or _evident_weights(shared, len(old_totals))) == "replace":
+    if weights is None and len(shared):
+        repeated = newer.filter(~is_timed).join(older, COLUMNS, "semi", nulls_equal=True)
+        may_be_rerun = len(repeated) == len(newer.filter(~is_timed))
+        weights = _evident_weights(shared, len(old_totals), may_be_rerun)
+    if weights == "replace":
         is_same = pl.col("old").is_close(pl.col("new"))
         older = _without_untimed(older, shared.filter(~is_same))
         newer = _without_untimed(newer, shared.filter(is_same))
@@ -75,17 +68,22 @@ def merged_events(
     unknown = newer.with_columns(nth).join(
         known, [*COLUMNS, "nth"], "anti", nulls_equal=True, maintain_order="left"
     )
-    return pl.concat([older, unknown.drop("nth")], how="diagonal") if len(unknown) else older
+    return pl.concat([older, unknown.drop("nth")]) if len(unknown) else older
 
 
-def _evident_weights(shared: pl.DataFrame, n_older: int) -> EventWeights:
+def _evident_weights(shared: pl.DataFrame, n_older: int, may_be_rerun: bool) -> EventWeights:
     """Running totals never fall, and a full export of them has all of the older pairs."""
-    has_fallen = (shared["new"] < shared["old"]) & ~shared["new"].is_close(shared["old"])
-    if has_fallen.all():
+    has_changed = ~shared["new"].is_close(shared["old"])
+    has_fallen = has_changed & (shared["new"] < shared["old"])
+    changed = count(has_changed.sum(), "pair")
+    if has_fallen.all() and not may_be_rerun:
+        _say(f"Added the weights of {changed} to the model's, since running totals do not fall.")
         return "add"
     if len(shared) == n_older and not has_fallen.any():
+        if has_changed.any():
+            _say(f"Replaced the weights of {changed}, since the events are a full export.")
         return "replace"
-    user, item, old, new = shared.filter(~has_fallen).sort("user", "item").row(0)
+    user, item, old, new = shared.sort(has_fallen, "user", "item").row(0)
     raise StarcastError(
         f"The events have no times, so the weight {new:g} of user {quote(user)} and item "
         f"{quote(item)} could add to the model's {old:g} or replace it. Give --event-weights add "
@@ -93,12 +91,19 @@ def _evident_weights(shared: pl.DataFrame, n_older: int) -> EventWeights:
     )
 
 
+def _say(outcome: str) -> None:
+    message = f"{outcome} --event-weights chooses between add and replace."
+    warnings.warn(message, StarcastWarning, stacklevel=8)
+
+
 def _without_untimed(events: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
     untimed = pairs.select("user", "item", timestamp=pl.lit(None, pl.Float64))
     return events.join(untimed, untimed.columns, "anti", nulls_equal=True, maintain_order="left")
 
 
-def numbered_events(events: pl.DataFrame, users: Ids, items: Ids, apart: bool = False) -> Ratings:
+def numbered_events(
+    events: pl.DataFrame, users: Ids, items: Ids, apart: bool = False, premature: Floats = NO_TIMES
+) -> Ratings:
     """For each pair of known ids, a strength from its summed weights, and its latest time or −∞.
 
     Strengths are relative to the whole table's or, `apart`, to the user's own.
@@ -113,7 +118,7 @@ def numbered_events(events: pl.DataFrame, users: Ids, items: Ids, apart: bool = 
             pl.col("weight").fill_null(usual(pl.col("weight"))).fill_null(1),
             user=numbers[0],
             item=numbers[1],
-            trusted=trusted_event_times(events),
+            trusted=trusted_event_times(events, premature),
         )
         .filter(pl.col("user") != UNKNOWN, pl.col("item") != UNKNOWN, pl.col("weight") > 0)
         .group_by("user", "item")
@@ -132,5 +137,5 @@ def numbered_events(events: pl.DataFrame, users: Ids, items: Ids, apart: bool = 
         len(items),
         Scale(0, STRONGEST),
         times.fill_null(-np.inf).to_numpy() if times.count() else None,
-        trusted=pairs["trusted"].to_numpy() if FUTURE in events else None,
+        trusted=pairs["trusted"].to_numpy() if len(premature) else None,
     )

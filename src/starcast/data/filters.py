@@ -71,7 +71,7 @@ class Filters:
     def within(self, mask: Mask) -> Self:
         return replace(self, allowed=mask if self.allowed is None else self.allowed & mask)
 
-    def for_nobody(self) -> Self:
+    def for_anonymous(self) -> Self:
         """For a list that is no known user's. One user's table is then taken to be theirs."""
         filters = replace(self, only=None, exclude=None)
         for option, own in (("only", self.only), ("exclude", self.exclude)):

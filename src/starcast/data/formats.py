@@ -1,9 +1,7 @@
 """A file, known by its first bytes, as text or as a table with named columns."""
 
-import io
 import json
 import re
-from itertools import islice
 
 import polars as pl
 
@@ -15,7 +13,6 @@ from starcast.errors import StarcastError
 
 PARQUET, OLD_EXCEL = b"PAR1", b"\xd0\xcf\x11\xe0"
 MOST_ROWS = 10**9  # of a Parquet file, which may pack them into almost nothing
-KEYED_LINES = 1000  # of JSON Lines, in which the columns are looked for
 
 
 def opened(given: Input, kind: str) -> tuple[str, bytes | pl.DataFrame]:
@@ -67,10 +64,11 @@ def _json(name: str, data: bytes) -> pl.DataFrame:
     try:
         if is_array:
             data = "\n".join(map(json.dumps, json.loads(data))).encode()
-        first = islice(io.BytesIO(text.within_limit(name, data)), KEYED_LINES)
-        rows = [json.loads(line) for line in first if line.strip()]
-        listed = {key for row in rows for key, value in row.items() if isinstance(value, list)}
-        kinds = {k: pl.List(pl.String) if k in listed else pl.String for row in rows for k in row}
+        found = pl.scan_ndjson(text.within_limit(name, data), infer_schema_length=None)
+        kinds = {
+            key: pl.List(pl.String) if kind == pl.List else pl.String
+            for key, kind in found.collect_schema().items()
+        }
         return pl.read_ndjson(data, schema=kinds)
     except StarcastError:
         raise

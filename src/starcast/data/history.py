@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import polars as pl
@@ -14,7 +14,7 @@ from starcast.data.columns import HISTORY, ITEMS
 from starcast.data.dataset import Dataset
 from starcast.data.events import events_of, read_events
 from starcast.data.ids import UNKNOWN
-from starcast.data.ratings import Scale
+from starcast.data.ratings import NO_TIMES, Floats, Scale
 from starcast.data.sources import Source, is_path
 from starcast.data.table import Table
 from starcast.errors import StarcastError, quote
@@ -34,6 +34,7 @@ class History:
     events: pl.DataFrame | None = None  # with the rows that have no stars
     deletions: pl.DataFrame | None = None  # user, item or else all, timestamp
     notes: tuple[str, ...] = ()  # on what could not be used
+    premature: Floats = field(default_factory=NO_TIMES.copy)  # a database's; see `TrainingData`
 
     @classmethod
     def read(

@@ -16,6 +16,17 @@ OTHER_FORMS = ((r"^(\d+)\.0$", ""), (r"^(\d+)$", ".0"))
 FEW = 200  # ids, which a dict finds sooner than Polars can start
 
 
+def canonical(text: str) -> str:
+    """The one form under which an id is stored or hashed."""
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+
+
+def spellings(text: str) -> list[str]:
+    """All the forms of an id, the canonical one first."""
+    plain = canonical(text)
+    return [plain, f"{plain}.0"] if plain.isdecimal() else [plain]
+
+
 @dataclass(frozen=True)
 class Ids:
     """Ids in the order of their numbers. They match as text: 42 is "42", but 7 is not "007"."""
@@ -68,7 +79,7 @@ class Ids:
         """The form that an id has here, or would have."""
         if text not in self._places and (place := self._place(text)) != UNKNOWN:
             return self.text[place]
-        return re.sub(OTHER_FORMS[0][0], r"\1", text) if self.integer else text
+        return canonical(text)
 
     def label(self, text: str) -> str | int:
         """As an integer, where these came as integers and it can be one."""
@@ -83,7 +94,7 @@ class Ids:
     def are_integers(self) -> bool:
         return self._labels.dtype == pl.Int64
 
-    def suit(self, others: pl.Series) -> pl.Series:
+    def keep_type(self, others: pl.Series) -> pl.Series:
         """Which of the others could join these and leave their column's type as it is."""
         return _are_whole(others) | (not self.are_integers)
 

@@ -3,6 +3,7 @@
 Whatever is left out is counted, in a warning.
 """
 
+import time
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -13,15 +14,17 @@ import polars as pl
 from starcast.data.attributes import ID
 from starcast.data.dataset import Dataset
 from starcast.data.deletions import Deletions, Tombstones
-from starcast.data.events import EventWeights, trusted_event_times, with_future_marked
+from starcast.data.events import EventWeights, trusted_event_times
 from starcast.data.extras import Extras
 from starcast.data.history import History
 from starcast.data.ids import Ids
 from starcast.data.levels import Levels
-from starcast.data.ratings import Scale
+from starcast.data.ratings import DAY, NO_TIMES, Floats, Mask, Scale
 from starcast.errors import EmptySource, StarcastWarning, count, quote
 
 NO_IDS = Ids(pl.Series(dtype=pl.String))
+HORIZON = 365 * DAY  # a time further ahead needs no remembering: it stays in the future
+ENOUGH_RATINGS = 100  # in a file, for it to show which values its scale has
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,22 @@ class TrainingData:
     dataset: Dataset | None
     extras: Extras
     tombstones: Tombstones = field(default_factory=Tombstones)
+    # Timestamps that were in the future when they were first read, as local times read as UTC are.
+    # They stay untrusted once they have passed, or an old export would beat a later deletion.
+    premature: Floats = field(default_factory=NO_TIMES.copy)
 
     @classmethod
-    def of(cls, dataset: Dataset | None, extras: Extras) -> Self:
-        """Rows that were just read. Those dated in the future stay untrusted once it has come."""
+    def of(cls, dataset: Dataset | None, extras: Extras, *known: Floats) -> Self:
+        """With these rows' own premature times, and those that are `known` already."""
+        columns = [] if extras.events is None else [extras.events["timestamp"].to_numpy()]
+        if dataset is not None and dataset.ratings.times is not None:
+            columns.append(dataset.ratings.times)
+        now = time.time()
+        ahead = [times[(times > now) & (times < now + HORIZON)] for times in columns]
+        premature = np.unique(np.concatenate([NO_TIMES, *known, *ahead]))
         if dataset is not None:
-            dataset = replace(dataset, ratings=dataset.ratings.with_future_marked())
-        if extras.events is not None:
-            extras = replace(extras, events=with_future_marked(extras.events))
-        return cls(dataset, extras)
+            dataset = replace(dataset, ratings=dataset.ratings.distrusting(premature))
+        return cls(dataset, extras, premature=premature)
 
 
 def for_training(given: TrainingData, stored: History, scale: Scale | None) -> TrainingData:
@@ -47,13 +57,17 @@ def for_training(given: TrainingData, stored: History, scale: Scale | None) -> T
     dataset, extras = kept.dataset, kept.extras
     if given.dataset is not None:
         stored = _with_suitable_ids(stored, given.dataset)
-    if (rows := _on_the_scale(stored.ratings, scale)) is not None:
+    rows = _within(stored.ratings, scale)
+    if given.dataset is not None and len(given.dataset.ratings) >= ENOUGH_RATINGS:
+        rows = _on_the_levels(rows, Levels.of(given.dataset.ratings))
+    if rows is not None:
         newer = Dataset.of_rows(rows)
         dataset = newer if dataset is None else dataset.overlaid(newer, is_stored=True)
     if dataset is None or not len(dataset.ratings):
         raise EmptySource("The database leaves no ratings to train on. Give a ratings file too.")
     dataset = dataset.tidied(scale or Scale.of(dataset.ratings.values))
-    return TrainingData(dataset, extras.overlaid(Extras(events=stored.events)), tombstones)
+    extras = extras.overlaid(Extras(events=stored.events))
+    return TrainingData(dataset, extras, tombstones, given.premature)
 
 
 def for_update(
@@ -63,7 +77,7 @@ def for_update(
     levels: Levels,
     event_weights: EventWeights | None,
 ) -> tuple[TrainingData, bool]:
-    """The merged data, in which no number changes; and whether any of `old` was deleted."""
+    """The merged data, and whether any of `old` was deleted. Known ids keep their numbers."""
     tombstones = _with_deletions(old.tombstones, stored)
     remaining, has_deleted = _after_new_deletions(old, stored)
     given = _admitted(given, tombstones)
@@ -75,13 +89,13 @@ def for_update(
         dataset = dataset.overlaid(given.dataset)
     if stored:
         stored = _with_suitable_ids(stored, dataset)
-        rows = _on_the_scale(stored.ratings, dataset.ratings.scale, levels)
+        rows = _on_the_levels(_within(stored.ratings, dataset.ratings.scale), levels)
         if rows is not None:
-            dataset = _overruled(dataset, given.dataset, Dataset.of_rows(rows))
+            dataset = _with_stored_ratings(dataset, given.dataset, Dataset.of_rows(rows))
         extras = extras.overlaid(Extras(events=stored.events))
     if not len(dataset.ratings):
         raise EmptySource("The database's deletions leave no ratings.")
-    return TrainingData(dataset, extras, tombstones), has_deleted
+    return TrainingData(dataset, extras, tombstones, given.premature), has_deleted
 
 
 def _with_deletions(tombstones: Tombstones, stored: History | None) -> Tombstones:
@@ -105,16 +119,19 @@ def _admitted(given: TrainingData, tombstones: Tombstones) -> TrainingData:
     kept, removed = _without_deleted(given, tombstones)
     if not removed:
         return given
+    rows = " and ".join(count(number, noun) for noun, number in removed.items())
     _warn(
-        f"Left out {' and '.join(removed)}, deleted through the server. A row counts again only "
+        f"Left out {rows}, deleted through the server. A row counts again only "
         "if its timestamp is later than the deletion, or if it is given to the server."
     )
     return replace(kept, dataset=kept.dataset and kept.dataset.tidied())
 
 
-def _without_deleted(data: TrainingData, tombstones: Tombstones) -> tuple[TrainingData, list[str]]:
+def _without_deleted(
+    data: TrainingData, tombstones: Tombstones
+) -> tuple[TrainingData, dict[str, int]]:
     """The rest, and how many rows of each kind have gone."""
-    dataset, tables, removed = data.dataset, data.extras.tables(), list[str]()
+    dataset, tables, removed = data.dataset, data.extras.tables(), dict[str, int]()
     if not tombstones:
         return data, removed
     if dataset is not None:
@@ -122,22 +139,26 @@ def _without_deleted(data: TrainingData, tombstones: Tombstones) -> tuple[Traini
         gone = deletions.cover(ratings.users, ratings.items, ratings.trusted_times())
         if gone.any():
             dataset = replace(dataset, ratings=ratings[~gone])
-            removed.append(count(gone.sum(), "rating"))
+            removed["rating"] = int(gone.sum())
     for name, column, noun in (("events", "user", "event"), ("users", ID, "user attribute row")):
         if (table := tables.get(name)) is not None:
             users, numbers = Ids.numbering(table[column])
-            times = trusted_event_times(table) if name == "events" else np.full(len(table), -np.inf)
+            times = (
+                trusted_event_times(table, data.premature)
+                if name == "events"
+                else np.full(len(table), -np.inf)
+            )
             gone = tombstones.among(users, NO_IDS).cover(numbers, None, times)
             if gone.any():
                 tables[name] = table.filter(~gone)
-                removed.append(count(gone.sum(), noun))
+                removed[noun] = int(gone.sum())
     return replace(data, dataset=dataset, extras=Extras(**tables)), removed
 
 
-def _overruled(dataset: Dataset, given: Dataset | None, stored: Dataset) -> Dataset:
+def _with_stored_ratings(dataset: Dataset, given: Dataset | None, stored: Dataset) -> Dataset:
     """With the database's ratings, which beat all that are not known to be later."""
     merged = dataset.overlaid(stored, is_stored=True)
-    if given is not None:
+    if given is not None and merged is not dataset:
         lost = merged.count_differing(given) - dataset.count_differing(given)
         if lost > 0:
             _warn(
@@ -153,7 +174,7 @@ def _with_suitable_ids(stored: History, dataset: Dataset) -> History:
     for name, table in tables.items():
         for role, ids in (("user", dataset.users), ("item", dataset.items)):
             if table is not None:
-                suits = ids.suit(table[role])
+                suits = ids.keep_type(table[role])
                 strays += table[role].filter(~suits).to_list()
                 table = table.filter(suits)
         tables[name] = table if table is not None and len(table) else None
@@ -165,21 +186,27 @@ def _with_suitable_ids(stored: History, dataset: Dataset) -> History:
     return replace(stored, ratings=tables["ratings"], events=tables["events"])
 
 
-def _on_the_scale(
-    rows: pl.DataFrame | None, scale: Scale | None, levels: Levels | None = None
-) -> pl.DataFrame | None:
+def _within(rows: pl.DataFrame | None, scale: Scale | None) -> pl.DataFrame | None:
     if rows is None or scale is None:
         return rows
-    values = rows["rating"].to_numpy()
-    suits = (scale.low <= values) & (values <= scale.high)
-    if levels is not None:
-        suits &= levels.admit(values)
-    if not suits.all():
+    is_within = rows["rating"].is_between(scale.low, scale.high).to_numpy()
+    return _only(rows, is_within, f"outside the scale, {scale}")
+
+
+def _on_the_levels(rows: pl.DataFrame | None, levels: Levels) -> pl.DataFrame | None:
+    if rows is None:
+        return None
+    reason = f"not among the levels, {', '.join(levels.names())}"
+    return _only(rows, levels.admit(rows["rating"].to_numpy()), reason)
+
+
+def _only(rows: pl.DataFrame, kept: Mask, reason: str) -> pl.DataFrame | None:
+    if len(others := rows.filter(~kept)):
         _warn(
-            f"Left out {count((~suits).sum(), 'rating')} of the database, such as "
-            f"{values[~suits][0]:g}: not on the model's scale, {scale}."
+            f"Left out {count(len(others), 'rating')} of the database, such as "
+            f"{others['rating'][0]:g}: {reason}."
         )
-    return rows.filter(suits) if suits.any() else None
+    return rows.filter(kept) if kept.any() else None
 
 
 def _warn(message: str) -> None:

@@ -24,6 +24,18 @@ Ends: TypeAlias = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
 
 BLOCK = 2**15
 LARGE = 2**21  # entries, past which they are counted in parts: NumPy makes a wider copy of each
+DAY = 86_400  # seconds; no time zone is further ahead
+NO_TIMES: Floats = np.zeros(0)
+
+
+def trusted(times: Floats, premature: Floats = NO_TIMES) -> Floats:
+    """The times, with −∞ for each that is missing, is in the future, or was when it was read."""
+    return np.where((times <= time.time()) & ~np.isin(times, premature), times, -np.inf)
+
+
+def precedence(times: Floats) -> Floats:
+    """Times to compare two of a pair's ratings by. One far in the future is a slip, and loses."""
+    return np.where(times > time.time() + DAY, times - 1e12, times)
 
 
 @dataclass(frozen=True)
@@ -163,18 +175,16 @@ class Ratings:
         These order a rating against a deletion, and against a rating that a server was given.
         """
         times = self.times if self.trusted is None else self.trusted
-        if times is None:
-            return np.full(len(self), -np.inf)
-        return np.where(times <= time.time(), times, -np.inf)
+        return np.full(len(self), -np.inf) if times is None else trusted(times)
 
     def at_trusted_times(self) -> Self:
         return replace(self, times=self.trusted_times())
 
-    def with_future_marked(self) -> Self:
-        """So that a time which is in the future now is never trusted."""
-        if self.times is None or self.times.max(initial=0) <= time.time():
+    def distrusting(self, premature: Floats) -> Self:
+        times = self.times if self.trusted is None else self.trusted
+        if times is None or not (len(premature) and np.isin(times, premature).any()):
             return self
-        return replace(self, trusted=self.trusted_times())
+        return replace(self, trusted=trusted(times, premature))
 
     def overlaid(self, newer: Self) -> Self:
         """These ratings and `newer`, which win where both hold a pair; timed if both are."""
@@ -182,16 +192,16 @@ class Ratings:
         pairs, first = np.unique(pairs, return_index=True)
         times = [part.times for part in (newer, self) if part.times is not None]
         users, items = np.divmod(pairs, self.n_items)
-        trusted = None
+        known = None
         if newer.trusted is not None or self.trusted is not None:
-            trusted = np.concatenate([newer.trusted_times(), self.trusted_times()])[first]
+            known = np.concatenate([newer.trusted_times(), self.trusted_times()])[first]
         return replace(
             self,
             users=users.astype(np.int32),
             items=items.astype(np.int32),
             values=np.concatenate([newer.values, self.values])[first],
             times=np.concatenate(times)[first] if len(times) == 2 else None,
-            trusted=trusted,
+            trusted=known,
         )
 
     def same_as(self, other: Self) -> bool:
@@ -215,6 +225,12 @@ class Ratings:
         """Which of `newer` change these: not those that are here already, nor superseded ones."""
         return ~(self.holds(newer, same_time=True) | self.supersedes(newer))
 
+    def lacks_stored(self, newer: Self) -> Mask:
+        """The same for a database's or a history's ratings, which only a trusted time beats."""
+        dated = self.at_trusted_times()
+        is_held = (self if self.times is None else dated).holds(newer, same_time=True)
+        return ~(is_held | dated.supersedes(newer))
+
     def holds(self, other: Self, same_time: bool = False) -> Mask:
         """Which of `other` are here with the same value and, if both have times, the same time."""
         asked, own = self.shared_pairs(other)
@@ -224,12 +240,12 @@ class Ratings:
         return _mask(asked[same], len(other))
 
     def supersedes(self, other: Self) -> Mask:
-        """Which of `other` have a later rating here. A future time beats none in the past."""
+        """Which of `other` have a later rating here."""
         if self.times is None or other.times is None:
             return np.zeros(len(other), bool)
         asked, own = self.shared_pairs(other)
-        ours, theirs, now = self.times[own], other.times[asked], time.time()
-        return _mask(asked[(ours > theirs) & ((ours <= now) | (theirs > now))], len(other))
+        is_later = precedence(self.times[own]) > precedence(other.times[asked])
+        return _mask(asked[is_later], len(other))
 
     def shared_pairs(self, other: Self) -> tuple[Indices, Indices]:
         """The places in `other` of the pairs that both have, and their places here."""

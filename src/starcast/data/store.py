@@ -6,18 +6,21 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from starcast.data import deletions
 from starcast.data.history import History
+from starcast.data.ids import canonical, spellings
+from starcast.data.ratings import NO_TIMES, Floats
 from starcast.errors import StarcastError
 
-MARK, VERSION = int.from_bytes(b"Star"), 1
+MARK, VERSION = int.from_bytes(b"Star"), 2
 PATIENCE = 3.0  # seconds, for a lock
-FLUSH_PATIENCE = 0.05  # seconds, for readers to finish
 SETTINGS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -34,8 +37,9 @@ SCHEMA = (
     " timestamp REAL NOT NULL)",
     "CREATE INDEX events_by_user ON events (user)",
     f"PRAGMA application_id = {MARK}",
-    f"PRAGMA user_version = {VERSION}",
 )
+# Schema 2 adds the timestamps that a served model had in the future; see `TrainingData`.
+UPGRADE = "CREATE TABLE premature (timestamp REAL PRIMARY KEY) WITHOUT ROWID"
 RATE = """
 INSERT INTO ratings VALUES (?, ?, ?, ?, NULL)
 ON CONFLICT (user, item) DO UPDATE SET rating = excluded.rating, timestamp = excluded.timestamp
@@ -56,7 +60,8 @@ class StoreError(StarcastError):
 class Store:
     """Threads and processes may share one. A write is on disk when its method returns.
 
-    It is then in the database's own file too, unless a slow reader has put off the `flush`.
+    It is then in the database's own file too, unless a reader has put off the `flush`.
+    Ids are stored in their canonical form. Rows from schema 1 may be under another spelling.
     """
 
     def __init__(self, path: Path, create: bool = False) -> None:
@@ -86,8 +91,9 @@ class Store:
     def rate(self, rows: Sequence[Row]) -> int:
         """Returns how many were stored. One loses only if its own time is before its pair's."""
         with self._changing({row[0] for row in rows}) as (db, now):
-            # One that is given now wins even if the clock has been set back.
-            stamped = ((*row, row[3] == now) for row in _stamped(rows, now))
+            # One with no time of its own wins even if the clock has been set back.
+            always = (row[3] is None or row[3] >= now for row in rows)
+            stamped = ((*row, wins) for row, wins in zip(_stamped(rows, now), always, strict=True))
             return db.executemany(RATE, stamped).rowcount
 
     def notice(self, rows: Sequence[Row]) -> None:
@@ -97,22 +103,35 @@ class Store:
     def delete(self, user: str, item: str | None) -> None:
         """One rating, or all of a user's ratings and events, here and in any model."""
         with self._changing({user}) as (db, now):
-            if item is not None:
-                db.execute("REPLACE INTO ratings VALUES (?, ?, NULL, NULL, ?)", (user, item, now))
-                return
-            db.execute("DELETE FROM ratings WHERE user = ?", [user])
-            db.execute("DELETE FROM events WHERE user = ?", [user])
-            db.execute("UPDATE users SET erased = ? WHERE user = ?", (now, user))
+            if item is None:
+                for table, name in product(("ratings", "events"), spellings(user)):
+                    db.execute(f"DELETE FROM {table} WHERE user = ?", [name])
+                db.execute("UPDATE users SET erased = ? WHERE user = ?", (now, canonical(user)))
+            else:
+                pairs = list(product(spellings(user), spellings(item)))
+                db.executemany("DELETE FROM ratings WHERE user = ? AND item = ?", pairs)
+                db.execute("INSERT INTO ratings VALUES (?, ?, NULL, NULL, ?)", (*pairs[0], now))
 
-    def flush(self) -> None:
+    def premature(self) -> Floats:
+        with self._using(self._reader) as db:
+            if _pragma(db, "user_version") == 1:
+                return NO_TIMES
+            return np.array(db.execute("SELECT * FROM premature").fetchall(), float).ravel()
+
+    def add_premature(self, times: Floats) -> None:
+        with self._changing(set()) as (db, _):
+            db.executemany("INSERT OR IGNORE INTO premature VALUES (?)", times[:, None].tolist())
+
+    def flush(self, patience: float = 0) -> None:
         """Move the write-ahead log into the database's file, and empty the log.
 
         A plain copy of that file then has every write, and deleted rows are gone from both.
+        It waits `patience` seconds for readers, and keeps writers out meanwhile.
         """
         with suppress(OSError, StoreError):  # the log is safe on disk, and a later call tries again
             if Path(f"{self.path.resolve()}-wal").stat().st_size:
                 with self._using(self._writer) as db:
-                    db.set_patience(FLUSH_PATIENCE)
+                    db.set_patience(patience)
                     try:
                         db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
                     finally:
@@ -120,40 +139,38 @@ class Store:
 
     def revision(self, user: str) -> int:
         """0 for a user of whom nothing is stored."""
+        where, names = _of_users([user])
         with self._using(self._reader) as db:
-            row = db.execute("SELECT revision FROM users WHERE user = ?", [user]).fetchone()
-        return row[0] if row else 0
+            return db.execute(f"SELECT sum(revision) FROM users {where}", names).fetchone()[0] or 0
 
     def history(self, users: Sequence[str] | None = None) -> History:
         """Of these users or of all, as it stands at one moment."""
-        where = "" if users is None else f"WHERE user IN ({','.join('?' * len(users))})"
+        where, names = ("", []) if users is None else _of_users(users)
         with self._using(self._reader) as db, db:
             db.execute("BEGIN")
             people, rated, events = (
-                db.execute(f"SELECT * FROM {table} {where}", users or ()).fetchall()
+                db.execute(f"SELECT * FROM {table} {where}", names).fetchall()
                 for table in ("users", "ratings", "events")
             )
         deleted = [(user, None, erased) for user, _, erased in people if erased is not None]
         deleted += [(user, item, when) for user, item, _, _, when in rated if when is not None]
         return History(
-            pl.Series([user for user, *_ in people], dtype=pl.String),
-            _table([row[:4] for row in rated if row[2] is not None], History.RATINGS),
-            _table(events, EVENTS),
+            pl.Series(list(dict.fromkeys(canonical(row[0]) for row in people)), dtype=pl.String),
+            _table(_latest([row[:4] for row in rated if row[2] is not None]), History.RATINGS),
+            _table([_with_canonical_ids(row) for row in events], EVENTS),
             _table(deleted, deletions.SCHEMA),
+            premature=self.premature() if users is None else NO_TIMES,
         )
 
     def _prepare(self, create: bool) -> None:
         with self._using(self._writer) as db:
-            if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            if create and _missing_statements(db):
                 with db:
                     db.execute("BEGIN IMMEDIATE")
-                    # Another process may have made it since the look above.
-                    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                        for statement in SCHEMA:
-                            db.execute(statement)
-            mark, version = (
-                db.execute(f"PRAGMA {x}").fetchone()[0] for x in ("application_id", "user_version")
-            )
+                    # Another process may have run them since the look above.
+                    for statement in _missing_statements(db):
+                        db.execute(statement)
+            mark, version = _pragma(db, "application_id"), _pragma(db, "user_version")
             if mark != MARK:
                 raise StarcastError(f"{self.path} is not a Starcast rating database. Name another.")
             if version > VERSION:
@@ -168,7 +185,7 @@ class Store:
             db.execute("BEGIN IMMEDIATE")
             if not os.path.samestat(self._opened, self.path.stat()):
                 raise OSError("its file has been replaced")
-            db.executemany(TOUCH, ([user] for user in users))
+            db.executemany(TOUCH, ([canonical(user)] for user in users))
             yield db, time.time()
         self.flush()
 
@@ -207,9 +224,40 @@ def read_store(path: Path) -> History:
         return store.history()
 
 
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return db.execute(f"PRAGMA {name}").fetchone()[0]
+
+
+def _missing_statements(db: sqlite3.Connection) -> list[str]:
+    """Those that make an empty database, or one of ours with schema 1, a current one."""
+    upgrade = [UPGRADE, f"PRAGMA user_version = {VERSION}"]
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        return [*SCHEMA, *upgrade]
+    is_older = _pragma(db, "application_id") == MARK and _pragma(db, "user_version") == 1
+    return upgrade if is_older else []
+
+
+def _of_users(users: Sequence[str]) -> tuple[str, list[str]]:
+    names = [name for user in users for name in spellings(user)]
+    return f"WHERE user IN ({','.join('?' * len(names))})", names
+
+
+def _with_canonical_ids(row: Row) -> Row:
+    return canonical(row[0]), canonical(row[1]), row[2], row[3]
+
+
+def _latest(ratings: list[Row]) -> list[Row]:
+    """One for each pair, of those under its several spellings."""
+    if not any(row[0].endswith(".0") or row[1].endswith(".0") for row in ratings):
+        return ratings
+    in_order = map(_with_canonical_ids, sorted(ratings, key=lambda row: row[3] or 0))
+    return list({row[:2]: row for row in in_order}.values())
+
+
 def _stamped(rows: Sequence[Row], now: float) -> Iterator[Row]:
     """No time lies ahead, or a fast clock would outrank every later rating and deletion."""
-    return ((*row[:3], now if row[3] is None else min(row[3], now)) for row in rows)
+    for user, item, value, given in map(_with_canonical_ids, rows):
+        yield user, item, value, now if given is None else min(given, now)
 
 
 def _table(rows: list[Any], schema: dict[str, Any]) -> pl.DataFrame | None:

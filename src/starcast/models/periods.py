@@ -5,10 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.data.ratings import DAY, Arrays, Floats, Indices, Ratings
 from starcast.storage import nest, unnest
 
-DAY = 86_400
 USUAL_VARIANCE = 0.02  # of the offsets, in standard units
 
 

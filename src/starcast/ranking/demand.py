@@ -1,6 +1,6 @@
 """How much each item is met: in all, and lately."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -37,6 +37,15 @@ class Demand:
         ):
             counts += np.bincount(ends.searchsorted(own) * n + items, minlength=len(counts))
         return cls(totals, ends, counts.reshape(-1, n).clip(max=60_000).astype(np.float16))
+
+    def of_several(self, least: int) -> Self:
+        """Without the counts below `least`, which would show what a few people did at one time.
+
+        Those entries are spread over all the items, as all entries are.
+        """
+        counts = self.counts.astype(np.float32)
+        few = counts * (counts < least)
+        return replace(self, counts=counts - few + few.sum(1, keepdims=True) * self.overall)
 
     def stretches(self, moments: Floats) -> Indices:
         """How many have ended by each moment."""

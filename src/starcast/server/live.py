@@ -10,6 +10,7 @@ from starcast.server.metrics import Metrics
 from starcast.server.served import Served
 
 LOOK_EVERY = 0.25  # seconds
+FLUSH_PATIENCE = 0.05  # seconds
 
 log = logging.getLogger("uvicorn.error")
 
@@ -34,7 +35,7 @@ class Live:
     def _watch(self) -> None:
         last = self._tried
         while not self._stopping.wait(LOOK_EVERY):
-            self.store.flush()  # what a reader has held back, or a killed server has left
+            self.store.flush(FLUSH_PATIENCE)  # what a reader has held back, or a kill has left
             before, last = last, self._stamp()
             if last != before or last == self._tried:  # it is still being written, or not new
                 continue

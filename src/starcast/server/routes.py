@@ -83,7 +83,7 @@ def recommend_for(request: Request, asked: schemas.AnyList) -> JSONResponse:
     rows = [(row.item, row.rating, row.timestamp) for row in asked.history or ()]
     columns = {"item": pl.String, "rating": pl.Float64, "timestamp": pl.Float64}
     table = pl.DataFrame(rows, columns, orient="row")
-    adviser = served.recommender.adviser
+    adviser = view.adviser
     user = adviser.newcomer
     history = view.usable_part(History.read(table, None, view.catalogue, served.scale, user))
     return _listed(served, view, adviser.with_history(history), user[0], asked, history.notes)
@@ -119,9 +119,9 @@ def similar(request: Request, asked: Annotated[schemas.Likes, Query()]) -> JSONR
     """The items most like one."""
     served, view = _viewed(request)
     item, filters = view.catalogue.one(asked.item), _filters(view, asked)
-    if view is served.public and not view.popularity[item]:
+    if request.scope["is_public"] and not view.popularity[item]:
         return JSONResponse({"items": []})
-    (table,) = served.recommender.adviser.similar([item], asked.n, filters.allowed, None)
+    (table,) = view.adviser.similar([item], asked.n, filters.allowed, None)
     return JSONResponse({"items": served.rows(table)})
 
 

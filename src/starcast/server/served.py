@@ -1,6 +1,7 @@
 """One model, with all that the database has been told on top of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,9 +14,11 @@ from starcast.advice import Adviser
 from starcast.api import load
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
+from starcast.data.merging import TrainingData
 from starcast.data.record import Record
-from starcast.data.store import Store
+from starcast.data.store import Store, StoreError
 from starcast.listing import Wishes
+from starcast.recommender import Recommender
 from starcast.server.view import View
 
 REMEMBERED = 4096  # users, whose stored ratings have been solved for
@@ -26,10 +29,10 @@ class Served:
     """One model, with what the database has been told on top."""
 
     def __init__(self, path: Path, store: Store) -> None:
-        self.recommender, self.store = load(path), store
+        self.recommender, self.store = _sharing_premature_times(load(path), store), store
         self.trained, self.catalogue = self.recommender.trained, self.recommender.trained.catalogue
         self.scale = self.trained.dataset.ratings.scale
-        self.whole, self.public = View.whole(self.recommender), View.public(self.recommender)
+        self.whole = View.whole(self.recommender)
         # A plain function, so that nothing keeps a replaced model alive.
         adviser = self.recommender.adviser
         self._revised = lru_cache(REMEMBERED)(
@@ -37,11 +40,14 @@ class Served:
         )
 
     def adviser(self, users: Sequence[str]) -> Adviser:
-        users = [self.trained.dataset.users.as_written(user) for user in users]
         if len(users) != 1:
             return self.recommender.adviser.with_history(self.store.history(users))
         revision = self.store.revision(users[0])
         return self._revised(users[0], revision) if revision else self.recommender.adviser
+
+    @cached_property
+    def public(self) -> View:
+        return View.public(self.recommender)
 
     @cached_property
     def facets(self) -> dict[str, list[str]]:
@@ -133,3 +139,15 @@ class Served:
         self.catalogue.search("a", 1, self.whole.popularity)
         _ = self._tags
         return self
+
+
+def _sharing_premature_times(recommender: Recommender, store: Store) -> Recommender:
+    """The database keeps them from one model for the next, which may be trained from nothing."""
+    trained, known = recommender.trained, store.premature()
+    data = TrainingData.of(trained.dataset, trained.extras, trained.premature, known)
+    assert data.dataset
+    if len(data.premature) > len(known):
+        with suppress(StoreError):  # a full disk must not keep the model from going live
+            store.add_premature(data.premature)
+    trained = replace(trained, dataset=data.dataset, premature=data.premature)
+    return Recommender(trained, recommender.ranker)

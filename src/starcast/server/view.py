@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from starcast.advice import Adviser
 from starcast.data.attributes import ID
 from starcast.data.catalogue import Catalogue
 from starcast.data.filters import Filters
@@ -20,13 +21,16 @@ LEAST_PEOPLE = 5
 
 @dataclass(frozen=True)
 class View:
+    adviser: Adviser
     catalogue: Catalogue  # the items that can be named
     popularity: Floats  # each item's number of users
     usable: Mask | None = None  # the items that may be listed, and that count in a history
 
     @classmethod
     def whole(cls, recommender: Recommender) -> Self:
-        return cls(recommender.trained.catalogue, recommender.ranker.demand.totals)
+        return cls(
+            recommender.adviser, recommender.trained.catalogue, recommender.ranker.demand.totals
+        )
 
     @classmethod
     def public(cls, recommender: Recommender) -> Self:
@@ -37,7 +41,9 @@ class View:
         if table is not None:
             is_described = np.isin(np.arange(len(users)), trained.dataset.items.numbers(table[ID]))
         is_common = (users >= LEAST_PEOPLE) & ((raters >= LEAST_PEOPLE) | (raters == 0))
+        demand = recommender.ranker.demand.of_several(LEAST_PEOPLE)
         return cls(
+            replace(recommender.adviser, ranker=replace(recommender.ranker, demand=demand)),
             trained.catalogue.hiding(~is_common & ~is_described),
             users * is_common,
             is_common | (is_described & (users == 0)),

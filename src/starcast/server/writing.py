@@ -120,8 +120,8 @@ def _notes_on_ids(served: Served, rows: list[Row]) -> list[str]:
     users, items = (pl.Series([row[at] for row in rows], dtype=pl.String) for at in (0, 1))
     if (is_new := dataset.items.numbers(items) == UNKNOWN).any():
         first = quote(items[int(is_new.argmax())])
-        notes.append(f"Item {first} is new to the model, and counts from its next update on.")
-    if dataset.users.are_integers and not (suits := dataset.users.suit(users)).all():
+        notes.append(f"Item {first} is new to the model, so it changes no answer yet.")
+    if dataset.users.are_integers and not (suits := dataset.users.keep_type(users)).all():
         notes.append(
             f"The model's users are integers, and {quote(users.filter(~suits)[0])} is not. The "
             "server answers for them, but no update will learn from them."

@@ -128,6 +128,8 @@ def train(
         recommender.save(output)
     if db:
         note(f"With {db}, that makes {count(len(recommender.trained.dataset.ratings), 'rating')}.")
+    elif Path(f"{output}.db").exists():
+        note(f"{output}.db was not used. Give it as --db, for its ratings and deletions to count.")
     display.note_training(recommender.trained)
     workers = f" on {team.size} workers" * (team.size > 1)
     note(

@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.data.ratings import DAY, Arrays, Floats, Indices, Ratings
 from starcast.models.bias import Offsets
-from starcast.models.periods import DAY
 from starcast.storage import nest, unnest
 
 PRIOR = 4  # ratings, spread as everyone's are, that are added to each histogram
