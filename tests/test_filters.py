@@ -90,3 +90,11 @@ def test_a_condition_on_a_known_column_is_never_an_error(recommender, tmp_path, 
 def test_a_likely_slip_in_one_is_noted(recommender, where, note):
     with pytest.warns(StarcastWarning, match=note):
         assert recommender.recommend(1, where=where).is_empty()
+
+
+def test_the_server_passes_that_note_on(recommender, tmp_path):
+    recommender.save(tmp_path / "m")
+    with in_process(tmp_path / "m") as api:
+        for asked in ("recommend?user=1", "similar?item=1"):
+            reply = api.get(f"/api/{asked}&where=genre=Spase").json()
+            assert "Did you mean 'space'" in reply["notes"][0]

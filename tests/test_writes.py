@@ -152,3 +152,11 @@ def test_an_id_is_one_in_the_database_however_a_model_spells_it(model):
         assert stars(api, 2)[2] == 1
         delete(api, user=2)
     assert read_store(path).ratings is None
+
+
+def test_replies_are_true_where_the_model_spells_ids_with_a_point(model):
+    starcast.train([(f"{u}.0", f"{i}.0", *rest) for u, i, *rest in ROWS], "bias").save(model)
+    with in_process(model) as api:
+        for user, item in (("2.0", "1.0"), ("2", "1")):
+            assert rate(api, (user, item, 1, 1.6e9)).json()["stored"] == 0
+        assert get(api, "ratings", user="2.0")[0]["user"] == "2.0"

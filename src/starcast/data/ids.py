@@ -77,9 +77,7 @@ class Ids:
 
     def as_written(self, text: str) -> str:
         """The form that an id has here, or would have."""
-        if text not in self._places and (place := self._place(text)) != UNKNOWN:
-            return self.text[place]
-        return canonical(text)
+        return next((form for form in (text, *spellings(text)) if form in self), canonical(text))
 
     def label(self, text: str) -> str | int:
         """As an integer, where these came as integers and it can be one."""
@@ -104,10 +102,8 @@ class Ids:
         return self.text.cast(pl.Int64) if can_cast else self.text
 
     def _place(self, text: str) -> int:
-        if text in self._places:
-            return self._places[text]
-        forms = (re.sub(pattern, r"\g<1>" + other, text) for pattern, other in OTHER_FORMS)
-        return max(self._places.get(form, UNKNOWN) for form in forms)
+        place = self._places.get(text)
+        return self._places.get(self.as_written(text), UNKNOWN) if place is None else place
 
     def _find(self, text: pl.Series) -> pl.Series:
         return text.cast(self._lookup, strict=False).to_physical()

@@ -113,16 +113,16 @@ def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONR
     return JSONResponse({"items": served.tagged(table)})
 
 
-@router.get("/similar", responses=reply(items=list[schemas.Similar]))
+@router.get("/similar", responses=reply(items=list[schemas.Similar], notes=list[str]))
 @_in_turn
 def similar(request: Request, asked: Annotated[schemas.Likes, Query()]) -> JSONResponse:
     """The items most like one."""
     served, view = _viewed(request)
     item, filters = view.catalogue.one(asked.item), _filters(view, asked)
     if request.scope["is_public"] and not view.popularity[item]:
-        return JSONResponse({"items": []})
+        return JSONResponse({"items": [], "notes": filters.notes})
     (table,) = view.adviser.similar([item], asked.n, filters.allowed, None)
-    return JSONResponse({"items": served.rows(table)})
+    return JSONResponse({"items": served.rows(table), "notes": filters.notes})
 
 
 @router.get("/explain", responses=reply(items=list[schemas.Reason]))
