@@ -95,14 +95,14 @@ def update(
     given.extras.check_ids(merged.dataset, only_large=True)
     dataset, extras = merged.dataset, merged.extras
     used = extras.within(old.model.uses)
+    if not has_deleted and dataset.ratings.same_as(old.dataset.ratings) and used.same_as(old.used):
+        if _same_bookkeeping(old, merged) and extras.same_as(old.extras):
+            return old
+        return replace(old, dataset=dataset, extras=extras).remembering(merged)
+
     if has_deleted or _outgrown(old, dataset, used):
         model = type(old.model)(**old.origin.settings)
         return fit(model, dataset.tidied(), extras, run).remembering(merged)
-
-    if dataset.ratings.same_as(old.dataset.ratings) and used.same_as(old.used):
-        if _remembers_the_same(old, merged) and extras.same_as(old.extras):
-            return old
-        return replace(old, dataset=dataset, extras=extras).remembering(merged)
 
     dataset = used.widen(dataset)
     ratings = old.model.usable(used.in_context(dataset, old.vocabularies))
@@ -152,8 +152,8 @@ def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:
         run.checkpoint.folder.begin(job)
 
 
-def _remembers_the_same(old: Trained, merged: TrainingData) -> bool:
-    """In what orders later rows, and no weight depends on."""
+def _same_bookkeeping(old: Trained, merged: TrainingData) -> bool:
+    """Whether the tombstones and trusted times are unchanged. No weight depends on them."""
     assert merged.dataset
     before, after = old.dataset.ratings, merged.dataset.ratings
     return (

@@ -190,9 +190,8 @@ def note_update(old: Trained, new: Trained) -> None:
     if new is old:
         return note("Nothing is new, so the model stays as it was.")
     before, after = old.dataset, new.dataset
-    shared = after.numbered(before.users, before.items)
-    n_shared = len(before.ratings.shared_pairs(shared)[0])
-    n_changed = n_shared - int(before.ratings.holds(shared).sum())
+    shared = before.ratings.overlap(after.numbered(before.users, before.items))
+    n_shared, n_changed = len(shared.places), (~shared.same_value).sum()
     note(
         f"Took in {count(len(after.ratings) - n_shared, 'new rating')}, "
         f"{count(_absent(after.users, before.users), 'new user')} and "

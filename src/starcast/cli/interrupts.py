@@ -14,7 +14,7 @@ DELAY = 0.05  # seconds
 @contextmanager
 def orderly_interrupts() -> Iterator[None]:
     """Within this, Ctrl-C comes out as a KeyboardInterrupt, and as nothing else."""
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as under nohup
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # a background job
         yield
         return
     was_interrupted, report = False, sys.unraisablehook

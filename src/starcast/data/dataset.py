@@ -154,13 +154,13 @@ class Dataset:
 
     def count_superseded(self, newer: Self) -> int:
         """How many of `newer` lose to a later rating here, of another value."""
-        new = newer.numbered(self.users, self.items)
-        return int((_dated(self.ratings).supersedes(new) & ~self.ratings.holds(new)).sum())
+        shared = _dated(self.ratings).overlap(newer.numbered(self.users, self.items))
+        return int((shared.superseded & ~shared.same_value).sum())
 
     def count_differing(self, other: Self) -> int:
         """How many of `other` are not here with the same value."""
-        held = self.ratings.holds(other.numbered(self.users, self.items))
-        return len(other.ratings) - int(held.sum())
+        shared = self.ratings.overlap(other.numbered(self.users, self.items))
+        return len(other.ratings) - int(shared.same_value.sum())
 
     def tidied(self, scale: Scale | None = None) -> Self:
         """Numbered as if it had just been read, and so without the ids that have no ratings."""

@@ -151,7 +151,7 @@ def _lock(drafts: Path, on_busy: Callable[[], object]) -> Iterator[None]:
 def _remove(drafts: Path) -> None:
     shutil.rmtree(drafts, ignore_errors=True)
     with suppress(OSError):
-        drafts.unlink()
+        drafts.unlink()  # a plain file, if release 0.1 left it
 
 
 def _set_permissions(draft: Path, target: Path, kind: Kind) -> None:

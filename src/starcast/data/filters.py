@@ -86,7 +86,7 @@ class Filters:
         return filters
 
     def notes_for(self, ids: pl.Series) -> list[str]:
-        """With a note on the users whom a table of their own items leaves out."""
+        """The notes, and one more if a per-user table has no rows for these users."""
         notes = list(self.notes)
         if self.only and (absent := (self.only.users.numbers(ids) == UNKNOWN).sum()):
             notes.append(f"The table for only has no rows for {count(absent, 'user')}: no list.")
@@ -157,7 +157,7 @@ def _conditions(where: Where) -> Iterable[tuple[str, str, str]]:
 
 
 def _meeting(catalogue: Catalogue, name: str, sign: str, value: str, notes: list[str]) -> Mask:
-    """Whatever a known column holds today, a condition on it is met by some items or by none."""
+    """The items that meet a condition. A likely slip in it is added to `notes`."""
     columns = {column.lstrip(":"): column for column in traits(catalogue.table)[::-1]}
     if not columns:
         raise StarcastError("The model has no item attributes to filter by. Train with --items.")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, starmap
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ Ends: TypeAlias = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
 
 BLOCK = 2**15
 LARGE = 2**21  # entries, past which they are counted in parts: NumPy makes a wider copy of each
-DAY = 86_400  # seconds; no time zone is further ahead
+DAY = 86_400  # seconds
 NO_TIMES: Floats = np.zeros(0)
 
 
@@ -34,7 +34,7 @@ def trusted(times: Floats, premature: Floats = NO_TIMES) -> Floats:
 
 
 def precedence(times: Floats) -> Floats:
-    """Times to compare two of a pair's ratings by. One far in the future is a slip, and loses."""
+    """Sort keys for a pair's ratings. A time further ahead than any time zone comes first."""
     return np.where(times > time.time() + DAY, times - 1e12, times)
 
 
@@ -90,6 +90,15 @@ class Context:
     users: Attributes | None = None
     items: Attributes | None = None
     events: "Ratings | None" = None  # strengths, of pairs that have no rating
+
+
+class Overlap(NamedTuple):
+    """The pairs that some ratings share with newer ones, with an entry for each."""
+
+    places: Indices  # among the newer ratings
+    same_value: Mask
+    same_time: Mask  # true unless both have times, and those differ
+    superseded: Mask  # the older ratings have the later time
 
 
 @dataclass(frozen=True)
@@ -181,6 +190,7 @@ class Ratings:
         return replace(self, times=self.trusted_times())
 
     def distrusting(self, premature: Floats) -> Self:
+        """With no trusted time for the ratings that have one of these timestamps."""
         times = self.times if self.trusted is None else self.trusted
         if times is None or not (len(premature) and np.isin(times, premature).any()):
             return self
@@ -223,37 +233,28 @@ class Ratings:
 
     def lacks(self, newer: Self) -> Mask:
         """Which of `newer` change these: not those that are here already, nor superseded ones."""
-        return ~(self.holds(newer, same_time=True) | self.supersedes(newer))
+        shared = self.overlap(newer)
+        is_known = (shared.same_value & shared.same_time) | shared.superseded
+        return _all_but(shared.places[is_known], len(newer))
 
     def lacks_stored(self, newer: Self) -> Mask:
         """The same for a database's or a history's ratings, which only a trusted time beats."""
-        dated = self.at_trusted_times()
-        is_held = (self if self.times is None else dated).holds(newer, same_time=True)
-        return ~(is_held | dated.supersedes(newer))
+        shared = self.at_trusted_times().overlap(newer)
+        same_time = shared.same_time | (self.times is None)
+        is_known = (shared.same_value & same_time) | shared.superseded
+        return _all_but(shared.places[is_known], len(newer))
 
-    def holds(self, other: Self, same_time: bool = False) -> Mask:
-        """Which of `other` are here with the same value and, if both have times, the same time."""
-        asked, own = self.shared_pairs(other)
-        same = self.values[own] == other.values[asked]
-        if same_time and self.times is not None and other.times is not None:
-            same &= self.times[own] == other.times[asked]
-        return _mask(asked[same], len(other))
-
-    def supersedes(self, other: Self) -> Mask:
-        """Which of `other` have a later rating here."""
-        if self.times is None or other.times is None:
-            return np.zeros(len(other), bool)
-        asked, own = self.shared_pairs(other)
-        is_later = precedence(self.times[own]) > precedence(other.times[asked])
-        return _mask(asked[is_later], len(other))
-
-    def shared_pairs(self, other: Self) -> tuple[Indices, Indices]:
-        """The places in `other` of the pairs that both have, and their places here."""
-        pairs, asked = self.pair_codes(), other.pair_codes()
-        places = pairs.searchsorted(asked)
-        within = (places < len(self)).nonzero()[0]
-        found = within[pairs[places[within]] == asked[within]]
-        return found, places[found]
+    def overlap(self, newer: Self) -> Overlap:
+        pairs, asked = self.pair_codes(), newer.pair_codes()
+        positions = pairs.searchsorted(asked)
+        within = (positions < len(self)).nonzero()[0]
+        places = within[pairs[positions[within]] == asked[within]]
+        own = positions[places]
+        same_value = self.values[own] == newer.values[places]
+        if self.times is None or newer.times is None:
+            return Overlap(places, same_value, np.ones_like(same_value), np.zeros_like(same_value))
+        ours, theirs = self.times[own], newer.times[places]
+        return Overlap(places, same_value, ours == theirs, precedence(ours) > precedence(theirs))
 
     def novelty(self, n_users: int, n_items: int) -> float:
         """The share whose user or item is beyond so many."""
@@ -274,7 +275,7 @@ class Ratings:
         return codes
 
 
-def _mask(places: Indices, size: int) -> Mask:
-    mask = np.zeros(size, bool)
-    mask[places] = True
+def _all_but(places: Indices, size: int) -> Mask:
+    mask = np.ones(size, bool)
+    mask[places] = False
     return mask

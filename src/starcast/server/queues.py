@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 T = TypeVar("T")
 
 MOST_WAITING = 8  # costly requests with the public token
-# A cheap answer gives up the interpreter hundreds of times, and waits so long to get it back.
+# A cheap answer gives up the interpreter hundreds of times, and may wait this long each time.
 SWITCH_INTERVAL = 0.0002  # seconds
 
 

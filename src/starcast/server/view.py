@@ -53,6 +53,7 @@ class View:
         return filters if self.usable is None else filters.within(self.usable)
 
     def usable_part(self, history: History) -> History:
+        """The history without the items that this token may not use."""
         if self.usable is None:
             return history
         tables, unused = {}, 0

@@ -72,7 +72,7 @@ def _check_ratings(served: Served, values: np.ndarray) -> None:
 def _rows(
     served: Served, field: str, pairs: Sequence[schemas.Pair], values: Sequence[float | None]
 ) -> list[Row]:
-    """With ids as the model writes them, so that `42` and `42.0` are one in the database too."""
+    """With titles turned into ids, and with ids as the model spells them."""
     rows = []
     for place, (pair, value) in enumerate(zip(pairs, values, strict=True)):
         try:

@@ -5,7 +5,7 @@ wait for from running, and training takes 30 times as long.
 
 GNU OpenMP reads its wait policy once, as it loads. But it all but stops spinning whenever it has
 more threads than there are CPUs (see GOMP_SPINCOUNT in its manual), so a team of idle threads
-serves as a switch. The switch changes no result. LLVM's and Intel's OpenMP yield as they spin.
+serves as a switch. The switch changes no result. Other OpenMP libraries are left as they are.
 """
 
 import ctypes
