@@ -6,7 +6,7 @@ import polars as pl
 from rivals import TUNED, label, measure
 
 import starcast
-from starcast.distributions import Distributions
+from starcast.data.distributions import Distributions
 from starcast.metrics import distribution_errors, rmse
 
 BEST = ["blend", "blend effort=quick", "bayes"]

@@ -20,12 +20,12 @@ import starcast
 from starcast.data.ratings import Ratings
 from starcast.kernels import cpu, rows
 from starcast.kernels.cells import grouped, split_rows
-from starcast.kernels.company import Sequences, company
+from starcast.kernels.cooccurrence import Sequences, company
 from starcast.kernels.groups import Groups, spread
 from starcast.kernels.jit import thread_count, threaded
-from starcast.kernels.lanes import LANES, across, empty_stack, load, multiply_add, splat, with_lanes
 from starcast.kernels.moments import Moments, Step
-from starcast.models.periods import SPANS
+from starcast.kernels.simd import LANES, across, empty_stack, load, multiply_add, splat, with_lanes
+from starcast.models.time_bias import SPANS
 from starcast.ranking.linking import LONGEST, newest
 
 MEMORY = 2**30  # bytes, far beyond any cache
@@ -70,7 +70,7 @@ def kernels(_: list[Path]) -> list[dict[str, str]]:
 def _of_networks(ratings: Ratings) -> Iterator[Kernel]:
     """One batch of the default `cf-nade` and `autorec`."""
     for model, channels in ((starcast.CFNade(), 5), (starcast.AutoRec(), 1)):
-        model = model.settled(ratings)
+        model = model.resolved(ratings)
         shape, width = model.orient(ratings.n_users, ratings.n_items), model.hidden[0]
         positions = model.orient(ratings.users, ratings.items)
         ((cells, _),) = split_rows(*positions, shape, [np.arange(model.batch_size)])

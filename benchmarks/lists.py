@@ -15,15 +15,15 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 import starcast
-from starcast.data.dataset import Dataset
-from starcast.fitting import fit_ranker
+from starcast.data.interactions import Interactions
 from starcast.metrics import list_gains
 from starcast.ranking import learner
-from starcast.records import Records
+from starcast.recommender.fitting import fit_ranker
+from starcast.recommender.records import Records
 from starcast.training.run import Run
 
 LIKED = 4
-Scorer = Callable[[starcast.Ratings], np.ndarray]  # gives users × items
+Predictor = Callable[[starcast.Ratings], np.ndarray]  # gives users × items
 
 
 def lists(files: list[Path]) -> list[dict[str, str]]:
@@ -100,7 +100,7 @@ def reasons(files: list[Path]) -> list[dict[str, str]]:
 
 def list_speed(files: list[Path]) -> list[dict[str, str]]:
     training = starcast.split(files[0])[0]
-    recommender, ratings = starcast.train(training), Dataset.read(training).ratings
+    recommender, ratings = starcast.train(training), Interactions.read(training).ratings
     svd, trainset = peers.svd().algorithm, peers.trainset(ratings)
     history = dict.fromkeys(training["item"].unique().sort()[:5], 5)
 
@@ -141,14 +141,14 @@ def _seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def _tuned(training: pl.DataFrame, split: str | None, scorers: list[Scorer]) -> pl.DataFrame:
+def _tuned(training: pl.DataFrame, split: str | None, scorers: list[Predictor]) -> pl.DataFrame:
     """The best on the same kind of split of the training ratings, refitted."""
     inner, validation = starcast.split(training, split=split)
     return _top(training, max(scorers, key=lambda each: ndcg(_top(inner, each), validation)))
 
 
-def _top(training: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
-    dataset = Dataset.read(training)
+def _top(training: pl.DataFrame, scorer: Predictor) -> pl.DataFrame:
+    dataset = Interactions.read(training)
     scores = scorer(dataset.ratings)
     scores[dataset.ratings.users, dataset.ratings.items] = -np.inf
     items = (-scores).argsort(axis=1)[:, :10]

@@ -57,7 +57,7 @@ def table(ratings: starcast.Ratings) -> pd.DataFrame:
 
 def trainset(ratings: starcast.Ratings) -> surprise.Trainset:
     reader = surprise.Reader(rating_scale=(ratings.scale.low, ratings.scale.high))
-    return surprise.Dataset.load_from_df(table(ratings), reader).build_full_trainset()
+    return surprise.Interactions.load_from_df(table(ratings), reader).build_full_trainset()
 
 
 class Tuned:

@@ -11,7 +11,7 @@ from limits import seconds
 from processes import STARCAST, duration, measured
 
 import starcast
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.metrics import rmse
 from starcast.models import MODELS
 
@@ -152,7 +152,7 @@ def tuning_on(file: Path) -> dict[str, str]:
 
 def _errors(model: Path, file: Path) -> tuple[float, float]:
     """The model's RMSE, and that of `bias`, which is its fallback."""
-    recommender, test = starcast.load(model), Dataset.read(file)
+    recommender, test = starcast.load(model), Interactions.read(file)
     actual, trained = test.ratings, recommender.trained
     predicted = recommender.predict(test.table().drop("rating"))["prediction"].to_numpy()
     plain = trained.fallback.with_unknown().score(*trained.dataset.pairs_of(test))

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import starcast
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings
 
 SIZES = (10**6, 10**7, 10**8)
@@ -26,4 +26,4 @@ def folder(size: int, timestamps: bool = True) -> Path:
 
 
 def ratings(size: int) -> Ratings:
-    return Dataset.read(folder(size) / "train.csv").ratings
+    return Interactions.read(folder(size) / "train.csv").ratings

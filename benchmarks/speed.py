@@ -13,7 +13,7 @@ from dense_autorec import DenseAutoRec
 from dense_nade import DenseNade
 
 import starcast
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
 from starcast.models.autorec.learner import AutoRecLearner
 from starcast.models.bayes.chain import Chain
@@ -40,8 +40,8 @@ def epochs(files: list[Path]) -> list[dict[str, str]]:
         (large, autorec),
         (real, nade),
     ):
-        ratings = Dataset.read(source).ratings
-        for model in (kind().settled(ratings), kind(hidden=500).settled(ratings)):
+        ratings = Interactions.read(source).ratings
+        for model in (kind().resolved(ratings), kind(hidden=500).resolved(ratings)):
             ours = learner(model, ratings, np.zeros(len(ratings), bool), Run(), CPU)
             epoch = partial(ours.epoch, np.full(ours.steps, 0.5))
             sparse, dense = _in_turns(epoch, dense_twin(model, ratings).epoch)
@@ -52,9 +52,9 @@ def epochs(files: list[Path]) -> list[dict[str, str]]:
 
 def sweeps(files: list[Path]) -> list[dict[str, str]]:
     """Ours with features, times and noise levels; SMURFF's with factors alone."""
-    ratings, rows = Dataset.read(starcast.split(files[0])[0]).ratings, []
+    ratings, rows = Interactions.read(starcast.split(files[0])[0]).ratings, []
     for rank in (16, 32):
-        model, rng = starcast.Bayes(rank=rank).settled(ratings), np.random.default_rng(0)
+        model, rng = starcast.Bayes(rank=rank).resolved(ratings), np.random.default_rng(0)
         start = first_state(model, ratings, rng)
         chain = Chain(ratings, Levels.of(ratings), start, model.components, rng, CPU, ALONE)
         session = Smurff(rank, 10**3, 1).session(ratings, None)

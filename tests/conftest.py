@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import starcast
 from starcast.cli import main
-from starcast.data import sample
+from starcast.io.datasets import sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

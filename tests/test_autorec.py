@@ -5,7 +5,7 @@ import torch
 
 import starcast
 from starcast import AutoRec, StarcastError
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.models.autorec.network import ACTIVATIONS, activate_output
 
 
@@ -25,20 +25,20 @@ def test_recommends_the_planted_taste(ratings, films, side):
 
 
 def test_the_output_follows_the_equations(ratings):
-    data = Dataset.read(ratings).ratings
+    data = Interactions.read(ratings).ratings
     codes = starcast.train(ratings, "autorec").trained.predictor
     x = np.zeros((data.n_items, data.n_users))
     x[data.items, data.users] = codes.inputs.of(data)
     v, c = codes.encoder["weights.0"][:, 0], codes.encoder["biases.0"]
     code = 1 / (1 + np.exp(-(x @ v + c))) - 1 / (1 + np.exp(-c))
     users = np.arange(data.n_users)
-    expected = codes.offsets.score_all(users) + codes.spread * codes.users @ code.T
-    np.testing.assert_allclose(codes.score_all(users), expected, atol=1e-4)
+    expected = codes.offsets.predict_all(users, 240) + codes.spread * codes.users @ code.T
+    np.testing.assert_allclose(codes.predict_all(users, 240), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_output_activations_fit_the_scale(activation):
-    scale = Dataset.read([(1, 1, -10), (1, 2, 30)]).ratings.scale
+    scale = Interactions.read([(1, 1, -10), (1, 2, 30)]).ratings.scale
     low, *middle, high = activate_output(torch.tensor([-999, 10, 10.5, 999]), activation, scale)
     assert float(middle[0]) == pytest.approx(10, abs=1.1)
     assert float(middle[1] - middle[0]) == pytest.approx(0.5, abs=0.03)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import starcast
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.kernels import rows
 from starcast.training.run import Run
 
@@ -42,8 +42,8 @@ def test_the_rbms_long_chains_follow_the_exact_likelihoods_gradient():
     """Two columns of two levels and two hidden units: few enough to sum over every state."""
     given = [(0, 0), (0, 0), (0, 1), (1, 1)] * 5000
     table = [(user, item, pair[user]) for item, pair in enumerate(given) for user in range(2)]
-    data = Dataset.read(table).ratings
-    model = starcast.RBM(hidden=2, gibbs_steps=30, batch_size=len(given)).settled(data)
+    data = Interactions.read(table).ratings
+    model = starcast.RBM(hidden=2, gibbs_steps=30, batch_size=len(given)).resolved(data)
     learner = model.learner()(model, data, np.zeros(len(data), bool), Run(), torch.device("cpu"))
     weights = learner.weights["decoder"]
     weights.data = torch.tensor([[[1.0, -1], [0, 2]], [[-1, 0.5], [1, 1]]])

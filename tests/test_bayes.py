@@ -18,7 +18,7 @@ from starcast.models.bayes import chain
 from starcast.models.bayes.features import Features
 from starcast.models.bayes.merging import merged
 from starcast.models.bayes.prior import Prior
-from starcast.models.histories import ridge, ridge_with_groups
+from starcast.models.fold_in import ridge, ridge_with_groups
 
 ON_ANY_DEVICE = partial(
     portable_rows.draw, torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -129,9 +129,9 @@ def test_merging_is_blind_to_a_rotation_of_the_factors(ratings):
     known, users = old.evidence[0].copy(), np.arange(50)
     known[0, 0] *= 2  # the first user has as many ratings again, all of them a star higher
     raised = old.users @ turn
-    raised[:, :, -1] += 1 / old.levels.spread
+    raised[:, :, -1] += 1 / old.levels.std
     new = replace(old, users=raised, items=old.items @ turn, evidence=(known, old.evidence[1]))
-    moves = merged(old, new, 12).score_all(users) - old.score_all(users)
+    moves = merged(old, new, 12).predict_all(users, 240) - old.predict_all(users, 240)
     assert moves[0] == pytest.approx(0.96, abs=0.15) and moves[1:] == pytest.approx(0, abs=0.03)
 
 
@@ -142,7 +142,7 @@ def test_the_chain_recovers_planted_noise_and_moods():
     times = 86_400 * (20_000 + days) + rng.integers(0, 86_400, len(users))
     table = pl.DataFrame({"user": users, "item": items, "rating": values, "timestamp": times})
     posterior = starcast.train(table, "bayes rank=2").trained.predictor
-    unit, periods = posterior.levels.spread**2, posterior.periods
+    unit, periods = posterior.levels.std**2, posterior.periods
     assert periods["day"].variance * unit == pytest.approx(0.36, rel=0.15)
     noise = posterior.user_noise.mean() * posterior.item_noise.mean() + periods["sitting"].variance
     assert noise * unit == pytest.approx(0.25, rel=0.15)

@@ -4,11 +4,11 @@ import pytest
 
 import starcast
 from starcast import Bias
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 
 
 def test_offsets_solve_the_penalised_least_squares(ratings):
-    data = Dataset.read(ratings.filter(pl.col("user") <= 40)).ratings
+    data = Interactions.read(ratings.filter(pl.col("user") <= 40)).ratings
     design = np.column_stack(
         [np.ones(len(data)), np.eye(data.n_users)[data.users], np.eye(data.n_items)[data.items]]
     )
@@ -23,7 +23,7 @@ def test_shrinkage_recovers_the_planted_variances():
     users, items = np.nonzero(rng.random((2000, 1500)) < 0.02)
     values = rng.normal(0, 0.25, 2000)[users] + rng.normal(0, 1, 1500)[items]
     table = pl.DataFrame({"user": users, "item": items, "rating": rng.normal(values, 1)})
-    offsets = Bias().offsets(Dataset.read(table).ratings)
+    offsets = Bias().offsets(Interactions.read(table).ratings)
     assert (offsets.user_shrinkage, offsets.item_shrinkage) == pytest.approx((16, 1), rel=0.15)
 
 

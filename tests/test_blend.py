@@ -3,7 +3,7 @@ import pytest
 
 import starcast
 from starcast import Blend, StarcastError
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
 from starcast.models.bias import Bias
 from starcast.models.blend.record import Record
@@ -32,7 +32,7 @@ def test_the_combiner_learns_what_no_member_knows(timed, error):
 
 def test_the_record_sees_one_users_ratings_near_in_time():
     rows = [(1, 1, 5, 1e9), (1, 2, 1, 1e9 + 10**6), (2, 1, 2, 1e9), (3, 2, 3, 1e9), (3, 1, 4, 1e9)]
-    ratings = Dataset.read(rows).ratings
+    ratings = Interactions.read(rows).ratings
     record = Record.of(ratings, Levels.of(ratings), Bias().offsets(ratings))
     users, times = np.zeros(4, int), np.array([np.nan, 1e9 + 5, 1e9 + 10**6 + 5, 2e9])
     assert record.moments(users, times).tolist() == [0, 1, 2, 3]

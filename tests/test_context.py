@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 import starcast
 from starcast import StarcastError
 from starcast.data.attributes import Vocabulary, read_attributes
-from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
+from starcast.data.interactions import Interactions
 from starcast.data.splits import validation_cut
 from starcast.evaluation.holdout import unaware
 
@@ -145,11 +145,11 @@ def test_bad_files_are_named(write, option, text, message):
 
 
 def test_events_add_up_and_give_way_to_a_rating(write):
-    dataset = Dataset.read([(1, 1, 4), (2, 2, 3)])
+    dataset = Interactions.read([(1, 1, 4), (2, 2, 3)])
     extras = Extras.read(
         None, None, write("user,item,dwell_time\n1,1,9\n1,2,5\n1,2,25\n2,1,10\n3,3,10\n3,1,0\n")
     )
-    events = extras.in_context(extras.widen(dataset), {}).context.events
+    events = extras.in_context(extras.widen(dataset), {}).features.events
     assert list(zip(events.users, events.items, events.values, strict=True)) == [
         (0, 1, 2),
         (1, 0, 1),
@@ -162,15 +162,15 @@ def test_events_add_up_and_give_way_to_a_rating(write):
 @pytest.mark.parametrize(("own", "others", "kept"), [(5, 5, "bcd"), (-5, 5, "bd"), (-5, -5, "b")])
 def test_evaluation_hides_the_events_that_would_give_a_test_rating_away(own, others, kept):
     rows = [(1, "a", 1, 1e9 - 9), (1, "b", 1, 1e9 - 9), (1, "c", 1, 1e9 + 9), (2, "d", 1, 1e9 + 9)]
-    training = Dataset.read([(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)])
+    training = Interactions.read([(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)])
     events = unaware(
-        Extras.read(None, None, rows).events, training, Dataset.read([(1, "a", 5, 1e9)])
+        Extras.read(None, None, rows).events, training, Interactions.read([(1, "a", 5, 1e9)])
     )
     assert "".join(events["item"]) == kept
 
 
 def test_the_validation_cut_holds_both_kinds_of_future(timed):
-    ratings = Dataset.read(timed).ratings
+    ratings = Interactions.read(timed).ratings
     cut = validation_cut(ratings, 0)
     last = np.zeros(ratings.n_users)
     np.maximum.at(last, ratings.users[~cut], ratings.times[~cut])

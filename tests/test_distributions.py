@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from polars import selectors
 
 import starcast
-from starcast.calibration import Calibrator, Habits
-from starcast.data.dataset import Dataset
+from starcast.data.distributions import Distributions, Prediction, softmax, tilted
+from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings, Scale
 from starcast.data.splits import validation_cut
-from starcast.distributions import Distributions, Forecast, softmax, tilted
 from starcast.metrics import distribution_errors
 from starcast.models import MODELS
+from starcast.models.calibration import Calibrator, Habits
 
 STARS = Levels(np.arange(1.0, 6), np.full(5, 0.2), np.arange(1.0, 6)[:, None])
 # From whole stars, and noise from 0 to 1 that parts them.
@@ -57,8 +57,8 @@ def test_a_few_odd_values_spoil_neither_intervals_nor_medians(halves, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_level_may_occur_in_the_validation_ratings_alone(ratings, model):
-    table = Dataset.read(ratings.head(500)).table().cast({"rating": float})
-    table[int(validation_cut(Dataset.read(table).ratings, 0).argmax()), "rating"] = 2.5
+    table = Interactions.read(ratings.head(500)).table().cast({"rating": float})
+    table[int(validation_cut(Interactions.read(table).ratings, 0).argmax()), "rating"] = 2.5
     assert "p_2.5" in starcast.train(table, model).predict(table, probabilities=True)
 
 
@@ -92,20 +92,22 @@ def test_the_calibrator_recovers_planted_probabilities(fault):
     truth = softmax(logits)
     actual = STARS.values[(truth.cumsum(0)[:-1] < rng.random(len(centres))).sum(0)]
     means = STARS.values @ truth
-    forecast = {
-        "none": Forecast(means, logits),
-        "too sure": Forecast(means, 3 * logits),
-        "too bold": Forecast(3.2 + 1.3 * (means - 3), logits),
-        "no logits": Forecast(means),
+    prediction = {
+        "none": Prediction(means, logits),
+        "too sure": Prediction(means, 3 * logits),
+        "too bold": Prediction(3.2 + 1.3 * (means - 3), logits),
+        "no logits": Prediction(means),
     }[fault]
     habits = Habits(*np.zeros((2, *truth.shape), int))
     calibrator = Calibrator.fit(
         STARS,
-        forecast,
+        prediction,
         habits,
         Ratings(*np.indices((20_000, 1)).reshape(2, -1), actual, 20_000, 1, Scale(1, 5)),
     )
-    chances, _ = tilted(STARS, calibrator.shape(forecast, habits), calibrator.means(forecast.means))
+    chances, _ = tilted(
+        STARS, calibrator.shape(prediction, habits), calibrator.means(prediction.means)
+    )
     assert np.abs(chances - truth).mean() < 0.006
     assert calibrator.line.any() == (fault == "too bold")
 
@@ -186,7 +188,7 @@ def test_lopsided_scales_get_an_honest_spread(halves, kind):
 
 def test_levels_are_the_ratings_as_written_and_the_stated_ends():
     rows = [(1, 1, 0.1), (1, 2, 0.7), (2, 1, 0.7)]
-    assert Levels.of(Dataset.read(rows).ratings).names() == ["0.1", "0.7"]
+    assert Levels.of(Interactions.read(rows).ratings).names() == ["0.1", "0.7"]
     answers = starcast.train(rows, "bias", scale=(-1, 1)).predict([(2, 2)], probabilities=True)
     assert answers.columns[8:] == ["p_-1", "p_0.1", "p_0.7", "p_1"]
     assert answers["median"].item() in (0.1, 0.7)

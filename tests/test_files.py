@@ -14,7 +14,7 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.data.store import Store
+from starcast.io.store import Store
 
 COMMAND = [sys.executable, "-m", "starcast"]
 KILLED_WHILE_SAVING = """

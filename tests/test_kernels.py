@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from starcast.kernels import autograd, cpu, dense, portable
 from starcast.kernels.cells import Cells, split_rows
-from starcast.kernels.lanes import LANES
 from starcast.kernels.moments import EPSILON, MEAN_DECAY, SQUARE_DECAY, Moments, Step
+from starcast.kernels.simd import LANES
 from starcast.training.adam import Adam, Trainable
 
 fast = pytest.mark.parametrize("kernels", [cpu, portable], ids=["numba", "torch"])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from starcast import StarcastError
+from starcast.data.distributions import Prediction
 from starcast.data.ratings import Ratings, Scale
-from starcast.distributions import Forecast
 from starcast.training import loop
 from starcast.training.run import Run
 
@@ -23,9 +23,9 @@ class Scripted:
         self.paces.append(paces)
         return self.loss
 
-    def forecast(self):
+    def predict(self):
         assert self.rejoined is None
-        return Forecast(np.full(len(self.held_out), self.errors[len(self.paces)], float))
+        return Prediction(np.full(len(self.held_out), self.errors[len(self.paces)], float))
 
     def rejoin(self):
         self.rejoined = len(self.paces)

@@ -11,7 +11,7 @@ from serving import delete, in_process, rate, stars
 
 import starcast
 from starcast import StarcastError
-from starcast.data.store import Store
+from starcast.io.store import Store
 
 TIMED = [
     ("ann", "a", 1, 1.7e9),

@@ -8,7 +8,8 @@ import pytest
 import safetensors.numpy
 
 import starcast
-from starcast import StarcastError, storage
+from starcast import StarcastError
+from starcast.io import tensors
 
 STORED = Path(__file__).parent / "stored"
 
@@ -31,7 +32,7 @@ def test_files_of_every_released_format_answer_as_they_did(path):
 
 
 def test_the_present_format_has_a_stored_file():
-    assert list(STORED.glob(f"format-{storage.FORMAT_VERSION}-*.starcast"))
+    assert list(STORED.glob(f"format-{tensors.FORMAT_VERSION}-*.starcast"))
 
 
 def test_no_damage_goes_unnoticed(saved):
@@ -55,17 +56,17 @@ def test_a_foreign_file_is_named(write, content):
 
 
 def test_a_file_that_lacks_an_array_is_damaged(saved):
-    header, arrays = storage.load(saved)
+    header, arrays = tensors.load(saved)
     del arrays["model.items"]
-    storage.save(saved, header, arrays)
+    tensors.save(saved, header, arrays)
     with pytest.raises(StarcastError, match="damaged"):
         starcast.load(saved)
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
-        storage.save(saved, {}, {})
+        patch.setattr(tensors, "FORMAT_VERSION", tensors.FORMAT_VERSION + 1)
+        tensors.save(saved, {}, {})
     with pytest.raises(StarcastError, match="Upgrade Starcast"):
         starcast.load(saved)
 

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from starcast import CFNade, CFNsvade
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
 from starcast.kernels import autograd, dense
-from starcast.models import as_model
+from starcast.models import Model
 from starcast.models.levelwise import knots
 from starcast.models.nade import costs, split_points
 from starcast.training.run import Run
@@ -28,11 +28,11 @@ REGULAR = [log(8), log(4), log(8 / 5)]
 
 @pytest.fixture(scope="module")
 def data(ratings):
-    return Dataset.read(ratings.head(3000)).ratings
+    return Interactions.read(ratings.head(3000)).ratings
 
 
 def learner_of(model, data, epochs=2):
-    model = as_model(model).settled(data)
+    model = Model.parse(model).resolved(data)
     learner = model.learner()(model, data, np.zeros(len(data), bool), Run(), torch.device("cpu"))
     for _ in range(epochs):
         learner.epoch(np.ones(learner.steps))
@@ -76,7 +76,7 @@ def test_nsvades_probabilities_rise_to_one_peak_and_fall(data, settings):
     halves = np.random.default_rng(0).integers(0, 2, len(data)) * (data.values % 2) / 2
     uneven = replace(data, values=np.maximum(data.values - halves, 1).astype(np.float32))
     predictor = learner_of(f"cf-nsvade {settings}", uneven, epochs=10).predictor()
-    logits = predictor.forecast(data.users, data.items).logits
+    logits = predictor.predict(data.users, data.items).logits
     rises, has_fallen = np.diff(logits, axis=0) > 0, np.diff(logits, axis=0) < 0
     assert not (rises & np.maximum.accumulate(has_fallen)).any()
     assert len(np.unique(logits.argmax(0))) > 3
@@ -136,7 +136,7 @@ def test_a_target_never_reaches_its_own_input(data, model):
 
 
 def test_the_papers_split_points_are_uniform_and_scaled_to_the_whole_row():
-    data = Dataset.read([(user, item, 3) for user in range(4) for item in range(3000)]).ratings
+    data = Interactions.read([(user, item, 3) for user in range(4) for item in range(3000)]).ratings
     (batch,) = learner_of("cf-nade batch_size=3000", data, 0).batches
     shown, scaling = split_points.draw(batch, (0, 1), np.random.default_rng(0))
     counts = np.bincount(batch.cells.rows, shown).astype(int)
@@ -147,7 +147,7 @@ def test_the_papers_split_points_are_uniform_and_scaled_to_the_whole_row():
 
 @given(st.lists(st.integers(-30, 30), min_size=2, max_size=40, unique=True), st.integers(2, 30))
 def test_knots_cover_any_scale(values, n_knots):
-    levels = Levels.of(Dataset.read([(k, 0, value) for k, value in enumerate(values)]).ratings)
+    levels = Levels.of(Interactions.read([(k, 0, value) for k, value in enumerate(values)]).ratings)
     own, shared = knots.one_hot(levels, n_knots), knots.steps(levels, n_knots)
     assert len(own) == len(shared) + 1 == min(n_knots, len(levels))
     np.testing.assert_allclose(own.sum(0), 1, atol=1e-5)
@@ -175,5 +175,5 @@ def test_averaged_weights_are_the_running_mean(data):
 
 
 def test_large_data_is_factored(data):
-    assert CFNade(hidden=500).settled(data).rank == 0
-    assert CFNade(hidden=500).settled(replace(data, n_users=100_000)).rank == 64
+    assert CFNade(hidden=500).resolved(data).rank == 0
+    assert CFNade(hidden=500).resolved(replace(data, n_users=100_000)).rank == 64

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import starcast
-from starcast import limits, memory
+from starcast import resources
 
 FORKING = """
 import multiprocessing, starcast
@@ -68,8 +68,8 @@ def cgroups(tmp_path, monkeypatch):
         for name, text in (files | {"memberships": memberships}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        monkeypatch.setattr(limits, "MEMBERSHIPS", tmp_path / "memberships")
-        monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+        monkeypatch.setattr(resources, "MEMBERSHIPS", tmp_path / "memberships")
+        monkeypatch.setattr(resources, "CGROUPS", tmp_path)
 
     return make
 
@@ -100,17 +100,17 @@ def cgroups(tmp_path, monkeypatch):
 )
 def test_the_limits_of_nested_cgroups_count(cgroups, memberships, files):
     cgroups(memberships, files)
-    assert memory.limit() == 3 * 10**9
+    assert resources.memory_limit() == 3 * 10**9
     assert threads_in_training() == 1
 
 
 def test_a_cgroup_without_a_quota_leaves_every_core(cgroups):
     cgroups("1:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"})
-    assert limits.cores() == len(limits.allowed_cpus())
+    assert resources.cores() == len(resources.allowed_cpus())
 
 
 @pytest.mark.skipif(
-    sys.platform != "linux" or limits.cores() < 2, reason="needs GNU OpenMP's threads"
+    sys.platform != "linux" or resources.cores() < 2, reason="needs GNU OpenMP's threads"
 )
 def test_threads_sleep_between_kernels_while_other_programs_need_the_cores():
     """A thread that sleeps gives up its core, which the system counts. One that spins does not."""
@@ -125,7 +125,7 @@ def test_threads_sleep_between_kernels_while_other_programs_need_the_cores():
         sleeps.append(resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before)
 
     with ExitStack() as rivals:
-        for _ in limits.allowed_cpus():
+        for _ in resources.allowed_cpus():
             rival = rivals.enter_context(subprocess.Popen([sys.executable, "-c", "while True: 0"]))
             rivals.callback(rival.kill)
         starcast.train([(1, 1, 4), (1, 2, 5)], "bias", progress=count_sleeps)

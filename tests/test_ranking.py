@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import starcast
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings, Scale
-from starcast.kernels.company import Sequences, company
+from starcast.kernels.cooccurrence import Sequences, company
 from starcast.ranking import learner, linking, trails
 
 DAY, START, SHELF, SHELVES, HIT = 86_400, 1_600_000_000, 25, 12, 9999
@@ -144,7 +144,7 @@ def test_times_may_come_with_only_some_inputs(visits, timed, n_events):
 
 def test_the_large_form_is_nearly_as_good(ratings):
     training, test = starcast.split(ratings)
-    exact, met = starcast.train(training, "bias"), Dataset.read(training).ratings
+    exact, met = starcast.train(training, "bias"), Interactions.read(training).ratings
     large = learner.fit(trails.trails(met, None, Levels.of(met)), 0, most_head=0)
     assert len(exact.ranker.regression.head) > 200 and not large.regression.steps.size
     hits = [

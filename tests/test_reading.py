@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import starcast
 from starcast import StarcastError
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 
 ROWS = [("007", "b", 0.0, 1_000_000_000), ("7", "a", 3.5, 1_000_000_060)]
 CLEAN = "user,item,rating,timestamp\n007,b,0,1000000000\n7,a,3.5,1000000060\n"
@@ -22,7 +22,7 @@ BODY = CLEAN.partition("\n")[2]
 
 
 def read(source):
-    return sorted(Dataset.read(source).table().rows())
+    return sorted(Interactions.read(source).table().rows())
 
 
 FORMS = {

@@ -53,7 +53,7 @@ def test_ids_match_as_text_and_come_back_as_they_went_in(recommender, write):
 def test_lists_come_in_the_order_asked(recommender, monkeypatch):
     history = [(900, 1, 5), (3, 2, 1)]
     together = recommender.recommend([9, 900, -1, 3, 9], n=3, history=history)
-    monkeypatch.setattr("starcast.advice.IDS_AT_ONCE", 1)
+    monkeypatch.setattr("starcast.recommender.advice.IDS_AT_ONCE", 1)
     assert together["user"].unique(maintain_order=True).to_list() == [9, 900, -1, 3]
     apart = recommender.recommend([9, 900, -1, 3], n=3, history=history)
     assert_frame_equal(together, apart, abs_tol=1e-4)

@@ -16,7 +16,7 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.data import public
+from starcast.io.datasets import public
 
 PASSWORD = "s3cr3t-w0rd"
 

@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import starcast
 from starcast import StarcastError
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.evaluation.studies import claims, nsvade
 from starcast.evaluation.studies.study import Arm
 from starcast.evaluation.studies.trials import Trial
@@ -79,7 +79,7 @@ def test_other_results_are_never_mixed_in_or_replaced(small, tmp_path, other):
 
 
 def test_the_penalty_is_chosen_on_validation_ratings_alone(ratings):
-    trial, arm = Trial.of(nsvade.STUDY, Dataset.read(ratings), Run()), Arm("", "", "nmf l2=80")
+    trial, arm = Trial.of(nsvade.STUDY, Interactions.read(ratings), Run()), Arm("", "", "nmf l2=80")
     assert trial.validation.mean() == pytest.approx(0.05, abs=1e-3)
     users, items, actual = trial.test
     (untuned,), (tuned,) = (trial.outcomes(arm, tuned) for tuned in (False, True))
@@ -91,7 +91,7 @@ def test_the_penalty_is_chosen_on_validation_ratings_alone(ratings):
 
 
 def test_an_epochs_error_does_not_depend_on_how_many_follow(ratings):
-    trial = Trial.of(nsvade.STUDY, Dataset.read(ratings), Run())
+    trial = Trial.of(nsvade.STUDY, Interactions.read(ratings), Run())
     short, long = (
         [
             each.mae

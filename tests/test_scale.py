@@ -12,14 +12,15 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import starcast
-from starcast import StarcastError, advice, generation, listing, memory
-from starcast.data import pairs
+from starcast import StarcastError, resources
 from starcast.data import ratings as ratings_module
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings, Scale
-from starcast.models import MODELS, as_model
-from starcast.models.periods import SPANS
+from starcast.io.datasets import synthetic
+from starcast.models import MODELS, Model, pairs
+from starcast.models.time_bias import SPANS
 from starcast.ranking import device_board, learner, trails
+from starcast.recommender import advice, listing, memory
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +41,8 @@ def test_generated_ratings_have_the_shape_asked_for_and_long_tails(made):
 
 
 def test_with_enough_ratings_a_model_nears_the_lowest_error_from_above(monkeypatch, error):
-    monkeypatch.setattr(generation, "STRENGTHS", np.array([0.5]))
-    monkeypatch.setattr(generation, "RATINGS_AT_ONCE", 9000)
+    monkeypatch.setattr(synthetic, "STRENGTHS", np.array([0.5]))
+    monkeypatch.setattr(synthetic, "RATINGS_AT_ONCE", 9000)
     train, test, lowest = starcast.generate(100_000, users=500, items=1000, timestamps=False)
     bayes, bias = (error(starcast.train(train, m), test) for m in ("bayes rank=3", "bias"))
     assert lowest < bayes < lowest + 0.2 * (bias - lowest)
@@ -73,33 +74,33 @@ def shaped(n, users, items):
 
 def test_defaults_follow_the_size():
     small, large = shaped(10**6, 6000, 4000), shaped(10**8, 480_000, 17_770)
-    before, after = (starcast.CFNade().settled(each) for each in (small, large))
+    before, after = (starcast.CFNade().resolved(each) for each in (small, large))
     assert (before.side, before.batch_size, before.epochs) == ("item", 1000, 40)
     assert after.side == "user" and after.batch_size < 8000 and after.epochs < before.epochs
-    assert starcast.CFNade(batch_size=120_000).settled(large).learning_rate == before.learning_rate
-    assert starcast.CFNade(side="item").settled(large).rank
-    labels = [[m.label for m in starcast.Blend().settled(x).models()] for x in (small, large)]
+    assert starcast.CFNade(batch_size=120_000).resolved(large).learning_rate == before.learning_rate
+    assert starcast.CFNade(side="item").resolved(large).rank
+    labels = [[m.label for m in starcast.Blend().resolved(x).models()] for x in (small, large)]
     assert labels[0] == ["bayes", "autorec", "cf-nade", "cf-nade side=user"]
     assert labels[1] == ["bayes", "autorec side=user", "cf-nade side=user"]
-    assert len(starcast.Blend().settled(shaped(10**8, 10**6, 10**6)).members) == 1
+    assert len(starcast.Blend().resolved(shaped(10**8, 10**6, 10**6)).members) == 1
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_hundred_million_ratings_fit_in_16_gb_and_a_billion_do_not(name, monkeypatch):
-    monkeypatch.setenv(memory.LIMIT, "16")
+    monkeypatch.setenv(resources.MEMORY_VARIABLE, "16")
     fitting, beyond = shaped(10**8, 480_000, 17_770), shaped(10**9, 4_800_000, 30_000)
-    memory.check(as_model(name).settled(fitting), fitting)
+    memory.check(Model.parse(name).resolved(fitting), fitting)
     with pytest.raises(StarcastError, match=r"start fewer workers"):
-        memory.check(as_model(name).settled(fitting), fitting, workers=4)
+        memory.check(Model.parse(name).resolved(fitting), fitting, workers=4)
     with pytest.raises(StarcastError, match=r"16\.00 GB\. You can use fewer ratings, or raise"):
-        memory.check(as_model(name).settled(beyond), beyond)
+        memory.check(Model.parse(name).resolved(beyond), beyond)
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_trains(run, monkeypatch):
-    monkeypatch.setenv(memory.LIMIT, "2")
+    monkeypatch.setenv(resources.MEMORY_VARIABLE, "2")
     said = run("train r.csv -o big --model autorec --set hidden=10000,10000,10000", 1).err
     assert "You can lower hidden" in said and "epoch" not in said
-    monkeypatch.setenv(memory.LIMIT, "16 GB")
+    monkeypatch.setenv(resources.MEMORY_VARIABLE, "16 GB")
     assert "number of gigabytes" in run("train r.csv -o big", 1).err
 
 

@@ -20,8 +20,8 @@ import pytest
 from serving import AS_PUBLIC, PUBLIC, TOKEN, get, in_process, rate, served, wait_until
 
 import starcast
-from starcast.advice import Adviser
-from starcast.data.store import read_store
+from starcast.io.store import read_store
+from starcast.recommender.advice import Adviser
 
 KILLS = 4
 

@@ -25,16 +25,16 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import starcast
 from starcast import Input, StarcastError
-from starcast.data import containers
 from starcast.data.attributes import read_attributes
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
+from starcast.io.tabular import archives
 
 HEADER = ("user", "item", "rating", "timestamp")
 STARS = "".join(f"{k},{k % 7},{k % 5 + 1}\n" for k in range(1, 2001))
 
 
 def read(source, **options):
-    return sorted(Dataset.read(Input(source, **options)).table().rows())
+    return sorted(Interactions.read(Input(source, **options)).table().rows())
 
 
 def zipped(members):
@@ -299,10 +299,10 @@ def test_a_stated_scale_settles_a_doubt(write):
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped({"a": data})])
 def test_limits_on_the_unpacked_size(write, monkeypatch, pack):
-    monkeypatch.setattr(containers, "SMALL", 1000)
+    monkeypatch.setattr(archives, "SMALL", 1000)
     with pytest.raises(StarcastError, match="limit of 200 times"):
         read(write(pack(b"1,1,1\n" * 10**5)))
-    monkeypatch.setattr(containers, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(archives, "MOST_BYTES", 10_000)
     for content in (STARS, pack(STARS.encode())):
         with pytest.raises(StarcastError, match=r"limit of \d GiB"):
             read(write(content))

@@ -12,8 +12,8 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.data import store as store_module
-from starcast.data.store import VERSION, Store, read_store
+from starcast.io import store as store_module
+from starcast.io.store import VERSION, Store, read_store
 
 STORED = Path(__file__).parent / "stored"
 FILE = [("a", "x", 5, 100), ("a", "y", 1, 100), ("b", "x", 2, 100), ("c", "y", 4, 100)]

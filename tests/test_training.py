@@ -12,7 +12,7 @@ import torch
 
 import starcast
 from starcast import StarcastError
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.data.splits import validation_cut
 from starcast.kernels import autograd, dense, portable
 from starcast.models import MODELS
@@ -100,7 +100,7 @@ def test_validation_ratings_shape_nothing_until_they_rejoin(timed, name, monkeyp
     """Neither their values, nor who rated what, nor when. One stays, to be asked about."""
     epochs = count(1)
     monkeypatch.setattr(loop, "rmse", lambda *_: 1 / next(epochs))  # so that no run stops early
-    data = Dataset.read(timed).ratings
+    data = Interactions.read(timed).ratings
     held_out = validation_cut(data, seed=0)
     forge = held_out & (held_out.cumsum() > 1)
     forged = replace(
@@ -109,12 +109,14 @@ def test_validation_ratings_shape_nothing_until_they_rejoin(timed, name, monkeyp
         values=np.where(held_out, 6 - data.values, data.values),
         times=np.where(forge, data.times + 1e7, data.times),
     )
-    model = MODELS[name]().settled(data)
+    model = MODELS[name]().resolved(data)
     (true, asked), (false, misled) = (
-        model.fit(model.usable(d), held_out, Run()) for d in (data, forged)
+        model.train(model.supported(d), held_out, Run()) for d in (data, forged)
     )
     assert asked.means[0] == pytest.approx(misled.means[0], abs=1e-4)
-    assert not np.allclose(*(each.score_all(np.arange(9)) for each in (true, false)), atol=0.01)
+    assert not np.allclose(
+        *(each.predict_all(np.arange(9), 240) for each in (true, false)), atol=0.01
+    )
 
 
 def in_a_new_process(script):

@@ -10,25 +10,25 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.data.dataset import Dataset
+from starcast.data.interactions import Interactions
 from starcast.evaluation import search, spaces
-from starcast.models import MODELS, as_model
+from starcast.models import MODELS, Model
 
 
 @pytest.mark.parametrize("name", [*MODELS, "cf-nsvade loss=svr", "autorec hidden=64,32"])
 def test_every_point_of_a_space_is_a_model_that_reads_back(name, ratings):
-    given = as_model(name)
-    default = given.settled(Dataset.read(ratings).ratings)
+    given = Model.parse(name)
+    default = given.resolved(Interactions.read(ratings).ratings)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     models = [spaces.suggested(study.ask(), given, default) for _ in range(30)]
     assert len(set(map(str, models))) > 10
     for model in models:
-        assert as_model(str(model)) == model
+        assert Model.parse(str(model)) == model
         assert set(str(given).split()) <= set(str(model).split())
 
 
 def test_it_mends_a_poor_default_on_unseen_ratings(halves, error, monkeypatch):
-    monkeypatch.setattr(starcast.NMF, "settled", lambda self, _: self.with_defaults(l2=45.0))
+    monkeypatch.setattr(starcast.NMF, "resolved", lambda self, _: self.with_defaults(l2=45.0))
     tuned = starcast.tune(halves[0], "nmf rank=8 epochs=5", trials=8)
     assert tuned.model.rank == 8 and tuned.rmse < tuned.default_rmse - 0.02
     before, after = (starcast.train(halves[0], m) for m in ("nmf rank=8 epochs=5", tuned.model))

@@ -9,7 +9,7 @@ import pytest
 from serving import delete, get, in_process, rate, stars
 
 import starcast
-from starcast.data.store import Store, read_store
+from starcast.io.store import Store, read_store
 
 YEAR_2099 = 4_070_908_800
 ROWS = [(1, 1, 1, YEAR_2099), (1, 2, 3, 1.7e9), (2, 1, 5, 1.7e9), (2, 3, 4, 1.7e9)]

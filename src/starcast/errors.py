@@ -2,11 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
 from typing import SupportsInt
 from urllib.parse import unquote
+
+FLAGS = {"columns": "column"}  # where a flag is not named as its argument is
+
+_in_command = False
 
 
 class StarcastError(ValueError):
@@ -46,6 +52,29 @@ def without_secrets_of(url: str, message: str) -> str:
     secrets = re.findall(r"(?is)://[^:/]*:(.*)@|password=(.*)", url)
     words = set(re.findall(r"[^\W_]+", unquote(" ".join(map("".join, secrets)))))
     return re.sub(r"[^\W_]+", lambda word: "***" if word[0] in words else word[0], message)
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as the user writes it: `missing=0` in Python, and in a command `--missing 0`."""
+    if not _in_command:
+        return f"{name}=..." if value is None else f"{name}={value!r}"
+    flag = "--" + FLAGS.get(name, name).replace("_", "-")
+    if isinstance(value, dict):
+        return " ".join(f"{flag} {key}={each}" for key, each in value.items())
+    if value is None or value is True:
+        return flag
+    words = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return f"{flag} {shlex.quote(words)}"
+
+
+@contextmanager
+def options_as_flags() -> Iterator[None]:
+    global _in_command
+    _in_command = True
+    try:
+        yield
+    finally:
+        _in_command = False
 
 
 def check_whole(name: str, value: object, least: float = -math.inf) -> None:

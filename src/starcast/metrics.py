@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Indices
-from starcast.distributions import Distributions
+from starcast.data.arrays import Floats, Indices
+from starcast.data.distributions import Distributions
 
 
 def rmse(predicted: Floats, actual: Floats) -> float:

@@ -28,10 +28,10 @@ def main() -> None:
 def _run() -> None:
     from starcast.cli.commands import app
     from starcast.cli.messages import note
-    from starcast.errors import StarcastError, StarcastWarning
+    from starcast.errors import StarcastError, StarcastWarning, options_as_flags
 
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), options_as_flags():
             warnings.simplefilter("always", StarcastWarning)
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="starcast")

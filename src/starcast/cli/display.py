@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from starcast.cli.messages import inert, note
-from starcast.data.dataset import Dataset
-from starcast.data.files import check_output
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.output import WRITERS, write_table, writer_for
+from starcast.data.interactions import Interactions
 from starcast.errors import count, quote
-from starcast.model_file import Trained
-from starcast.models import as_model
-from starcast.models.base import show_setting
+from starcast.io.files import check_output
+from starcast.io.writers import WRITERS, write_table, writer_for
+from starcast.models import Model
+from starcast.recommender.model_file import Trained
+from starcast.settings import show
 
 if TYPE_CHECKING:
-    from starcast.showcase import Demo
+    from starcast.evaluation.demo import Demo
 
 Deliver = Callable[[Iterable[pl.DataFrame]], None]
 
@@ -146,7 +146,7 @@ def announce(link: str, browse: bool = False) -> None:
         webbrowser.open(link)
 
 
-def note_reading(dataset: Dataset) -> None:
+def note_reading(dataset: Interactions) -> None:
     ratings, reading = dataset.ratings, dataset.reading
     assert reading
     note(
@@ -280,10 +280,10 @@ def _lines(name: str, value: Any) -> list[str]:
             row = "{label:<20} {weight:6.2f} {rmse_alone:11.4f} {rmse_gain:10.4f}"
             return [
                 heading,
-                *(row.format(label=as_model(each["model"]).label, **each) for each in value),
+                *(row.format(label=Model.parse(each["model"]).label, **each) for each in value),
             ]
         case dict():
-            return [f"{key}={show_setting(part)}" for key, part in value.items()] or ["none"]
+            return [f"{key}={show(part)}" for key, part in value.items()] or ["none"]
         case [low, high]:
             return [f"{low:g} to {high:g}" if name == "scale" else f"{low} to {high}"]
         case None:

@@ -1,1 +1,1 @@
-"""Files and tables in, numbered ratings out; and tables back to files."""
+"""Types in memory: ids, interactions, queries, the catalogue and splits. They open no file."""

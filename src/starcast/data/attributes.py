@@ -10,12 +10,13 @@ from typing import Literal, Self
 import numpy as np
 import polars as pl
 
-from starcast.data.columns import ITEMS, USERS
+from starcast.data.arrays import Floats, Mask
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Attributes, Floats, Mask
-from starcast.data.sources import Source
-from starcast.data.table import Table
+from starcast.data.ratings import Attributes
 from starcast.errors import StarcastError
+from starcast.io.sources import Source
+from starcast.io.tabular.columns import ITEMS, USERS
+from starcast.io.tabular.table import Table
 
 ID, TITLE, YEAR = ":id", ":title", ":year"  # no heading can be one of these
 MOST_CODES = 24  # a column of so few numbers holds codes, such as occupations

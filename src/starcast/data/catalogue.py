@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from starcast.data import frames
+from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.attributes import ID, TITLE, aligned, as_numbers, as_tags, traits
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Floats, Indices, Mask
 from starcast.data.titles import Titles
 from starcast.errors import StarcastError, quote
+from starcast.io.tabular import frames
 
 HIDDEN = "\0"  # starts the id of a hidden item; no request can hold it
 SUGGESTIONS = 5

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from starcast.data.arrays import Arrays, Floats, Indices, Mask
 from starcast.data.ids import UNKNOWN, Ids, canonical
-from starcast.data.ratings import Arrays, Floats, Indices, Mask
 
 SCHEMA = {"user": pl.String, "item": pl.String, "timestamp": pl.Float64}  # no item: the whole user
 WHOLE_USER = 0  # in place of an item's hash

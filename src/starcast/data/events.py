@@ -6,12 +6,13 @@ from typing import Literal, get_args
 import numpy as np
 import polars as pl
 
-from starcast.data.columns import EVENTS
+from starcast.data.arrays import Floats
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import NO_TIMES, Floats, Ratings, Scale, trusted
-from starcast.data.sources import Source
-from starcast.data.table import Table
+from starcast.data.ratings import NO_TIMES, Ratings, Scale, trusted
 from starcast.errors import StarcastError, StarcastWarning, count, quote, unknown_name
+from starcast.io.sources import Source
+from starcast.io.tabular.columns import EVENTS
+from starcast.io.tabular.table import Table
 
 EventWeights = Literal["add", "replace"]
 

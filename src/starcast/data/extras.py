@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from starcast.data.attributes import ID, TITLE, Vocabulary, aligned, read_attributes, traits
-from starcast.data.containers import holds
-from starcast.data.dataset import Dataset
 from starcast.data.events import EventWeights, merged_events, numbered_events, read_events
 from starcast.data.ids import UNKNOWN
-from starcast.data.public import located
-from starcast.data.ratings import Context, Ratings
-from starcast.data.sources import Source, is_path
+from starcast.data.interactions import Interactions
+from starcast.data.ratings import Ratings, SideFeatures
 from starcast.errors import StarcastError
+from starcast.io.datasets.public import located
+from starcast.io.sources import Source, is_path
+from starcast.io.tabular.archives import holds
 
 Vocabularies: TypeAlias = dict[str, Vocabulary]  # of "users" and of "items"
 
@@ -35,7 +35,7 @@ class Extras:
             None if events is None else read_events(events),
         )
 
-    def with_labels(self, dataset: Dataset) -> Self:
+    def with_labels(self, dataset: Interactions) -> Self:
         """With the items of the folder or zip that the ratings came from, unless some are given."""
         source = dataset.reading.given if dataset.reading else None
         if self.items is not None or not source or not is_path(source) or source.query:
@@ -47,7 +47,7 @@ class Extras:
         """All that is known of the items."""
         return Extras(self.labels).overlaid(Extras(self.items)).items
 
-    def check_ids(self, dataset: Dataset, only_large: bool = False) -> None:
+    def check_ids(self, dataset: Interactions, only_large: bool = False) -> None:
         """A table that shares no id with the ratings has its ids in another form.
 
         In an update, a small one may well hold only newcomers.
@@ -104,7 +104,7 @@ class Extras:
                 )
         return replace(self, **tables)
 
-    def widen(self, dataset: Dataset) -> Dataset:
+    def widen(self, dataset: Interactions) -> Interactions:
         """With the users and items that have attributes or events, but no ratings."""
         users, items, tables = dataset.users, dataset.items, self.tables()
         for name in self.evidence():
@@ -122,12 +122,12 @@ class Extras:
         ratings = replace(dataset.ratings, n_users=len(users), n_items=len(items))
         return replace(dataset, users=users, items=items, ratings=ratings)
 
-    def vocabularies(self, dataset: Dataset) -> Vocabularies:
+    def vocabularies(self, dataset: Interactions) -> Vocabularies:
         rated = {"users": dataset.ratings.user_counts > 0, "items": dataset.ratings.item_counts > 0}
         tables = self._aligned(dataset)
         return {name: Vocabulary.of(table, rated[name]) for name, table in tables.items()}
 
-    def in_context(self, dataset: Dataset, vocabularies: Vocabularies) -> Ratings:
+    def in_context(self, dataset: Interactions, vocabularies: Vocabularies) -> Ratings:
         """The ratings of a widened set, with all of this in numbers."""
         tables = self._aligned(dataset)
         attributes = {name: words.encode(tables[name]) for name, words in vocabularies.items()}
@@ -135,9 +135,9 @@ class Extras:
         if "events" in self.evidence():
             events = numbered_events(self.tables()["events"], dataset.users, dataset.items)
             events = events[~np.isin(events.pair_codes(), dataset.ratings.pair_codes())]
-        context = Context(attributes.get("users"), attributes.get("items"), events)
-        return replace(dataset.ratings, context=context)
+        context = SideFeatures(attributes.get("users"), attributes.get("items"), events)
+        return replace(dataset.ratings, features=context)
 
-    def _aligned(self, dataset: Dataset) -> dict[str, pl.DataFrame]:
+    def _aligned(self, dataset: Interactions) -> dict[str, pl.DataFrame]:
         ids, tables = {"users": dataset.users, "items": dataset.items}, self.tables()
         return {name: aligned(tables[name], ids[name]) for name in self.evidence() if name in ids}

@@ -8,16 +8,17 @@ from typing import ClassVar, Self
 
 import polars as pl
 
-from starcast.data import frames
+from starcast.data.arrays import Floats
 from starcast.data.catalogue import Catalogue
-from starcast.data.columns import HISTORY, ITEMS
-from starcast.data.dataset import Dataset
 from starcast.data.events import events_of, read_events
 from starcast.data.ids import UNKNOWN
-from starcast.data.ratings import NO_TIMES, Floats, Scale
-from starcast.data.sources import Source, is_path
-from starcast.data.table import Table
+from starcast.data.interactions import Interactions
+from starcast.data.ratings import NO_TIMES, Scale
 from starcast.errors import StarcastError, quote
+from starcast.io.sources import Source, is_path
+from starcast.io.tabular import frames
+from starcast.io.tabular.columns import HISTORY, ITEMS
+from starcast.io.tabular.table import Table
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class History:
                 else pl.repeat(True, len(table.cells), eager=True)
             )
             if not starless.all():
-                ratings = Dataset.from_table(_with_times(table), scale).table()
+                ratings = Interactions.from_table(_with_times(table), scale).table()
             if starless.any():
                 viewed.append(events_of(replace(table, cells=table.cells.filter(starless))))
         elif source is not None and not (table.header and "user" in table.cells):

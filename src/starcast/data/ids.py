@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from starcast.data.ratings import Indices
+from starcast.data.arrays import Indices
 
 UNKNOWN = -1
 # pandas saves 42 as 42.0, from a column that once had a gap.

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.data.arrays import Arrays, Floats, Indices, Mask
+from starcast.data.ratings import Ratings
 
 MOST_LEVELS = 21
 MEMBERS = 50
@@ -96,18 +97,18 @@ class Levels:
         return float(self.shares @ self.values)
 
     @cached_property
-    def spread(self) -> float:
+    def std(self) -> float:
         return float(np.sqrt(self.shares @ np.square(self.values - self.mean))) or 1.0
 
     @cached_property
-    def positions(self) -> Floats:
+    def z_scores(self) -> Floats:
         """The levels in standard units, as a column."""
-        return self.standard(self.values)[:, None]
+        return self.standardise(self.values)[:, None]
 
-    def standard(self, ratings: Floats) -> Floats:
+    def standardise(self, ratings: Floats) -> Floats:
         """In standard deviations from the mean, which makes every scale alike."""
         gaps = np.subtract(ratings, np.float64(self.mean), out=np.empty(ratings.shape, np.float32))
-        gaps /= self.spread
+        gaps /= self.std
         return gaps
 
     def arrays(self) -> Arrays:

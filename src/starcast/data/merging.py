@@ -11,15 +11,16 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from starcast.data.arrays import Floats, Mask
 from starcast.data.attributes import ID
-from starcast.data.dataset import Dataset
 from starcast.data.deletions import Deletions, Tombstones
 from starcast.data.events import EventWeights, trusted_event_times
 from starcast.data.extras import Extras
 from starcast.data.history import History
 from starcast.data.ids import Ids
+from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
-from starcast.data.ratings import DAY, NO_TIMES, Floats, Mask, Scale
+from starcast.data.ratings import DAY, NO_TIMES, Scale
 from starcast.errors import EmptySource, StarcastWarning, count, quote
 
 NO_IDS = Ids(pl.Series(dtype=pl.String))
@@ -29,7 +30,7 @@ ENOUGH_RATINGS = 100  # in a file, for it to show which values its scale has
 
 @dataclass(frozen=True)
 class TrainingData:
-    dataset: Dataset | None
+    dataset: Interactions | None
     extras: Extras
     tombstones: Tombstones = field(default_factory=Tombstones)
     # Timestamps that were in the future when they were first read, as local times read as UTC are.
@@ -37,7 +38,7 @@ class TrainingData:
     premature: Floats = field(default_factory=NO_TIMES.copy)
 
     @classmethod
-    def of(cls, dataset: Dataset | None, extras: Extras, *known: Floats) -> Self:
+    def of(cls, dataset: Interactions | None, extras: Extras, *known: Floats) -> Self:
         """With these rows' own premature times, and those that are `known` already."""
         columns = [] if extras.events is None else [extras.events["timestamp"].to_numpy()]
         if dataset is not None and dataset.ratings.times is not None:
@@ -61,7 +62,7 @@ def for_training(given: TrainingData, stored: History, scale: Scale | None) -> T
     if given.dataset is not None and len(given.dataset.ratings) >= ENOUGH_RATINGS:
         rows = _on_the_levels(rows, Levels.of(given.dataset.ratings))
     if rows is not None:
-        newer = Dataset.of_rows(rows)
+        newer = Interactions.of_rows(rows)
         dataset = newer if dataset is None else dataset.overlaid(newer, is_stored=True)
     if dataset is None or not len(dataset.ratings):
         raise EmptySource("The database leaves no ratings to train on. Give a ratings file too.")
@@ -91,7 +92,7 @@ def for_update(
         stored = _with_suitable_ids(stored, dataset)
         rows = _on_the_levels(_within(stored.ratings, dataset.ratings.scale), levels)
         if rows is not None:
-            dataset = _with_stored_ratings(dataset, given.dataset, Dataset.of_rows(rows))
+            dataset = _with_stored_ratings(dataset, given.dataset, Interactions.of_rows(rows))
         extras = extras.overlaid(Extras(events=stored.events))
     if not len(dataset.ratings):
         raise EmptySource("The database's deletions leave no ratings.")
@@ -155,7 +156,9 @@ def _without_deleted(
     return replace(data, dataset=dataset, extras=Extras(**tables)), removed
 
 
-def _with_stored_ratings(dataset: Dataset, given: Dataset | None, stored: Dataset) -> Dataset:
+def _with_stored_ratings(
+    dataset: Interactions, given: Interactions | None, stored: Interactions
+) -> Interactions:
     """With the database's ratings, which beat all that are not known to be later."""
     merged = dataset.overlaid(stored, is_stored=True)
     if given is not None and merged is not dataset:
@@ -168,7 +171,7 @@ def _with_stored_ratings(dataset: Dataset, given: Dataset | None, stored: Datase
     return merged
 
 
-def _with_suitable_ids(stored: History, dataset: Dataset) -> History:
+def _with_suitable_ids(stored: History, dataset: Interactions) -> History:
     """One stray id must not turn a model's integers into text."""
     tables, strays = {"ratings": stored.ratings, "events": stored.events}, []
     for name, table in tables.items():

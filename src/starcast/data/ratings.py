@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,14 +11,9 @@ from itertools import pairwise, starmap
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from starcast.data.arrays import Floats, Indices, Mask
 from starcast.errors import StarcastError
-
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Indices: TypeAlias = NDArray[np.signedinteger[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 Ends: TypeAlias = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
 
@@ -51,7 +46,7 @@ class Scale:
         return cls(float(str(values.min())), float(str(values.max())))
 
     @classmethod
-    def stated(cls, ends: Ends) -> Self | None:
+    def parse(cls, ends: Ends) -> Self | None:
         if ends is None:
             return None
         with suppress(TypeError, ValueError):
@@ -84,7 +79,7 @@ class Attributes:
 
 
 @dataclass(frozen=True)
-class Context:
+class SideFeatures:
     """What a model may know beside the ratings."""
 
     users: Attributes | None = None
@@ -112,7 +107,7 @@ class Ratings:
     n_items: int
     scale: Scale
     times: Floats | None = None  # seconds since 1970
-    context: Context = Context()
+    features: SideFeatures = SideFeatures()
     trusted: Floats | None = None  # `trusted_times`, where those differ from `times`
 
     def __len__(self) -> int:
@@ -154,6 +149,10 @@ class Ratings:
         """Stretches of whole users, of so many times what can be sorted within the cache."""
         starts = np.unique(self.users.searchsorted(self.users[:: times * BLOCK])).tolist()
         return list(starmap(slice, pairwise([0, *filter(None, starts), len(self)])))
+
+    def by_user(self) -> Iterator[tuple[int, slice]]:
+        """Each user's number and entries."""
+        return enumerate(starmap(slice, pairwise([0, *self.user_counts.cumsum()])))
 
     def user_sums(self, values: Floats) -> Floats:
         """For each user, the sum of `values` over their entries."""
@@ -221,7 +220,7 @@ class Ratings:
 
     def checksum(self) -> int:
         """Of all that a model can learn from these."""
-        context = self.context
+        context = self.features
         parts = [self.users, self.items, self.values, self.times]
         parts += [side.values for side in (context.users, context.items) if side]
         total = zlib.crc32(
@@ -260,7 +259,7 @@ class Ratings:
         """The share whose user or item is beyond so many."""
         return float(np.mean((self.users >= n_users) | (self.items >= n_items)))
 
-    def as_asked(self) -> tuple[Indices, Indices, Floats | None]:
+    def validation_pairs(self) -> tuple[Indices, Indices, Floats | None]:
         """Held-out ratings as questions. Many real ones have no time, so every other is NaN."""
         timed = np.arange(len(self)) % 2 == 0
         return (

@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from starcast.data.arrays import Indices
 from starcast.data.deletions import Deletions
 from starcast.data.events import numbered_events
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Indices, Ratings, Scale
+from starcast.data.ratings import Ratings, Scale
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from starcast.data.dataset import Dataset
-from starcast.data.ratings import Floats, Indices, Mask, Ratings
-from starcast.data.seeds import generator
-from starcast.data.times import as_moment
+from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.interactions import Interactions
+from starcast.data.random import seeded_rng
+from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError, check_whole, quote, unknown_name
+from starcast.io.tabular.times import as_moment
 
 Kind = Literal["random", "latest", "after"]
 Moment = str | float | date
@@ -29,7 +30,7 @@ def validation_cut(ratings: Ratings, seed: int, most: int = 30_000) -> Mask:
     size = min(int(VALIDATION_SHARE * len(ratings)), most)
     if ratings.times is None or not (each := int(FUTURE_SHARE * size)):
         return random_cut(ratings, size, seed)
-    rng, times = generator(seed, "future"), ratings.times
+    rng, times = seeded_rng(seed, "future"), ratings.times
     chosen = rng.random(ratings.n_users) < each / (TEST_SIZE * len(ratings))
     theirs = chosen[ratings.users].nonzero()[0]
     future = np.zeros(len(ratings), bool)
@@ -41,7 +42,7 @@ def validation_cut(ratings: Ratings, seed: int, most: int = 30_000) -> Mask:
 
 def random_cut(ratings: Ratings, size: int, seed: int) -> Mask:
     held_out = np.zeros(len(ratings), bool)
-    held_out[generator(seed, "validation").choice(len(ratings), size, replace=False)] = True
+    held_out[seeded_rng(seed, "validation").choice(len(ratings), size, replace=False)] = True
     return held_out
 
 
@@ -75,14 +76,16 @@ class Split:
         kinds = {"latest": f"each user's latest {share}", "after": f"the newest {share}"}
         return kinds.get(self.kind or "", f"a random {share}")
 
-    def parts(self, dataset: Dataset, seed: int) -> Iterator[tuple[Dataset, Dataset]]:
+    def parts(
+        self, dataset: Interactions, seed: int
+    ) -> Iterator[tuple[Interactions, Interactions]]:
         """The training and test part of each fold."""
         for held_out in self._masks(dataset.ratings, seed):
             yield dataset[~held_out], dataset[held_out]
 
     def _masks(self, ratings: Ratings, seed: int) -> list[Mask]:
         size = self.test_size or TEST_SIZE
-        shuffled = generator(seed, "test").permutation(len(ratings))
+        shuffled = seeded_rng(seed, "test").permutation(len(ratings))
         if self.folds:
             masks = [
                 shuffled % self.folds == fold for fold in range(min(self.folds, len(ratings) + 1))

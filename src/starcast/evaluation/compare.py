@@ -8,23 +8,23 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from starcast.audience import basis
-from starcast.data import frames
-from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
-from starcast.data.files import FilePath, as_path, check_output
+from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ends, Scale
-from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.splits import Kind, Moment, Split
 from starcast.errors import StarcastError
 from starcast.evaluation import holdout
 from starcast.evaluation.lists import Judge
 from starcast.evaluation.outcome import Outcome, summary
 from starcast.evaluation.rivals import OwnModel, as_rival, fitted, name_of, warm_up
-from starcast.listing import Wishes
+from starcast.io.files import FilePath, as_path, check_output
+from starcast.io.sources import Input, ReadOptions, Source
+from starcast.io.tabular import frames
 from starcast.models import DEFAULT_MODEL
 from starcast.models.base import Effort, Model
 from starcast.models.bias import Bias
+from starcast.recommender.audience import basis
+from starcast.recommender.listing import Wishes
 from starcast.training.run import Device, Progress, Run
 
 
@@ -97,7 +97,7 @@ def evaluate(
         check_output(page := as_path(report), [ratings, test, items, users, events])
         if page.suffix.lower() not in (".html", ".htm"):
             raise StarcastError(f"Cannot write {page}: end a report's name in .html.")
-    dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
+    dataset = Interactions.read(Input.of(ratings, reading), Scale.parse(scale))
     wishes = Wishes.of(dataset.ratings.scale, liked=liked)
     extras = Extras.read(items, users, events)
     extras.check_ids(dataset)
@@ -105,7 +105,7 @@ def evaluate(
     if test is not None:
         alike = {name: option for name, option in reading.items() if name != "query"}
         parts = holdout.given_parts(
-            dataset, Dataset.read(Input.of(test, alike), Scale.stated(scale))
+            dataset, Interactions.read(Input.of(test, alike), Scale.parse(scale))
         )
 
     warm_up(rivals, run)
@@ -132,8 +132,8 @@ def evaluate(
 
 def _outcome(
     model: Model | OwnModel,
-    training: Dataset,
-    test: Dataset,
+    training: Interactions,
+    test: Interactions,
     extras: Extras,
     judge: Judge | None,
     run: Run,

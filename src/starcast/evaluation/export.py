@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any, Unpack
 
-from starcast.data import frames
-from starcast.data.dataset import Dataset
-from starcast.data.files import FilePath, as_path, check_output, make_folder
-from starcast.data.output import write_table
+from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ends, Scale
-from starcast.data.sources import Input, ReadOptions, Source
 from starcast.data.splits import Kind, Moment, Split
 from starcast.errors import StarcastError
+from starcast.io.files import FilePath, as_path, check_output, make_folder
+from starcast.io.sources import Input, ReadOptions, Source
+from starcast.io.tabular import frames
+from starcast.io.writers import write_table
 
 FILES = ("train.csv", "test.csv", "pairs.csv")
 
@@ -37,7 +37,7 @@ def split(
     Returns:
         The tables `(train, test)`; with `folds`, a list of such pairs.
     """
-    dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
+    dataset = Interactions.read(Input.of(ratings, reading), Scale.parse(scale))
     parts = Split(split, folds, test_size, after).parts(dataset, seed)
     tables = [(training.table(), testing.table()) for training, testing in parts]
     if output is not None:

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from starcast.audience import basis
-from starcast.data.dataset import Dataset
-from starcast.data.ratings import Floats
+from starcast.data.arrays import Floats
+from starcast.data.interactions import Interactions
 from starcast.errors import StarcastError, StarcastWarning
+from starcast.recommender.audience import basis
 
 
-def given_parts(dataset: Dataset, test: Dataset) -> Iterator[tuple[Dataset, Dataset]]:
+def given_parts(
+    dataset: Interactions, test: Interactions
+) -> Iterator[tuple[Interactions, Interactions]]:
     shared = test.numbered(dataset.users, dataset.items).pair_codes()
     keep = ~np.isin(dataset.ratings.pair_codes(), shared)
     if not keep.any():
@@ -24,7 +26,7 @@ def given_parts(dataset: Dataset, test: Dataset) -> Iterator[tuple[Dataset, Data
     yield dataset[keep], test
 
 
-def futures(training: Dataset, test: Dataset) -> Floats:
+def futures(training: Interactions, test: Interactions) -> Floats:
     """The time from which each test user's ratings are tested; ∞ where some are in their past.
 
     A last entry is for other users.
@@ -39,7 +41,9 @@ def futures(training: Dataset, test: Dataset) -> Floats:
     return starts
 
 
-def unaware(events: pl.DataFrame | None, training: Dataset, test: Dataset) -> pl.DataFrame | None:
+def unaware(
+    events: pl.DataFrame | None, training: Interactions, test: Interactions
+) -> pl.DataFrame | None:
     """The events that give no test rating away."""
     if events is None:
         return None

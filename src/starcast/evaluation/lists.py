@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from starcast.advice import IDS_AT_ONCE, Adviser
-from starcast.data.dataset import Dataset
+from starcast.data.arrays import Floats, Indices
 from starcast.data.ids import UNKNOWN
-from starcast.data.ratings import Floats, Indices
-from starcast.data.seeds import generator
+from starcast.data.interactions import Interactions
+from starcast.data.random import seeded_rng
 from starcast.evaluation.holdout import futures
-from starcast.fitting import fit_ranker
-from starcast.listing import Wishes
 from starcast.metrics import list_gains
-from starcast.model_file import Trained
 from starcast.ranking.ranker import Ranker
+from starcast.recommender.advice import IDS_AT_ONCE, Adviser
+from starcast.recommender.fitting import fit_ranker
+from starcast.recommender.listing import Wishes
+from starcast.recommender.model_file import Trained
 from starcast.training.run import Run
 
 OF_LISTS = ("ndcg", "recall", "catalogue", "popularity")
@@ -42,11 +42,13 @@ class Judge:
     """A user is asked about at the time from which they are tested. Where the test ratings are not
     the future, there is no such moment, and the ranker does without times."""
 
-    def __init__(self, training: Dataset, test: Dataset, wishes: Wishes, run: Run) -> None:
+    def __init__(
+        self, training: Interactions, test: Interactions, wishes: Wishes, run: Run
+    ) -> None:
         self.training, self.test, self.run = training, test, run
         self.wishes = replace(wishes, at_last=True)
         liked = test.ratings[test.ratings.values >= np.float32(wishes.liked)]
-        users = generator(run.seed, "judged").permutation(liked.user_counts.nonzero()[0])
+        users = seeded_rng(run.seed, "judged").permutation(liked.user_counts.nonzero()[0])
         users = np.sort(users[:MOST_USERS])
         self.ids, self.wanted = test.users.text.gather(users), liked.of_users(users)
         moments = futures(training, test)[users]
@@ -87,7 +89,9 @@ class Judge:
             parts.append(np.array([np.full_like(items, user), np.arange(len(items)) + 1, items]))
         return self._marks(self.training, *np.hstack(parts))
 
-    def _marks(self, dataset: Dataset, users: Indices, ranks: Indices, items: Indices) -> Marks:
+    def _marks(
+        self, dataset: Interactions, users: Indices, ranks: Indices, items: Indices
+    ) -> Marks:
         tested, wanted = self.test.items.numbers(dataset.items.text)[items], self.wanted
         hits = (tested != UNKNOWN) & np.isin(users * wanted.n_items + tested, wanted.pair_codes())
         counts = dataset.ratings.item_counts

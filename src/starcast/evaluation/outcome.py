@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from starcast.data.dataset import Dataset
-from starcast.data.ratings import Floats, Indices
-from starcast.distributions import Distributions
+from starcast.data.arrays import Floats, Indices
+from starcast.data.distributions import Distributions
+from starcast.data.interactions import Interactions
 from starcast.evaluation.lists import OF_LISTS, Marks
 from starcast.metrics import distribution_errors, mae, rmse
 from starcast.training.run import Progress
@@ -17,7 +17,7 @@ OF_DISTRIBUTIONS = ("median_mae", "log_loss", "coverage", "calibration")
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    test: Dataset
+    test: Interactions
     predictions: Floats
     distributions: Distributions | None
     unknown: int

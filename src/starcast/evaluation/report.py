@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from starcast.data.ratings import Floats, Ratings
+from starcast.data.arrays import Floats
+from starcast.data.ratings import Ratings
 from starcast.evaluation.lists import BASELINE, Marks, beside_the_baseline
 from starcast.evaluation.outcome import Outcome
 from starcast.evaluation.page import Chart, Section, write_page

@@ -8,17 +8,18 @@ from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from starcast.audience import Audience, basis
-from starcast.data.dataset import Dataset
+from starcast.data.arrays import Floats, Indices
+from starcast.data.distributions import Distributions
 from starcast.data.extras import Extras
-from starcast.data.ratings import Floats, Indices, Ratings
-from starcast.distributions import Distributions
+from starcast.data.interactions import Interactions
+from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
-from starcast.fitting import fit
-from starcast.model_file import Trained
-from starcast.models import as_model
-from starcast.models.base import Effort, Model
-from starcast.models.bias import Bias, Offsets
+from starcast.models import Model
+from starcast.models.base import Effort
+from starcast.models.bias import Bias, Biases
+from starcast.recommender.audience import Audience, basis
+from starcast.recommender.fitting import fit
+from starcast.recommender.model_file import Trained
 from starcast.training.run import Run
 
 Answer: TypeAlias = Callable[[Indices, Indices, Floats | None], tuple[Floats, Distributions | None]]
@@ -38,13 +39,13 @@ class OwnModel(Protocol):
 
 def warm_up(rivals: list[Model | OwnModel], run: Run) -> None:
     """Load libraries and compile kernels, or the first model's time would include that."""
-    tiny = Dataset.read([(k % 5, k % 4, k % 3, k) for k in range(20)])
+    tiny = Interactions.read([(k % 5, k % 4, k % 3, k) for k in range(20)])
     for kind in {type(model) for model in rivals if isinstance(model, Model)}:
         fit(kind(), tiny, Extras(), run)
 
 
 def fitted(
-    model: Model | OwnModel, dataset: Dataset, extras: Extras, run: Run
+    model: Model | OwnModel, dataset: Interactions, extras: Extras, run: Run
 ) -> tuple[Trained | None, Answer]:
     """The fitted model, if it is one of ours, and its answers."""
     if isinstance(model, Model):
@@ -63,7 +64,7 @@ def _answer(
 
 
 def _own_answer(
-    own: OwnModel, fallback: Offsets, users: Indices, items: Indices, times: Floats | None
+    own: OwnModel, fallback: Biases, users: Indices, items: Indices, times: Floats | None
 ) -> tuple[Floats, None]:
     means, known = fallback.with_unknown().score(users, items), basis(users, items) == 0
     if known.any():
@@ -78,7 +79,7 @@ def _own_answer(
 
 def as_rival(model: Model | OwnModel | str, effort: Effort | None) -> Model | OwnModel:
     if isinstance(model, Model | str):
-        own = as_model(model)
+        own = Model.parse(model)
         return own if "effort" not in type(own).model_fields else own.with_effort(effort)
     if isinstance(model, type) or not isinstance(model, OwnModel):
         raise StarcastError(f"{model!r} is no model. Give an object with `fit` and `score`.")

@@ -20,16 +20,15 @@ from optuna.trial import TrialState
 from sqlalchemy import URL, NullPool, create_engine, inspect
 from sqlalchemy.exc import SQLAlchemyError
 
-from starcast.audience import Audience
-from starcast.data.dataset import Dataset
+from starcast.data.arrays import Floats
 from starcast.data.extras import Extras
-from starcast.data.ratings import Floats
-from starcast.data.seeds import generator
+from starcast.data.interactions import Interactions
+from starcast.data.random import seeded_rng
 from starcast.errors import StarcastError, StarcastWarning
 from starcast.evaluation import holdout, spaces
-from starcast.fitting import fit, prepared
-from starcast.models import as_model
-from starcast.models.base import Model
+from starcast.models import Model
+from starcast.recommender.audience import Audience
+from starcast.recommender.fitting import fit, prepared
 from starcast.training.run import Progress, Run
 
 FOLDS, GROUPS = 5, 8
@@ -45,14 +44,14 @@ class OutOfTime(Exception):
 
 @dataclass
 class Judge:
-    dataset: Dataset
+    dataset: Interactions
     extras: Extras
     run: Run
     deadline: float = np.inf
     _known: dict[tuple[str, int], Floats] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        order = generator(self.run.seed, "tuning").permutation(len(self.dataset.ratings))
+        order = seeded_rng(self.run.seed, "tuning").permutation(len(self.dataset.ratings))
         self._folds = (order % (2 * FOLDS)).astype(np.int8)
         self.n_folds = min(FOLDS, -(-ENOUGH * 2 * FOLDS // len(order)))
 
@@ -113,7 +112,7 @@ class Search:
     def rematch(self) -> tuple[Model, float, float]:
         """The model to use, its RMSE on the folds that had no say, and the default's."""
         judge, leaders = self.judge, self._leaders()
-        winner = as_model(leaders[0].user_attrs["model"]) if leaders else self.given
+        winner = Model.parse(leaders[0].user_attrs["model"]) if leaders else self.given
         if (verdict := self.study.user_attrs.get(str(winner))) is None:
             folds = range(FOLDS, FOLDS + judge.n_folds)
             gaps = np.concatenate([self._gaps(winner, fold) for fold in folds])
@@ -122,7 +121,7 @@ class Search:
             errors = (np.mean([judge.errors(model, fold) for fold in folds]) for model in models)
             verdict = [str(models[0]), *(float(error**0.5) for error in errors)]
             self.study.set_user_attr(str(winner), verdict)
-        return as_model(verdict[0]), verdict[1], verdict[2]
+        return Model.parse(verdict[0]), verdict[1], verdict[2]
 
     def scored(self) -> list[optuna.trial.FrozenTrial]:
         """Not those that were cut short."""
@@ -192,9 +191,9 @@ def opened(given: Model, judge: Judge, path: Path | None) -> Iterator[Search]:
                 pruner=pruner,
                 load_if_exists=True,
             )
-            seed = generator(judge.run.seed, f"trials {len(study.trials)}").integers(2**31)
+            seed = seeded_rng(judge.run.seed, f"trials {len(study.trials)}").integers(2**31)
             study.sampler = optuna.samplers.TPESampler(seed=int(seed), multivariate=True)
-            yield Search(given, given.settled(ratings), judge, study)
+            yield Search(given, given.resolved(ratings), judge, study)
     finally:
         optuna.logging.set_verbosity(verbosity)
 

@@ -1,30 +1,12 @@
 """What `tune` tries for each model. Numbers range around the defaults for the data."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from optuna import Trial
 
 from starcast.models.base import Model
-
-
-class Around(NamedTuple):
-    """From so many times the default to so many, on a logarithmic scale."""
-
-    low: float
-    high: float
-
-
-class Between(NamedTuple):
-    low: float
-    high: float
-
-
-class Some(NamedTuple):
-    """The first, and any of the others."""
-
-    names: tuple[str, ...]
-
+from starcast.settings import Around, Between, Subsets
 
 NETWORK = {
     "side": ["item", "user"],
@@ -47,13 +29,13 @@ SPACES: dict[str, Mapping[str, Any]] = {
     "bayes": {"rank": Around(0.25, 3), "components": Around(0.1, 2.5), "sweeps": Around(0.5, 3)},
     "nmf": {"rank": Around(0.25, 4), "l2": Around(0.15, 6), "epochs": Around(0.5, 3)},
     "bias": {"user_shrinkage": Between(0.1, 30), "item_shrinkage": Between(0.1, 30)},
-    "blend": {"members": Some(("bayes", "autorec", "cf-nade", "cf-nsvade", "rbm", "nmf"))},
+    "blend": {"members": Subsets(("bayes", "autorec", "cf-nade", "cf-nsvade", "rbm", "nmf"))},
 }
 
 
 def free(given: Model) -> dict[str, Any]:
     """The model's space, less the settings that were given."""
-    fixed = set(given.stated())
+    fixed = set(given.explicit())
     if getattr(given, "loss", None) == "svr":
         fixed.add("ordinal_weight")
     if "effort" in fixed:
@@ -64,7 +46,7 @@ def free(given: Model) -> dict[str, Any]:
 def suggested(trial: Trial, given: Model, default: Model) -> Model:
     """`default` is `given`, settled."""
     settings = {key: _pick(trial, key, choices, default) for key, choices in free(given).items()}
-    return type(given)(**given.stated(), **settings)
+    return type(given)(**given.explicit(), **settings)
 
 
 def start(given: Model, default: Model) -> dict[str, Any]:
@@ -84,7 +66,7 @@ def start(given: Model, default: Model) -> dict[str, Any]:
 def _pick(trial: Trial, key: str, choices: Any, default: Model) -> Any:
     if isinstance(choices, Between):
         return round(trial.suggest_float(key, *choices), 2)
-    if isinstance(choices, Some):
+    if isinstance(choices, Subsets):
         first, *others = choices.names
         return first, *(name for name in others if trial.suggest_categorical(name, [True, False]))
     if not isinstance(choices, Around):

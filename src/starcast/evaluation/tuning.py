@@ -8,15 +8,14 @@ from typing import NamedTuple, Unpack
 
 import polars as pl
 
-from starcast.data.dataset import Dataset
 from starcast.data.extras import Extras
-from starcast.data.files import FilePath, as_path, check_output
+from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ends, Scale
-from starcast.data.sources import Input, ReadOptions, Source
 from starcast.errors import StarcastError, check_whole
-from starcast.fitting import kept
-from starcast.models import as_model
-from starcast.models.base import Model
+from starcast.io.files import FilePath, as_path, check_output
+from starcast.io.sources import Input, ReadOptions, Source
+from starcast.models import Model
+from starcast.recommender.fitting import kept
 from starcast.training.run import Device, Run
 
 MINUTES = 10.0
@@ -63,7 +62,7 @@ def tune(
         raise StarcastError("Tuning needs Optuna. Install it: pip install optuna")
     from starcast.evaluation import search, spaces
 
-    given, run = as_model(model), Run(seed, device, threads)
+    given, run = Model.parse(model), Run(seed, device, threads)
     if trials is not None:
         check_whole("trials", trials, least=1)
     if minutes is not None and not (isinstance(minutes, Real) and 0 < float(minutes) < math.inf):
@@ -74,7 +73,7 @@ def tune(
         )
     if path := None if study is None else as_path(study):
         check_output(path, [ratings, items, users, events], "database")
-    dataset = Dataset.read(Input.of(ratings, reading), Scale.stated(scale))
+    dataset = Interactions.read(Input.of(ratings, reading), Scale.parse(scale))
     if len(dataset.ratings) < LEAST_RATINGS:
         raise StarcastError(f"Tuning needs {LEAST_RATINGS} ratings or more. Use the defaults.")
     extras = Extras.read(items, users, events).with_labels(dataset)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Mask
+from starcast.data.arrays import Mask
 from starcast.kernels import cpu, portable
 from starcast.kernels.cells import Cells
 

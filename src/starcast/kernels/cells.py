@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import Indices, Mask
+from starcast.data.arrays import Indices, Mask
 from starcast.kernels.jit import compiled
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Indices, Mask
+from starcast.data.arrays import Floats, Indices, Mask
 from starcast.kernels import loops
 from starcast.kernels.cells import Cells
 from starcast.kernels.jit import thread_count
-from starcast.kernels.lanes import LANES
 from starcast.kernels.moments import Moments, Step
+from starcast.kernels.simd import LANES
 
 
 def scatter(cells: Cells, values: Tensor, weights: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from starcast.data.ratings import Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.kernels.jit import thread_count, threaded
 
 STREAMS = 4  # stretches that a thread sums in turns, as neighbours in one group wait on each other

@@ -11,9 +11,10 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from starcast.data.ratings import Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.kernels.jit import compiled, threaded
-from starcast.kernels.lanes import (
+from starcast.kernels.moments import EPSILON, MEAN_DECAY, SQUARE_DECAY
+from starcast.kernels.simd import (
     LANES,
     across,
     empty_stack,
@@ -24,7 +25,6 @@ from starcast.kernels.lanes import (
     store,
     with_lanes,
 )
-from starcast.kernels.moments import EPSILON, MEAN_DECAY, SQUARE_DECAY
 
 Channels: TypeAlias = tuple[int, ...]  # only its length counts, which is part of its type
 

@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Indices
+from starcast.data.arrays import Indices
 from starcast.kernels.cells import Cells
 from starcast.kernels.moments import Moments, Step, follow
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from starcast.data.ratings import Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.kernels.rows import Rows
 
 FLOATS_AT_ONCE = 2**27

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from numba import prange
 
-from starcast.data.ratings import Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.kernels.jit import compiled, thread_count, threaded
-from starcast.kernels.lanes import NARROW, across, multiply_add, prefetch_at, store, with_lanes
-from starcast.kernels.lanes import empty_narrow_stack as empty_stack
-from starcast.kernels.lanes import load_narrow as load
-from starcast.kernels.lanes import splat_narrow as splat
 from starcast.kernels.loops import shares
+from starcast.kernels.simd import NARROW, across, multiply_add, prefetch_at, store, with_lanes
+from starcast.kernels.simd import empty_narrow_stack as empty_stack
+from starcast.kernels.simd import load_narrow as load
+from starcast.kernels.simd import splat_narrow as splat
 
 BLOCK = 96  # ratings whose partners are gathered at once, and stay in the nearest cache
 TILE = (0,) * 8  # rows of a Gram matrix that are summed at once, in registers

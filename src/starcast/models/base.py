@@ -1,98 +1,113 @@
-"""What a model is: settings (`Model`) that fit ratings into something that scores (`Predictor`)."""
+"""A rating model is settings (`Model`) that fit ratings into weights that predict (`Predictor`).
 
-import json
+Both see users and items numbered from 0. Ids, the validation split, cold-start fallbacks,
+calibration and clipping are done outside them.
+"""
+
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import astuple, replace
+from dataclasses import fields, replace
+from importlib import import_module
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from starcast.data.ratings import Arrays, Context, Floats, Indices, Mask, Ratings
-from starcast.distributions import Forecast
-from starcast.errors import StarcastError, StarcastWarning, unknown_name
-from starcast.storage import nest, unnest
-from starcast.training.run import Progress, Run
+from starcast.data.arrays import Arrays, Floats, Indices, Mask, from_arrays, to_arrays
+from starcast.data.distributions import Prediction
+from starcast.data.random import seeded_rng
+from starcast.data.ratings import Ratings, SideFeatures
+from starcast.errors import StarcastWarning, unknown_name
+from starcast.settings import Settings
+from starcast.training.run import Run
 
 Effort = Literal["quick", "normal", "best"]
-EVERYTHING = frozenset({"times", "users", "items", "events"})
+ALL_INPUTS = frozenset({"times", "users", "items", "events"})
 
 
-class Scorer(ABC):
-    """It only meets users and items that it knows; its scores need no clipping."""
+class Predictor(ABC):
+    """A fitted model. Make it a dataclass of arrays and numbers, and it is saved with no more code.
 
-    @abstractmethod
-    def score(self, users: Indices, items: Indices) -> Floats:
-        """The predicted rating of each (user, item) pair."""
-
-    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
-        """`score`, with the levels' logits from a model that has them. An unknown time is NaN."""
-        return Forecast(self.score(users, items))
+    A field named `model` is not stored: it gets the model's settings when a file is loaded.
+    """
 
     @abstractmethod
-    def score_all(self, users: Indices) -> Floats:
-        """A few users' predicted ratings of every item, a row per user."""
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
+        """The expected rating of each (user, item) pair. An unknown time is NaN."""
 
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
+        """Users × items: a few users' expected ratings. Override it if there is a faster way."""
+        items = np.arange(n_items)
+        rows = [self.predict(np.full(n_items, user), items).means for user in users]
+        return np.reshape(rows, (len(users), n_items))
 
-class Predictor(Scorer):
-    """A fitted model, which can be stored and can take on new users."""
+    def fold_in(self, ratings: Ratings) -> "Predictor | None":
+        """The same model for other users, who gave these ratings. With None, biases serve."""
+        return None
 
-    @abstractmethod
-    def for_histories(self, histories: Ratings) -> Scorer:
-        """The same model with other users: those who gave these ratings of its items."""
+    def fold_in_weight(self, counts: Indices) -> Floats:
+        """The fold-in's share of a prediction after so many ratings. The biases have the rest."""
+        return np.ones(len(counts), np.float32)
 
     @property
-    def lead(self) -> "Predictor":
-        """The part that is enough to say what a few more ratings change."""
+    def primary(self) -> "Predictor":
+        """The part that is enough to say what a few more ratings change: a blend's first member."""
         return self
 
-    def trust(self, lengths: Indices) -> Floats:
-        """The model's share of a prediction after so many ratings; `bias` has the rest."""
-        return np.ones(len(lengths), np.float32)
-
-    @abstractmethod
     def arrays(self) -> Arrays:
         """All that `Model.restore` needs."""
+        return to_arrays(self)
 
 
-class Model(BaseModel, ABC):
-    """A model's settings. Each field is an argument, a `--set` key and a line of the docs."""
+class Model(Settings):
+    """A rating model's settings. A subclass gives `name`, `fitted` and `fit`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    name: ClassVar[str]
-    validation_most: ClassVar[int] = 30_000  # enough to compare epochs and to calibrate
-    thrift: ClassVar[str] = ""  # what to change, for less memory
+    kind: ClassVar[str] = "model"
+    registry: ClassVar[dict[str, type["Model"]]] = {}
+    fitted: ClassVar[type[Predictor]]  # what `fit` returns
+    max_validation: ClassVar[int] = 30_000  # ratings: enough to compare epochs and to calibrate
 
-    def __init__(self, /, **settings: Any) -> None:
-        try:
-            super().__init__(**settings)
-        except ValidationError as invalid:
-            fault = invalid.errors()[0]
-            key, fields = str(fault["loc"][0]), type(self).model_fields
-            if key not in fields:
-                raise unknown_name(f"{self.name} setting", key, fields) from None
-            reason = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
-            reason = reason.removeprefix("Value ").split(" after validation")[0]
-            raise StarcastError(f"{self.name}: {key}={settings[key]} {reason}.") from None
+    def fit(self, ratings: Ratings, rng: np.random.Generator) -> Predictor:
+        """Learn from the ratings, drawing any random numbers from `rng`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method fit(ratings, rng).")
 
-    def __str__(self) -> str:
-        """The name and the settings that were given, as `as_model` reads them."""
-        given = self.stated()
-        return " ".join([self.name, *(f"{key}={show_setting(given[key])}" for key in given)])
+    def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Prediction]:
+        """A predictor fitted to all the ratings, and a prediction of the `validation` ones.
 
-    def stated(self) -> dict[str, Any]:
-        """The settings that were given, or that `settled` has filled in."""
-        return self.model_dump(exclude_unset=True, exclude_none=True)
+        That prediction must be from before the model had learnt from them, since calibration and
+        blending are fitted to it.
+        """
+        held_out = self.fit(ratings[~validation], seeded_rng(run.seed, self.name))
+        prediction = held_out.predict(*ratings[validation].validation_pairs())
+        return self.fit(ratings, seeded_rng(run.seed, self.name)), prediction
+
+    def update(self, old: Predictor, ratings: Ratings, new_share: float, run: Run) -> Predictor:
+        """Go on from `old`, to all these ratings. New users and items have the last numbers."""
+        return self.fit(ratings, seeded_rng(run.seed, self.name))
+
+    def restore(self, arrays: Arrays) -> Predictor:
+        """The predictor that gave these arrays."""
+        fitted: Any = self.fitted
+        needs_settings = any(field.name == "model" for field in fields(fitted))
+        return from_arrays(fitted, arrays, **({"model": self} if needs_settings else {}))
 
     @property
     def uses(self) -> frozenset[str]:
-        """What it takes beside the ratings: some of EVERYTHING."""
+        """What it takes beside the ratings: some of ALL_INPUTS."""
         return frozenset()
 
     @property
     def label(self) -> str:
         return self.name
+
+    def resolved(self, ratings: Ratings) -> Self:
+        """This model, with each setting that follows the data filled in."""
+        return self
+
+    def supported(self, ratings: Ratings) -> Ratings:
+        """The ratings, without the inputs that this model cannot use."""
+        used = {name: part for name, part in vars(ratings.features).items() if name in self.uses}
+        times = ratings.times if "times" in self.uses else None
+        return replace(ratings, times=times, features=SideFeatures(**used), trusted=None)
 
     def with_effort(self, effort: Effort | None) -> Self:
         if effort is None:
@@ -100,66 +115,31 @@ class Model(BaseModel, ABC):
         if effort not in get_args(Effort):
             raise unknown_name("effort", str(effort), get_args(Effort))
         if "effort" in type(self).model_fields:
-            return self.model_copy(update={"effort": effort})
+            return type(self)(**self.explicit() | {"effort": effort})
         message = f"{self.name} has no effort to set; blend and bayes have."
         warnings.warn(message, StarcastWarning, stacklevel=3)
         return self
 
-    def usable(self, ratings: Ratings) -> Ratings:
-        """Without what this model cannot use."""
-        context = {name: part for name, part in vars(ratings.context).items() if name in self.uses}
-        times = ratings.times if "times" in self.uses else None
-        return replace(ratings, times=times, context=Context(**context), trusted=None)
-
-    def settled(self, ratings: Ratings) -> Self:
-        """This model, with each setting that follows the data filled in."""
-        return self
-
     def memory(self, ratings: Ratings) -> tuple[float, float]:
-        """The bytes that a settled model takes beside the ratings: to train, and once trained."""
+        """The bytes that a resolved model takes beside the ratings: to train, and once trained."""
         return 32 * len(ratings), 0
 
-    def with_defaults(self, **defaults: object) -> Self:
-        unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
-        return self.model_copy(update=unset)
-
-    @abstractmethod
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
-        """Fit a settled model to all the ratings. Choices are made on those in `validation`.
-
-        Also returns the forecast of those, from before the model had learnt from them.
-        """
-
-    def fit_or_resume(
-        self, ratings: Ratings, validation: Mask, run: Run
-    ) -> tuple[Predictor, Forecast]:
-        """`fit`, from where the run's checkpoint has it."""
-        saved = run.checkpoint.load(run.team)
-        if result := unnest(saved, "result"):
-            for report in json.loads(saved["reports"].tobytes()):
-                run.report(Progress(*report))
-            return self.restore(result), Forecast(**unnest(saved, "forecast"))
-        reports: list[Progress] = []
-        predictor, forecast = self.fit(
-            ratings, validation, replace(run.also_to(reports.append), saved=saved)
-        )
-        last = np.frombuffer(json.dumps(list(map(astuple, reports[-1:]))).encode(), np.uint8)
-        run.checkpoint.finish(
-            lambda: nest(result=predictor.arrays(), forecast=forecast.arrays()) | {"reports": last}
-        )
-        return predictor, forecast
-
-    @abstractmethod
-    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
-        """Go on from `old`, to all these ratings. New users and items have the last numbers.
-
-        `fresh` is the share of the data that is new.
-        """
-
-    @abstractmethod
-    def restore(self, arrays: Arrays) -> Predictor:
-        """The predictor that gave these arrays."""
+    def memory_advice(self) -> str:
+        """What to change, for less memory."""
+        return ""
 
 
-def show_setting(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+class TrainedApart(Model):
+    """A model whose training needs PyTorch, and so is in a `train.py` beside its `model.py`.
+
+    That module has the functions `train` and `update`. It is imported only to train, so that
+    answering needs NumPy alone.
+    """
+
+    trainer: ClassVar[str]  # the module's name
+
+    def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Prediction]:
+        return import_module(self.trainer).train(self, ratings, validation, run)
+
+    def update(self, old: Predictor, ratings: Ratings, new_share: float, run: Run) -> Predictor:
+        return import_module(self.trainer).update(self, old, ratings, new_share, run)

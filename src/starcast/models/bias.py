@@ -13,10 +13,11 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from starcast.data.pairs import Pairs
-from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Floats, Indices, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
 from starcast.models.base import Model, Predictor
+from starcast.models.pairs import Pairs
 from starcast.training.run import Run
 
 SWEEPS = 8
@@ -34,18 +35,18 @@ class Bias(Model):
     )
     item_shrinkage: float | None = Field(None, gt=0, description="The same for an item's offset.")
 
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple["Offsets", Forecast]:
+    def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple["Biases", Prediction]:
         held_out, unaware = ratings[validation], self.offsets(ratings[~validation])
-        return self.offsets(ratings), unaware.forecast(held_out.users, held_out.items)
+        return self.offsets(ratings), unaware.predict(held_out.users, held_out.items)
 
-    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> "Offsets":
+    def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> "Biases":
         return self.offsets(ratings)
 
-    def restore(self, arrays: Arrays) -> "Offsets":
-        return Offsets.restore(arrays)
+    def restore(self, arrays: Arrays) -> "Biases":
+        return Biases.restore(arrays)
 
-    def offsets(self, ratings: Ratings) -> "Offsets":
-        offsets = Offsets(
+    def offsets(self, ratings: Ratings) -> "Biases":
+        offsets = Biases(
             float(ratings.values.mean(dtype=np.float64)),
             np.zeros(ratings.n_users, np.float32),
             np.zeros(ratings.n_items, np.float32),
@@ -97,7 +98,7 @@ def _shrinkage(offsets: Floats, freedom: float, noise: float) -> float:
 
 
 @dataclass(frozen=True)
-class Offsets(Predictor):
+class Biases(Predictor):
     mean: float
     users: Floats
     items: Floats
@@ -108,7 +109,10 @@ class Offsets(Predictor):
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.mean + self.users[users] + self.items[items]
 
-    def score_all(self, users: Indices) -> Floats:
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
+        return Prediction(self.score(users, items))
+
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
         return self.mean + self.users[users, None] + self.items
 
     def with_unknown(self) -> Self:
@@ -116,7 +120,7 @@ class Offsets(Predictor):
         user, item = np.array(self.strangers, np.float32)
         return replace(self, users=np.append(self.users, user), items=np.append(self.items, item))
 
-    def for_histories(self, histories: Ratings) -> Self:
+    def fold_in(self, histories: Ratings) -> Self:
         sums = histories.user_sums(histories.values - self.mean - self.items[histories.items])
         users = sums / (histories.user_counts + self.user_shrinkage)
         return replace(self, users=users.astype(np.float32))

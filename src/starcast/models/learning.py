@@ -8,15 +8,16 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from starcast.data import seeds
-from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Floats, Indices, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.random import rng_state, seeded_rng, set_rng_state
+from starcast.data.ratings import Ratings
 from starcast.models.base import Predictor
 from starcast.models.networks import RowNetwork
 from starcast.training import loop
 from starcast.training.adam import Adam
 from starcast.training.batches import Batch, Partition
-from starcast.training.hardware import hardware
+from starcast.training.device import hardware
 from starcast.training.run import Run
 
 Settings = TypeVar("Settings", bound=RowNetwork)
@@ -41,7 +42,7 @@ class RowLearner(loop.Learner, ABC, Generic[Settings]):
         self.model, self.ratings, self.device = model, ratings, device
         self.validation = validation
         self.seen, self.held_out = ratings[~validation], ratings[validation]
-        self.rng = self.shared_rng = seeds.generator(run.seed, "network")
+        self.rng = self.shared_rng = seeded_rng(run.seed, "network")
         self.team = run.team
         self.shape = model.orient(ratings.n_users, ratings.n_items)
         steps = math.ceil(self.shape[0] / model.batch_size)
@@ -53,14 +54,14 @@ class RowLearner(loop.Learner, ABC, Generic[Settings]):
     @classmethod
     def fit(
         cls, model: Settings, ratings: Ratings, validation: Mask, run: Run
-    ) -> tuple[Predictor, Forecast]:
+    ) -> tuple[Predictor, Prediction]:
         assert model.epochs and model.patience
         with hardware(run) as device:
             learner = cls(model, ratings, validation, run, device)
-            forecast = loop.train(
+            prediction = loop.train(
                 learner, run, epochs=model.epochs, steps=learner.steps, patience=model.patience
             )
-            return learner.predictor(), forecast
+            return learner.predictor(), prediction
 
     @classmethod
     def update(
@@ -100,11 +101,11 @@ class RowLearner(loop.Learner, ABC, Generic[Settings]):
         return self.partition.batches(*positions, *self.inputs_and_targets(ratings))
 
     def momentum(self) -> Arrays:
-        return self.adam.arrays() | {"rng": seeds.position(self.shared_rng)}
+        return self.adam.arrays() | {"rng": rng_state(self.shared_rng)}
 
     def resume(self, momentum: Arrays) -> None:
         self.adam.restore(momentum)
-        seeds.move_to(self.shared_rng, momentum["rng"])
+        set_rng_state(self.shared_rng, momentum["rng"])
 
     def shuffled(self, paces: Floats) -> Iterator[tuple[Batch, float]]:
         """The steps of one epoch."""

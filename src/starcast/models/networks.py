@@ -3,26 +3,19 @@
 import math
 from abc import abstractmethod
 from itertools import pairwise
-from numbers import Integral
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from starcast.data.ratings import Ratings
 from starcast.models.base import Model
+from starcast.settings import listed
 
 T = TypeVar("T")
 MOST_WIDTH = 10_000
 MOST_COLUMNS = 120_000  # past which a side is no default, for its weights' memory
 MOST_ROWS = 2048  # of a batch, whose hidden vectors then stay in cache
 LEAST_CELLS = 64  # of a batch for each column, or stepping the weights would take most of the time
-
-
-def listed(value: Any) -> Any:
-    """`500,250`, or a lone number, as a list."""
-    if isinstance(value, str):
-        return value.strip("()[]").split(",")
-    return [value] if isinstance(value, Integral) else value
 
 
 Width = Annotated[int, Field(gt=0, le=MOST_WIDTH)]
@@ -32,7 +25,8 @@ Widths = Annotated[tuple[Width, ...], BeforeValidator(listed), Field(min_length=
 class RowNetwork(Model):
     """A row is an item with the ratings it got, or a user with the ratings they gave."""
 
-    thrift: ClassVar[str] = "lower hidden, or change the side"
+    def memory_advice(self) -> str:
+        return "lower hidden, or change the side"
 
     side: Literal["item", "user"] | None = Field(None, description="Whose ratings make a row.")
     hidden: Widths | None = Field(None, description="Units in each hidden layer, such as `500`.")

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Indices, Ratings
+from starcast.data.arrays import Floats, Indices
+from starcast.data.ratings import Ratings
 from starcast.ranking import top
 from starcast.ranking.links import Links
 

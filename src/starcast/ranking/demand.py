@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import LARGE, Floats, Indices, Ratings
+from starcast.data.arrays import Floats, Indices
+from starcast.data.ratings import LARGE, Ratings
 
 STRETCHES = 64  # of time, each with as many entries
 MEMORIES = (0.2, 0.6, 0.9, 1)  # a stretch's weight over the next one's

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from starcast.data.ratings import Floats, Indices, Ratings
+from starcast.data.arrays import Floats, Indices
+from starcast.data.ratings import Ratings
 from starcast.ranking.board import HOST, Board
 from starcast.ranking.links import Dense, Factored, Links, Sparse
-from starcast.training.hardware import within_the_gpu
+from starcast.training.device import within_the_gpu
 
 CELLS_AT_ONCE = 2**25
 

@@ -8,8 +8,9 @@ from itertools import cycle
 import numpy as np
 import torch
 
-from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
-from starcast.data.seeds import generator
+from starcast.data.arrays import Arrays, Floats, Indices, Mask
+from starcast.data.random import seeded_rng
+from starcast.data.ratings import Ratings
 from starcast.kernels.jit import thread_count
 from starcast.ranking.demand import Demand
 from starcast.ranking.linking import link
@@ -17,7 +18,7 @@ from starcast.ranking.links import HEAD
 from starcast.ranking.ranker import HOUR, MONTH, Ranker, Signals, network
 from starcast.ranking.trails import latest
 from starcast.training.adam import Adam, Trainable
-from starcast.training.hardware import to_array
+from starcast.training.device import to_array
 
 QUESTIONS = 3200  # users who are asked about
 HIDDEN_SHARE = 0.1
@@ -32,7 +33,7 @@ PLAIN = 0.25  # the weight of each input, for want of data
 
 
 def fit(met: Ratings, seed: int, most_head: int = HEAD) -> Ranker:
-    users, moments, hidden = _cut(met, rng := generator(seed, "ranker"))
+    users, moments, hidden = _cut(met, rng := seeded_rng(seed, "ranker"))
     if (times := met.times) is not None and not (np.isfinite(times) & ~hidden).any():
         return fit(replace(met, times=None), seed, most_head)
     # Where hiding changes next to nothing, and no item goes, the same links serve afterwards.
@@ -53,7 +54,7 @@ def update(old: Ranker, met: Ratings, seed: int) -> Ranker:
     if old.is_timed != (met.times is not None and np.isfinite(met.times).any()):
         return fit(met, seed)
     met = met if old.is_timed else replace(met, times=None)
-    return replace(link(met, generator(seed, "ranker")), weights=old.weights, ranges=old.ranges)
+    return replace(link(met, seeded_rng(seed, "ranker")), weights=old.weights, ranges=old.ranges)
 
 
 def _cut(met: Ratings, rng: np.random.Generator) -> tuple[Indices, Floats, Mask]:

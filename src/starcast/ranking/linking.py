@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from starcast.data.ratings import Floats, Indices, Ratings
-from starcast.kernels.company import Sequences, company
-from starcast.kernels.principal import principal
+from starcast.data.arrays import Floats, Indices
+from starcast.data.ratings import Ratings
+from starcast.kernels.cooccurrence import Sequences, company
+from starcast.kernels.svd import principal
 from starcast.ranking.demand import Demand
 from starcast.ranking.links import HEAD, Dense, Factored, Sparse
 from starcast.ranking.ranker import Ranker

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
-from starcast.models.histories import each_user
+from starcast.data.arrays import Arrays, Floats, Indices
+from starcast.data.ratings import Ratings
 
 HEAD = 4096  # items at most that have dense links, which take 17 MB
 ROWS_AT_ONCE = 32  # of those, which stay in cache as floats
@@ -45,7 +45,7 @@ class Dense(Links):
             np.zeros((met.n_users, len(self.head) + 1), np.float32),
             self.places[met.items],
         )
-        for user, entries in each_user(met) if len(self.head) else ():
+        for user, entries in met.by_user() if len(self.head) else ():
             own = places[entries]
             scaled = weights[entries] * self.scales[own] * (own >= 0)
             for start in range(0, len(own), ROWS_AT_ONCE):
@@ -93,7 +93,7 @@ class Factored(Links):
             weights * self.rarity[met.items],
             np.empty((met.n_users, self.vectors.shape[1]), np.float32),
         )
-        for user, entries in each_user(met):
+        for user, entries in met.by_user():
             vectors[user] = weights[entries] @ self.vectors[met.items[entries]]
         return vectors
 

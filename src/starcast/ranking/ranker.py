@@ -10,12 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Mask, Ratings
+from starcast.data.arrays import Arrays, Floats, Indices, Mask, nest, unnest
+from starcast.data.ratings import Ratings
 from starcast.ranking import trails
 from starcast.ranking.board import HOST, Board, Wide
 from starcast.ranking.demand import LONG, MEMORIES, SHORT, Demand
 from starcast.ranking.links import Dense, Factored, Links, Sparse
-from starcast.storage import nest, unnest
 
 HOUR, MONTH = 3600, 30 * 86_400
 RECENT = ((3, 24 * HOUR), (15, MONTH))  # entries that count, and the age at which they have faded

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.ranking.ranker import Ranker
 
 COMMON = 10  # entries, at which an item's likeness counts for half

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from starcast.data.ratings import Floats, Indices, Ratings
+from starcast.data.arrays import Floats, Indices
+from starcast.data.ratings import Ratings
 
 LEAST_PRIOR = 10  # ratings
 AVERSION = 5.0  # at full variety, a twin of a listed item has its score divided by e to this power

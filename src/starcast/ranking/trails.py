@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from starcast.data.arrays import Floats
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats, Ratings
+from starcast.data.ratings import Ratings
 
 COOLING = 0.6  # a rating z standard deviations below the mean has the weight exp(−COOLING × z²)
 LEAST_WEIGHT = 0.02
@@ -17,7 +18,7 @@ LEAST_WEIGHT = 0.02
 
 def trails(ratings: Ratings, events: Ratings | None, levels: Levels) -> Ratings:
     """A pair's rating outranks its events."""
-    below = levels.standard(ratings.values).clip(max=0)
+    below = levels.standardise(ratings.values).clip(max=0)
     met = replace(ratings, values=np.exp(-COOLING * below**2), trusted=None)
     if events is not None and len(events):
         if met.times is not None or events.times is not None:

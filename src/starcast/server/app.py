@@ -19,8 +19,8 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from threadpoolctl import threadpool_limits
 
-from starcast.data.store import Store, StoreError
 from starcast.errors import StarcastError
+from starcast.io.store import Store, StoreError
 from starcast.server.config import VARIABLE, Config
 from starcast.server.guard import OPEN, Guard
 from starcast.server.live import Live

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from starcast import storage
-from starcast.data.files import FilePath, as_path
-from starcast.data.store import Store
 from starcast.errors import StarcastError, check_whole
+from starcast.io import tensors
+from starcast.io.files import FilePath, as_path
+from starcast.io.store import Store
 from starcast.server.app import create_app
 from starcast.server.config import VARIABLE, Config
 from starcast.server.metrics import SHARED_FOLDER
@@ -52,7 +52,7 @@ def serve(
     )
     if config.token == config.public_token:
         raise StarcastError("STARCAST_PUBLIC_TOKEN must differ from STARCAST_TOKEN.")
-    storage.load(path)
+    tensors.load(path)
     with closing(_listener(host, port)) as listener:
         Store(config.db, create=True).close()
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(

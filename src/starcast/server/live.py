@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from starcast.data.store import Store
+from starcast.io.store import Store
 from starcast.server.metrics import Metrics
 from starcast.server.served import Served
 

@@ -9,12 +9,12 @@ import polars as pl
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import JSONResponse
 
-from starcast.advice import Adviser
-from starcast.data.filters import Filters
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
 from starcast.errors import StarcastError
-from starcast.listing import Wishes
+from starcast.recommender.advice import Adviser
+from starcast.recommender.filters import Filters
+from starcast.recommender.listing import Wishes
 from starcast.server import schemas, writing
 from starcast.server.schemas import reply
 from starcast.server.served import Served

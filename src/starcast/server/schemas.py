@@ -13,7 +13,7 @@ from pydantic import (
     create_model,
 )
 
-from starcast.data.times import LATEST_SECOND
+from starcast.io.tabular.times import LATEST_SECOND
 
 MOST_ROWS, MOST_HISTORY, MOST_LISTED, LONGEST_LIST = 10_000, 5000, 100_000, 1000
 FEW_ROWS, SHORT_LIST = 200, 25  # past either, a request is costly

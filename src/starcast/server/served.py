@@ -10,15 +10,15 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from starcast.advice import Adviser
-from starcast.api import load
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
 from starcast.data.merging import TrainingData
 from starcast.data.record import Record
-from starcast.data.store import Store, StoreError
-from starcast.listing import Wishes
-from starcast.recommender import Recommender
+from starcast.io.store import Store, StoreError
+from starcast.recommender.advice import Adviser
+from starcast.recommender.api import load
+from starcast.recommender.listing import Wishes
+from starcast.recommender.recommender import Recommender
 from starcast.server.view import View
 
 REMEMBERED = 4096  # users, whose stored ratings have been solved for

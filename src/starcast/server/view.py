@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from starcast.advice import Adviser
+from starcast.data.arrays import Floats, Mask
 from starcast.data.attributes import ID
 from starcast.data.catalogue import Catalogue
-from starcast.data.filters import Filters
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
-from starcast.data.ratings import Floats, Mask
 from starcast.errors import count
-from starcast.recommender import Recommender
+from starcast.recommender.advice import Adviser
+from starcast.recommender.filters import Filters
+from starcast.recommender.recommender import Recommender
 
 LEAST_PEOPLE = 5
 

@@ -10,8 +10,8 @@ from starcast.data.attributes import ID
 from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
 from starcast.data.record import Record
-from starcast.data.store import Row
 from starcast.errors import StarcastError, count, quote
+from starcast.io.store import Row
 from starcast.server import schemas
 from starcast.server.served import Served
 

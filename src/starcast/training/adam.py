@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from starcast.data.ratings import Arrays
+from starcast.data.arrays import Arrays
 from starcast.kernels.autograd import ColumnWeights, kernels_for
 from starcast.kernels.moments import Moments, Step
-from starcast.training.hardware import to_array
+from starcast.training.device import to_array
 from starcast.training.starts import take_over
 from starcast.training.team import ALONE, Team
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats, Indices, Mask
+from starcast.data.arrays import Floats, Indices, Mask
 from starcast.errors import StarcastError
 from starcast.kernels.cells import Cells, split_rows
-from starcast.training.hardware import to_tensor
+from starcast.training.device import to_tensor
 from starcast.training.team import Team
 
 

@@ -14,10 +14,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from starcast import storage
-from starcast.data.files import FilePath, as_path, make_folder, remove_abandoned_drafts, replacing
-from starcast.data.ratings import Arrays
+from starcast.data.arrays import Arrays
 from starcast.errors import StarcastError, StarcastWarning
+from starcast.io import tensors
+from starcast.io.files import FilePath, as_path, make_folder, remove_abandoned_drafts, replacing
 from starcast.training.team import Team
 
 JOB, STATE = "starcast-job.json", ".starcast-state"
@@ -57,7 +57,7 @@ class Folder:
     def read(self, part: str) -> Arrays:
         file = self.path / (part + STATE)
         try:
-            return storage.load(file)[1] if self.is_ours and file.exists() else {}
+            return tensors.load(file)[1] if self.is_ours and file.exists() else {}
         except StarcastError:
             raise self._damaged() from None
 
@@ -71,7 +71,7 @@ class Folder:
                 with replacing(self.path / JOB) as file:
                     file.write(json.dumps(self.job).encode())
                 self.is_ours = True
-            storage.save(self.path / (part + STATE), {}, state())
+            tensors.save(self.path / (part + STATE), {}, state())
         except StarcastError as error:
             message = f"{error} Training goes on without this checkpoint."
             warnings.warn(message, StarcastWarning, stacklevel=2)

@@ -18,7 +18,7 @@ def joining(team: Team, device: Device) -> AbstractContextManager[None]:
 def _connected(team: Team, device: Device) -> Iterator[None]:
     import torch
 
-    from starcast.training.hardware import device_for
+    from starcast.training.device import device_for
 
     if torch.distributed.is_initialized():
         yield

@@ -15,11 +15,11 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Ratings
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Floats, nest, unnest
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
 from starcast.metrics import rmse
-from starcast.storage import nest, unnest
 from starcast.training.run import Progress, Run
 
 WARM_UP = 0.1
@@ -35,7 +35,7 @@ class Learner(Protocol):
     def epoch(self, paces: Floats) -> float:
         """Pass over the training ratings in one step per pace, and return the loss."""
 
-    def forecast(self) -> Forecast:
+    def predict(self) -> Prediction:
         """Of the held-out ratings."""
 
     def rejoin(self) -> None:
@@ -63,7 +63,7 @@ class Sampler(Protocol):
     def keep(self, progress: float) -> None:
         """Add the last sweep to the average, which is this share of the way to being whole."""
 
-    def forecast(self) -> Forecast: ...
+    def predict(self) -> Prediction: ...
 
     def snapshot(self) -> Arrays: ...
 
@@ -77,27 +77,30 @@ class Course:
     watched: int = 0  # epochs or sweeps, before the validation ratings rejoined
     finished: int = 0  # and since
     best_epoch: int = 0
-    forecast: Forecast | None = None  # the best one
+    prediction: Prediction | None = None  # the best one
     weights: Arrays = field(default_factory=dict)  # that gave it
 
     def arrays(self) -> Arrays:
-        forecast = self.forecast.arrays() if self.forecast else {}
+        prediction = self.prediction.arrays() if self.prediction else {}
         counts = np.array([self.watched, self.finished, self.best_epoch])
-        return {"counts": counts} | nest(forecast=forecast, best=self.weights)
+        return {"counts": counts} | nest(prediction=prediction, best=self.weights)
 
     @classmethod
     def restore(cls, arrays: Arrays) -> Self:
-        (watched, finished, best), forecast = arrays["counts"].tolist(), unnest(arrays, "forecast")
+        (watched, finished, best), prediction = (
+            arrays["counts"].tolist(),
+            unnest(arrays, "prediction"),
+        )
         return cls(
             watched,
             finished,
             best,
-            Forecast(**forecast) if forecast else None,
+            Prediction(**prediction) if prediction else None,
             unnest(arrays, "best"),
         )
 
 
-def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int) -> Forecast:
+def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int) -> Prediction:
     """Returns the best forecast of the held-out ratings, made before they rejoined."""
     if saved := run.saved:
         course = Course.restore(saved)
@@ -107,7 +110,7 @@ def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int)
         learner.resume(unnest(saved, "momentum"))
         saved.clear()
     else:
-        course = Course(forecast=learner.forecast(), weights=learner.snapshot())
+        course = Course(prediction=learner.predict(), weights=learner.snapshot())
 
     def state() -> Arrays:
         return course.arrays() | nest(weights=learner.snapshot(), momentum=learner.momentum())
@@ -115,7 +118,7 @@ def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int)
     def report(total: int) -> None:
         run.report(Progress(course.watched + course.finished, total, course.best_epoch, least))
 
-    watched, least = epochs - int(epochs * FINISH), _error(course.forecast, learner.held_out)
+    watched, least = epochs - int(epochs * FINISH), _error(course.prediction, learner.held_out)
     if not course.finished:
         report(epochs)
     for paces in _paces(0, watched / epochs, watched, steps)[course.watched :]:
@@ -123,10 +126,10 @@ def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int)
             break
         _run_epoch(learner, paces)
         course.watched += 1
-        error = _error(forecast := learner.forecast(), learner.held_out)
+        error = _error(prediction := learner.predict(), learner.held_out)
         if error is None or least is None or error < least:
             course.weights.clear()  # before the next take as much memory
-            course.forecast, course.weights = forecast, learner.snapshot()
+            course.prediction, course.weights = prediction, learner.snapshot()
             course.best_epoch, least = course.watched, error
         elif not math.isfinite(error):
             raise diverged()
@@ -146,8 +149,8 @@ def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int)
         if course.finished < finishing:
             run.checkpoint.offer(state)
         report(course.watched + finishing)
-    assert course.forecast
-    return course.forecast
+    assert course.prediction
+    return course.prediction
 
 
 def refresh(
@@ -165,7 +168,7 @@ def refresh(
         run.report(Progress(epoch, total, epoch, None))
 
 
-def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Forecast:
+def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Prediction:
     """A stage is so many sweeps to drop and then to keep. Ratings rejoin after the first one."""
     saved, total = run.saved, sum(map(sum, stages))
     course = Course.restore(saved) if saved else Course()
@@ -185,19 +188,19 @@ def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Forecast:
             if sweep >= 0:
                 sampler.keep(sweep / kept)
                 if not stage and (kept - 1 - sweep) % math.ceil(kept / CHECKS) == 0:
-                    course.forecast = sampler.forecast()
+                    course.prediction = sampler.predict()
             course.watched, course.finished = course.watched + 1 - stage, course.finished + stage
             if (done := course.watched + course.finished) < total:
                 run.checkpoint.offer(state)
-            run.report(Progress(done, total, done, _error(course.forecast, sampler.held_out)))
-    assert course.forecast
-    return course.forecast
+            run.report(Progress(done, total, done, _error(course.prediction, sampler.held_out)))
+    assert course.prediction
+    return course.prediction
 
 
-def _error(forecast: Forecast | None, actual: Ratings) -> float | None:
-    if forecast is None or not len(actual):
+def _error(prediction: Prediction | None, actual: Ratings) -> float | None:
+    if prediction is None or not len(actual):
         return None
-    return rmse(actual.scale.clip(forecast.means), actual.values)
+    return rmse(actual.scale.clip(prediction.means), actual.values)
 
 
 def _run_epoch(learner: Learner, paces: Floats) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, get_args
 
-from starcast.data.ratings import Arrays
+from starcast.data.arrays import Arrays
 from starcast.errors import check_whole, unknown_name
 from starcast.training.checkpoint import Checkpoint
 from starcast.training.team import ALONE, Team

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 import psutil
 from threadpoolctl import ThreadpoolController
 
-from starcast.limits import allowed_cpus
+from starcast.resources import allowed_cpus
 
 INTERVAL = 0.1  # seconds between looks at the load
 SLACK = 0.25  # of a core, which other programs may take without harm

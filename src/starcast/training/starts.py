@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Floats
+from starcast.data.arrays import Floats
 
 
 def noise(shape: tuple[int, ...], source: torch.Generator) -> Tensor:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.errors import StarcastError
 
 if TYPE_CHECKING:

@@ -47,13 +47,13 @@ def evaluate(
 ) -> None:
     """Compare models on ratings that they have not seen."""
     from starcast.cli import display, progress
-    from starcast.data.dataset import Dataset
-    from starcast.data.files import check_output
+    from starcast.data.interactions import Interactions
     from starcast.data.ratings import Scale
+    from starcast.io.files import check_output
 
     if report:
         check_output(report, [ratings])
-    dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
+    dataset = Interactions.read(starcast.Input(ratings, **reading), Scale.parse(scale))
     display.note_reading(dataset)
     with progress.bars() as advance:
         table = starcast.evaluate(

@@ -72,10 +72,10 @@ def train(
 ) -> None:
     """Learn from ratings, and write a model file."""
     from starcast.cli import display, progress, resuming
-    from starcast.data.dataset import Dataset
-    from starcast.data.files import check_output, locked
+    from starcast.data.interactions import Interactions
     from starcast.data.ratings import Scale
-    from starcast.models import DEFAULT_MODEL, as_model
+    from starcast.io.files import check_output, locked
+    from starcast.models import DEFAULT_MODEL, Model
     from starcast.training.joining import joining
     from starcast.training.team import launched
 
@@ -84,7 +84,7 @@ def train(
         raise BadParameter("give RATINGS, --db or both.")
     if model is not None and not model.strip():
         raise BadParameter("--model is empty. Name a model, or leave it out.")
-    chosen = as_model(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
+    chosen = Model.parse(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
 
     def refuse() -> None:
         raise StarcastError(
@@ -102,7 +102,7 @@ def train(
             check_output(output, [ratings, items, users, events, db], "model")
         dataset = None
         if ratings:
-            dataset = Dataset.read(starcast.Input(ratings, **reading), Scale.stated(scale))
+            dataset = Interactions.read(starcast.Input(ratings, **reading), Scale.parse(scale))
             display.note_reading(dataset)
         with progress.bars() as report:
             recommender = starcast.train(
@@ -160,7 +160,7 @@ def update(
 ) -> None:
     """Take new ratings, users and items into a trained model."""
     from starcast.cli import display, progress
-    from starcast.data.files import check_output, locked
+    from starcast.io.files import check_output, locked
 
     if not (ratings or items or users or events or db):
         raise BadParameter("give RATINGS, --items, --users, --events or --db.")
@@ -214,7 +214,7 @@ def fetch(
 ) -> None:
     """Download a public data set into the cache, and print its path."""
     from starcast.cli import progress
-    from starcast.data.public import SETS
+    from starcast.io.datasets.public import SETS
 
     if name in SETS:
         note(SETS[name].terms)

@@ -8,10 +8,10 @@ from typing import Self
 
 import polars as pl
 
-from starcast.data.output import write_table
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
 from starcast.evaluation.studies.trials import Outcome
+from starcast.io.writers import write_table
 
 KEY = ["checksum", "seed", "model"]  # arms that agree in these share one trial
 PLAN = {

@@ -8,17 +8,18 @@ from pathlib import Path
 
 import polars as pl
 
-from starcast.data import frames, sample
-from starcast.data.dataset import Dataset
-from starcast.data.files import FilePath, as_path, check_output
-from starcast.data.seeds import generator
-from starcast.data.sources import Source
+from starcast.data.interactions import Interactions
+from starcast.data.random import seeded_rng
 from starcast.errors import StarcastError, check_whole, quote, unknown_name
 from starcast.evaluation.page import Section, write_page
 from starcast.evaluation.studies import autorec, nsvade
 from starcast.evaluation.studies.journal import PLAN, Journal, checksum
 from starcast.evaluation.studies.study import Arm, Study
 from starcast.evaluation.studies.trials import L2_STEP, Trial
+from starcast.io.datasets import sample
+from starcast.io.files import FilePath, as_path, check_output
+from starcast.io.sources import Source
+from starcast.io.tabular import frames
 from starcast.training.run import Device, Run
 
 STUDIES = {"autorec": autorec.STUDY, "nsvade": nsvade.STUDY}
@@ -138,8 +139,8 @@ def _outputs(page: Path, sources: dict[str, Source]) -> tuple[Path, Path]:
     return paths
 
 
-def _read(name: str, source: Source, quick: bool) -> Dataset:
-    dataset = Dataset.read(source)
+def _read(name: str, source: Source, quick: bool) -> Interactions:
+    dataset = Interactions.read(source)
     if len(dataset.ratings) < LEAST_RATINGS:
         raise StarcastError(
             f"A study needs {LEAST_RATINGS} ratings or more, and {quote(name)} has fewer."
@@ -147,12 +148,12 @@ def _read(name: str, source: Source, quick: bool) -> Dataset:
     if not quick:
         return dataset
     counts = dataset.ratings.user_counts
-    order = generator(0, "rehearsal").permutation(len(counts))
+    order = seeded_rng(0, "rehearsal").permutation(len(counts))
     kept = (counts[order].cumsum() - counts[order] < QUICK_RATINGS)[order.argsort()]
     return dataset[kept[dataset.ratings.users]]
 
 
-def _method(study: Study, datasets: dict[str, Dataset], seeds: int) -> Section:
+def _method(study: Study, datasets: dict[str, Interactions], seeds: int) -> Section:
     sizes = [
         (name, *(f"{len(part):,}" for part in (d.ratings, d.users, d.items)), str(d.ratings.scale))
         for name, d in datasets.items()

@@ -8,17 +8,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from starcast.audience import basis
-from starcast.data.dataset import Dataset
-from starcast.data.ratings import Floats, Indices, Mask, Ratings
+from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.interactions import Interactions
+from starcast.data.ratings import Ratings
 from starcast.data.splits import Split, random_cut
-from starcast.distributions import Forecast
 from starcast.evaluation.studies.study import Arm, Study
 from starcast.metrics import mae, rmse
-from starcast.models import as_model
-from starcast.models.base import Model, Predictor
+from starcast.models import Model
+from starcast.models.base import Predictor
 from starcast.models.levelwise.settings import LevelNetwork
-from starcast.training.hardware import hardware
+from starcast.recommender.audience import basis
+from starcast.training.device import hardware
 from starcast.training.run import Run
 
 L2_STEP = 2.0
@@ -47,7 +48,7 @@ class Trial:
     test: tuple[Indices, Indices, Floats]
 
     @classmethod
-    def of(cls, study: Study, dataset: Dataset, run: Run) -> Self:
+    def of(cls, study: Study, dataset: Interactions, run: Run) -> Self:
         ((training, testing),) = Split().parts(dataset, run.seed)
         size = max(int(study.validation_share * len(training.ratings)), 1)
         validation = random_cut(training.ratings, size, run.seed)
@@ -56,7 +57,7 @@ class Trial:
 
     def outcomes(self, arm: Arm, tuned: bool) -> list[Outcome]:
         """At the `l2` that walks from its default, down or up, while validation error falls."""
-        model = as_model(arm.model).settled(self.training)
+        model = Model.parse(arm.model).resolved(self.training)
 
         @functools.cache
         def attempt(steps: int) -> list[Outcome]:
@@ -80,28 +81,28 @@ class Trial:
         fits = (
             self._epochs(model)
             if by_epoch
-            else [model.fit(self.training, self.validation, self.run)]
+            else [model.train(self.training, self.validation, self.run)]
         )
         held_out, actual = self.training.values[self.validation], self.test[2]
-        for epoch, (predictor, forecast) in enumerate(fits, start=1):
+        for epoch, (predictor, prediction) in enumerate(fits, start=1):
             seconds, predicted = round(time.perf_counter() - started, 2), self._predict(predictor)
-            error = METRICS[self.study.metric](self.training.scale.clip(forecast.means), held_out)
+            error = METRICS[self.study.metric](self.training.scale.clip(prediction.means), held_out)
             errors = error, rmse(predicted, actual), mae(predicted, actual)
             yield Outcome(epoch if by_epoch else None, l2, *errors, seconds)
 
-    def _epochs(self, model: Model) -> Iterator[tuple[Predictor, Forecast]]:
+    def _epochs(self, model: Model) -> Iterator[tuple[Predictor, Prediction]]:
         """At a constant rate, so that no epoch depends on how many follow."""
         assert isinstance(model, LevelNetwork) and model.epochs
         with hardware(self.run) as device:
             learner = model.learner()(model, self.training, self.validation, self.run, device)
             for _ in range(model.epochs):
                 learner.epoch(np.ones(learner.steps))
-                yield learner.predictor(), learner.forecast()
+                yield learner.predictor(), learner.predict()
 
     def _predict(self, predictor: Predictor) -> Floats:
         """The model's own expectation. An unseen user or item gets 3 of 5, or a scale's middle."""
         (users, items, _), scale = self.test, self.training.scale
         known = basis(users, items) == 0
         scores = np.full(len(users), 3.0 if scale.high == 5 else (scale.low + scale.high) / 2)
-        scores[known] = predictor.score(users[known], items[known])
+        scores[known] = predictor.predict(users[known], items[known]).means
         return scale.clip(scores)

@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Arrays, Floats, Ratings, Scale
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Floats, nest, unnest
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings, Scale
 from starcast.kernels.autograd import output_layer, squared_error
 from starcast.models.autorec.inputs import Inputs
 from starcast.models.autorec.network import Network, activate_output
 from starcast.models.autorec.predictor import AutoRecPredictor
 from starcast.models.autorec.settings import AutoRec
-from starcast.models.bias import Bias, Offsets
+from starcast.models.bias import Bias, Biases
 from starcast.models.learning import RowLearner
-from starcast.storage import nest, unnest
 from starcast.training.adam import Adam
 from starcast.training.batches import Batch, survivors
-from starcast.training.hardware import copies, pick, to_array, to_tensor
+from starcast.training.device import copies, pick, to_array, to_tensor
 from starcast.training.starts import take_over
 
 SHORT_ROW = 60  # ratings, at which one that the encoder is shown counts half in the loss
@@ -109,8 +109,10 @@ class AutoRecLearner(RowLearner[AutoRec]):
         return squared_error(batch.cells, *layer, batch.targets, importance, shown, curve)
 
     @torch.no_grad()
-    def forecast(self) -> Forecast:
-        return Forecast(self._predict_all(self.held_out_batches, self._codes(), len(self.held_out)))
+    def predict(self) -> Prediction:
+        return Prediction(
+            self._predict_all(self.held_out_batches, self._codes(), len(self.held_out))
+        )
 
     @torch.no_grad()
     def rejoin(self) -> None:
@@ -130,7 +132,7 @@ class AutoRecLearner(RowLearner[AutoRec]):
         return weights | nest(offsets=self.offsets.arrays())
 
     def restore(self, snapshot: Arrays) -> None:
-        self.offsets = Offsets.restore(unnest(snapshot, "offsets"))
+        self.offsets = Biases.restore(unnest(snapshot, "offsets"))
         for n, trained in enumerate(self.trained):
             take_over(trained.weights, snapshot[str(n)])
 

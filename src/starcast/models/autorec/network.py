@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from starcast.data.ratings import Arrays, Floats, Ratings, Scale
+from starcast.data.arrays import Arrays, Floats
+from starcast.data.ratings import Ratings, Scale
 from starcast.kernels.autograd import ColumnWeights, encode
 from starcast.kernels.cells import Cells
 from starcast.training.adam import INNER_L2, INNER_RATE, Trainable
-from starcast.training.hardware import threads_for, to_array
+from starcast.training.device import threads_for, to_array
 from starcast.training.starts import noise, rotation
 
 # Each activation, and its slope near 0.

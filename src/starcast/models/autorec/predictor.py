@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings, Scale
+from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings, Scale
 from starcast.models.autorec.inputs import Inputs
 from starcast.models.base import Predictor
-from starcast.models.bias import Offsets
-from starcast.models.histories import each_user, growing_trust, ridge
-from starcast.storage import nest, unnest
+from starcast.models.bias import Biases
+from starcast.models.fold_in import growing_trust, ridge
 
 if TYPE_CHECKING:
     from starcast.models.autorec.settings import AutoRec
@@ -28,7 +29,7 @@ class AutoRecPredictor(Predictor):
 
     model: "AutoRec"
     scale: Scale
-    offsets: Offsets
+    offsets: Biases
     inputs: Inputs
     encoder: Arrays
     users: Floats
@@ -48,10 +49,15 @@ class AutoRecPredictor(Predictor):
             scores[part] += np.vecdot(self.users[users[part]], self.items[items[part]])
         return self._activate(scores)
 
-    def score_all(self, users: Indices) -> Floats:
-        return self._activate(self.offsets.score_all(users) + self.users[users] @ self.items.T)
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
+        return Prediction(self.score(users, items))
 
-    def for_histories(self, histories: Ratings) -> Self:
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
+        return self._activate(
+            self.offsets.predict_all(users, n_items) + self.users[users] @ self.items.T
+        )
+
+    def fold_in(self, histories: Ratings) -> Self:
         """Each user's vector and offset are a ridge regression on the vectors of their items.
 
         It shrinks to the shared output weights on the item side, and to the user's encoded row on
@@ -63,7 +69,7 @@ class AutoRecPredictor(Predictor):
         offsets = np.zeros(n_users, np.float32)
         # Scaled so that every coefficient has a penalty of 1.
         of_vector, of_offset = math.sqrt(self.leeway), 1 / math.sqrt(self.offsets.user_shrinkage)
-        for user, entries in each_user(histories):
+        for user, entries in histories.by_user():
             items, values = histories.items[entries], histories.values[entries]
             features = self.items[items]
             prior = self.offsets.mean + self.offsets.items[items] + features @ vectors[user]
@@ -74,13 +80,13 @@ class AutoRecPredictor(Predictor):
             offsets[user] = coefficients[-1] * of_offset
         return replace(self, users=vectors, offsets=replace(self.offsets, users=offsets))
 
-    def trust(self, lengths: Indices) -> Floats:
+    def fold_in_weight(self, lengths: Indices) -> Floats:
         return growing_trust(lengths)
 
     def _encode(self, histories: Ratings) -> Floats:
         from starcast.models.autorec.network import encode_users
 
-        inputs = self.inputs.for_histories(histories).of(histories)
+        inputs = self.inputs.fold_in(histories).of(histories)
         return self.spread * encode_users(self.encoder, self.model.activation, histories, inputs)
 
     def _activate(self, linear: Floats) -> Floats:
@@ -109,11 +115,11 @@ class AutoRecPredictor(Predictor):
 
     @classmethod
     def restore(cls, model: "AutoRec", arrays: Arrays) -> Self:
-        baseline = Offsets.restore(unnest(arrays, "input_baseline"))
+        baseline = Biases.restore(unnest(arrays, "input_baseline"))
         return cls(
             model,
             Scale(*arrays["scale"].tolist()),
-            Offsets.restore(unnest(arrays, "offsets")),
+            Biases.restore(unnest(arrays, "offsets")),
             Inputs(baseline, arrays["input_slope"].item(), arrays["input_presence"].item()),
             unnest(arrays, "encoder"),
             arrays["users"],

@@ -5,8 +5,9 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
-from starcast.data.ratings import Arrays, Mask, Ratings
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
 from starcast.models.autorec.predictor import AutoRecPredictor
 from starcast.models.base import Predictor
 from starcast.models.networks import RowNetwork
@@ -30,7 +31,7 @@ class AutoRec(RowNetwork):
     )
     plain: bool = Field(False, description="The paper's inputs and biases, and no dropout.")
 
-    def settled(self, ratings: Ratings) -> Self:
+    def resolved(self, ratings: Ratings) -> Self:
         model = self.sided(ratings)
         hidden = self.hidden or (32 * min(max(round(ratings.support / 24), 2), 8),)
         depth = 1.3 if len(hidden) > 1 else 1
@@ -48,7 +49,7 @@ class AutoRec(RowNetwork):
         assert self.hidden
         return self.hidden[0] + self.hidden[-1]
 
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
+    def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Prediction]:
         from starcast.models.autorec.learner import AutoRecLearner
 
         return AutoRecLearner.fit(self, ratings, validation, run)

@@ -10,17 +10,17 @@ from functools import partial
 import numpy as np
 import torch
 
-from starcast.data import seeds
+from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.data.random import rng_state, set_rng_state
+from starcast.data.ratings import Ratings
 from starcast.kernels import portable_rows, rows
 from starcast.kernels.cells import grouped
 from starcast.kernels.groups import Groups, spread
 from starcast.models.bayes.features import Features, encounters
 from starcast.models.bayes.predictor import State, regressors
 from starcast.models.bayes.prior import Prior
-from starcast.models.periods import SPANS, USUAL_VARIANCE, Periods
-from starcast.storage import nest, unnest
+from starcast.models.time_bias import SPANS, USUAL_VARIANCE, Periods
 from starcast.training.team import Team
 
 # Adler's over-relaxation: a draw lands across the mean from the last. That leaves the posterior as
@@ -73,7 +73,7 @@ class Chain:
         self.rng, self.precision, self.team = rng, start.precision, team
         self.solve = solver_for(device)
         self.torch_rng = torch.Generator().manual_seed(int(rng.integers(2**63)))
-        met, context = encounters(ratings), ratings.context
+        met, context = encounters(ratings), ratings.features
         features = [
             Features.of(own, attributes, components, rng)
             for own, attributes in ((met, context.users), (met.T, context.items))
@@ -85,7 +85,7 @@ class Chain:
             self.effects[name] = Effect(
                 periods, Groups.of(places, len(periods.keys)), periods.offsets
             )
-        self.stars = levels.standard(ratings.values)
+        self.stars = levels.standardise(ratings.values)
 
         _, self.by_item = grouped(ratings.items, ratings.n_items)
         layouts = [
@@ -119,7 +119,7 @@ class Chain:
         }
         return nest(users=users, items=items, **effects) | {
             "precision": np.array(self.precision),
-            "rng": seeds.position(self.rng),
+            "rng": rng_state(self.rng),
             "torch_rng": self.torch_rng.get_state().numpy(),
         }
 
@@ -132,7 +132,7 @@ class Chain:
             offsets, variance = arrays[f"{name}.offsets"], arrays[f"{name}.variance"].item()
             effect.periods = replace(effect.periods, offsets=offsets, variance=variance)
         self.precision = arrays["precision"].item()
-        seeds.move_to(self.rng, arrays["rng"])
+        set_rng_state(self.rng, arrays["rng"])
         self.torch_rng.set_state(torch.from_numpy(arrays["torch_rng"]))
 
     def sweep(self) -> None:

@@ -8,8 +8,9 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Attributes, Floats, Indices, Mask, Ratings
-from starcast.kernels.principal import principal
+from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.ratings import Attributes, Ratings
+from starcast.kernels.svd import principal
 from starcast.models.bayes.predictor import activity
 
 Met: TypeAlias = scipy.sparse.csr_array | scipy.sparse.csc_array
@@ -19,7 +20,7 @@ COMMON = 5  # encounters, added to each column's in working out how telling it i
 
 def encounters(ratings: Ratings) -> scipy.sparse.csr_array:
     """Users × items: 1 for a rating, and its strength for an event."""
-    shape, events = (ratings.n_users, ratings.n_items), ratings.context.events
+    shape, events = (ratings.n_users, ratings.n_items), ratings.features.events
     met = ratings.matrix(np.ones_like(ratings.values))
     if events is None:
         return met

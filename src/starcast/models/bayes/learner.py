@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from starcast.data.arrays import Arrays, Floats, Mask, nest, unnest
+from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Mask, Ratings
-from starcast.data.seeds import generator
-from starcast.distributions import Forecast
+from starcast.data.random import seeded_rng
+from starcast.data.ratings import Ratings
 from starcast.models.bayes.chain import Chain
 from starcast.models.bayes.merging import evidence, merged
 from starcast.models.bayes.predictor import Posterior, State, UserPrior
-from starcast.storage import nest, unnest
 from starcast.training import loop
-from starcast.training.hardware import hardware
+from starcast.training.device import hardware
 from starcast.training.run import Run
 
 if TYPE_CHECKING:
@@ -29,15 +29,17 @@ SMALL, LEAST_SHARE = 120_000, 1 / 7  # past so many ratings, an update runs a sh
 DROPPED = 2  # sweeps that are dropped after the ratings change
 
 
-def fit(model: "Bayes", ratings: Ratings, validation: Mask, run: Run) -> tuple[Posterior, Forecast]:
+def fit(
+    model: "Bayes", ratings: Ratings, validation: Mask, run: Run
+) -> tuple[Posterior, Prediction]:
     assert model.sweeps
-    rng, levels = generator(run.seed, "bayes"), Levels.of(ratings, ~validation)
+    rng, levels = seeded_rng(run.seed, "bayes"), Levels.of(ratings, ~validation)
     with hardware(run) as device:
         start = first_state(model, ratings, rng)
         sampler = Sampler(model, ratings, validation, levels, start, run, device)
         burn_in, watched = 6 + model.sweeps // 10, math.ceil(model.sweeps / 3)
-        forecast = loop.sample(sampler, run, (burn_in, watched), (DROPPED, model.sweeps))
-        return sampler.posterior(), forecast
+        prediction = loop.sample(sampler, run, (burn_in, watched), (DROPPED, model.sweeps))
+        return sampler.posterior(), prediction
 
 
 def first_state(model: "Bayes", ratings: Ratings, rng: np.random.Generator) -> State:
@@ -52,7 +54,7 @@ def first_state(model: "Bayes", ratings: Ratings, rng: np.random.Generator) -> S
 def update(model: "Bayes", old: Posterior, ratings: Ratings, run: Run) -> Posterior:
     """The chain goes on from its last draw. New rows start as copies of old ones."""
     assert model.sweeps
-    rng, sizes = generator(run.seed, f"bayes {len(ratings)}"), (ratings.n_users, ratings.n_items)
+    rng, sizes = seeded_rng(run.seed, f"bayes {len(ratings)}"), (ratings.n_users, ratings.n_items)
     users, items = (
         np.vstack([vectors, rng.choice(vectors, n - len(vectors))])
         for vectors, n in zip(old.state.vectors, sizes, strict=True)
@@ -89,7 +91,7 @@ class Sampler:
             self.start, self.sums = self.chain.state(), []
             del self.chain  # before the next takes as much memory
         ratings = self.ratings[~self.validation] if self.held_out and not rejoined else self.ratings
-        rng = generator(self.run.seed, f"chain {len(ratings)} {rejoined}")
+        rng = seeded_rng(self.run.seed, f"chain {len(ratings)} {rejoined}")
         size = self.model.components or 0
         self.chain = Chain(ratings, self.levels, self.start, size, rng, self.device, self.run.team)
 
@@ -112,8 +114,8 @@ class Sampler:
         for name, value in sample.items():
             self.sums[-1][name] += value
 
-    def forecast(self) -> Forecast:
-        return self._averages().forecast(*self.held_out.as_asked())
+    def predict(self) -> Prediction:
+        return self._averages().predict(*self.held_out.validation_pairs())
 
     def snapshot(self) -> Arrays:
         return nest(chain=self.chain.arrays(), **{str(n): s for n, s in enumerate(self.sums)})

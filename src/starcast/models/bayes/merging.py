@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Ratings
+from starcast.data.arrays import Floats
+from starcast.data.ratings import Ratings
 from starcast.models.bayes.predictor import Posterior
-from starcast.models.periods import Periods
+from starcast.models.time_bias import Periods
 
 NOISE = 0.3  # over the sweeps: the share of new evidence at which a row moves half of the way
 SPILL = 0.1  # of the share that is new in all the ratings, which every row gains from
@@ -14,8 +15,8 @@ SPILL = 0.1  # of the share that is new in all the ratings, which every row gain
 
 def evidence(ratings: Ratings) -> tuple[Floats, Floats]:
     """For the users and the items: how much is known of each, and two sums that show a change."""
-    events, sides = ratings.context.events, []
-    for side, attributes in enumerate((ratings.context.users, ratings.context.items)):
+    events, sides = ratings.features.events, []
+    for side, attributes in enumerate((ratings.features.users, ratings.features.items)):
         n, owners = (ratings.n_users, ratings.n_items)[side], (ratings.users, ratings.items)[side]
         counts = (ratings.user_counts, ratings.item_counts)[side]
         known = np.array([counts, np.bincount(owners, ratings.values, n), np.zeros(n)])

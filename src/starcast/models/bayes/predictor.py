@@ -10,13 +10,13 @@ from typing import Self
 
 import numpy as np
 
+from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
+from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
-from starcast.distributions import Forecast
+from starcast.data.ratings import Ratings
 from starcast.models.base import Predictor
-from starcast.models.histories import each_user, growing_trust, ridge_with_groups
-from starcast.models.periods import Periods, at_periods, periods_from_arrays, periods_to_arrays
-from starcast.storage import nest, unnest
+from starcast.models.fold_in import growing_trust, ridge_with_groups
+from starcast.models.time_bias import Periods, at_periods, periods_from_arrays, periods_to_arrays
 
 PAIRS_AT_ONCE = 512  # so that their vectors stay in cache
 SHORT_HISTORY = 3
@@ -83,29 +83,29 @@ class Posterior(Predictor):
     evidence: tuple[Floats, Floats]  # what it has learnt from, for an update to compare
 
     def score(self, users: Indices, items: Indices) -> Floats:
-        return self.forecast(users, items).means
+        return self.predict(users, items).means
 
-    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         own, levels = self.users.reshape(len(self.users), -1), self.levels
         theirs, offsets = self._items
         means, doubts = at_periods(self.periods, users, items, times)
-        timing = levels.spread * (means - at_periods(self.periods, users, items, None)[0])
+        timing = levels.std * (means - at_periods(self.periods, users, items, None)[0])
         means += offsets[items]
         for start in range(0, len(users), PAIRS_AT_ONCE):
             part = slice(start, start + PAIRS_AT_ONCE)
             means[part] += np.vecdot(own[users[part]], theirs[items[part]])
         variances = DOUBT * self.user_noise[users] * self.item_noise[items] + doubts
-        logits = (levels.positions - means) ** 2 / (-2 * variances)
-        return Forecast(levels.mean + levels.spread * means, logits, timing)
+        logits = (levels.z_scores - means) ** 2 / (-2 * variances)
+        return Prediction(levels.mean + levels.std * means, logits, timing)
 
-    def score_all(self, users: Indices) -> Floats:
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
         theirs, offsets = self._items
         means = self.users[users].reshape(len(users), theirs.shape[1]) @ theirs.T + offsets
         for each in self.periods.values():
             means += each.usual[users, None] if each.span.of_users else each.usual
-        return self.levels.mean + self.levels.spread * means
+        return self.levels.mean + self.levels.std * means
 
-    def for_histories(self, histories: Ratings) -> Self:
+    def fold_in(self, histories: Ratings) -> Self:
         """Each user's vectors and periods' offsets are one Bayesian regression on their ratings."""
         (theirs, offsets), (_, blocks, size) = self._items, self.items.shape
         timed = {
@@ -114,12 +114,12 @@ class Posterior(Predictor):
         own = {name: Periods.over(p.span, histories) for name, p in timed.items()}
         own = {n: (replace(p, variance=timed[n].variance), g) for n, (p, g) in own.items()}
         shared = {name: each for name, each in self.periods.items() if not each.span.of_users}
-        targets = self.levels.standard(histories.values) - offsets[histories.items]
+        targets = self.levels.standardise(histories.values) - offsets[histories.items]
         targets -= at_periods(shared, histories.users, histories.items, histories.times)[0]
         noise, roots = np.median(self.user_noise), self.prior.roots * blocks**0.5
         vectors = np.empty((histories.n_users, blocks, size), np.float32)
 
-        for user, entries in each_user(histories):
+        for user, entries in histories.by_user():
             items = histories.items[entries]
             vectors[user] = self.prior.mean(items)
             met = theirs[items].reshape(-1, blocks, size).swapaxes(0, 1)
@@ -145,7 +145,7 @@ class Posterior(Predictor):
         vars(others)["_items"] = self._items  # the same items, so the cache holds
         return others
 
-    def trust(self, lengths: Indices) -> Floats:
+    def fold_in_weight(self, lengths: Indices) -> Floats:
         return growing_trust(lengths, SHORT_HISTORY)
 
     @cached_property

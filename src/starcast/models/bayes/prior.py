@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch.linalg import cholesky, solve_triangular
 
-from starcast.data.ratings import Floats, Mask
-from starcast.kernels.principal import gram
+from starcast.data.arrays import Floats, Mask
+from starcast.kernels.svd import gram
 from starcast.models.bayes.features import Features
 
 SCATTER = 1.5  # what the prior adds to each coordinate's sum of squares

@@ -4,9 +4,10 @@ from typing import ClassVar, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from starcast.data.ratings import Arrays, Mask, Ratings
-from starcast.distributions import Forecast
-from starcast.models.base import EVERYTHING, Effort, Model, Predictor
+from starcast.data.arrays import Arrays, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
+from starcast.models.base import ALL_INPUTS, Effort, Model, Predictor
 from starcast.models.bayes.predictor import Posterior
 from starcast.training.run import Run
 
@@ -21,7 +22,9 @@ class Bayes(Model):
     """Bayesian factors, with who rated what, time, attributes and events."""
 
     name: ClassVar[str] = "bayes"
-    thrift: ClassVar[str] = "lower rank or components, or --drop the timestamps"
+
+    def memory_advice(self) -> str:
+        return "lower rank or components, or --drop the timestamps"
 
     effort: Effort = Field("normal", description="Sets the defaults below.")
     rank: PositiveInt | None = Field(None, le=1000, description="The number of factors.")
@@ -32,9 +35,9 @@ class Bayes(Model):
 
     @property
     def uses(self) -> frozenset[str]:
-        return EVERYTHING
+        return ALL_INPUTS
 
-    def settled(self, ratings: Ratings) -> Self:
+    def resolved(self, ratings: Ratings) -> Self:
         affordable = MOST_FEATURES // (ratings.n_users + ratings.n_items)
         return self.with_defaults(
             rank=RANKS[self.effort][int(ratings.support >= 100)],
@@ -49,7 +52,7 @@ class Bayes(Model):
         timed = n * (ratings.times is not None)
         return 28 * n + 36 * timed + 14 * vectors + 3 * features, 5 * timed + 5 * vectors
 
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
+    def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Prediction]:
         from starcast.models.bayes.learner import fit
 
         return fit(self, ratings, validation, run)

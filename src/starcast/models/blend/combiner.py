@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from starcast.data.arrays import Arrays, Floats, Indices, Mask
+from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Indices, Mask
-from starcast.distributions import Forecast
 from starcast.models.blend.record import Record
 
 N_GATES = 5  # outputs that scale a term of the logits; one more is the correction
@@ -27,16 +27,16 @@ def shape(outputs: Any, terms: Any) -> Any:
     return ((1 + gates) * terms).sum(-3) + free
 
 
-def opinions(levels: Levels, forecasts: Sequence[Forecast], say: Floats | Mask) -> Floats:
+def opinions(levels: Levels, predictions: Sequence[Prediction], say: Floats | Mask) -> Floats:
     """Each member's standard means, and then the first one's timing, which the others take on.
 
     With less `say`, the others are drawn to the first.
     """
-    first, *others = forecasts
+    first, *others = predictions
     timing = np.zeros_like(first.means) if first.timing is None else first.timing
     means = [first.means + say * (each.means + timing - first.means) for each in others]
     return np.vstack(
-        [levels.standard(np.array([first.means, *means])), timing / levels.spread], dtype=np.float32
+        [levels.standardise(np.array([first.means, *means])), timing / levels.std], dtype=np.float32
     )
 
 
@@ -64,6 +64,6 @@ def terms(
     record: Record, joint: Floats, users: Indices, items: Indices, times: Floats | None
 ) -> Floats:
     """Terms × levels × pairs, which start as a bell around the joint mean, bent by habits."""
-    gaps = record.levels.positions - joint
+    gaps = record.levels.z_scores - joint
     bell = np.stack([-0.35 * gaps**2, -0.35 * np.abs(gaps)])
     return np.vstack([bell, 0.2 * record.habits(users, items, times)], dtype=np.float32)

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from starcast.data.arrays import Arrays, Floats, Mask
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Mask, Ratings
-from starcast.data.seeds import generator
+from starcast.data.random import seeded_rng
+from starcast.data.ratings import Ratings
 from starcast.models.blend.combiner import N_GATES, network, shape
-from starcast.training.hardware import hardware
+from starcast.training.device import hardware
 from starcast.training.run import Run
 
 FOLDS = 4
@@ -29,7 +30,7 @@ def fit(
     inputs: Floats, terms: Floats, held_out: Ratings, levels: Levels, say: Mask, run: Run
 ) -> tuple[Arrays, Floats]:
     """The networks' weights, and their outputs for the ratings that each did not learn from."""
-    rng, n = generator(run.seed, "combiner"), len(held_out)
+    rng, n = seeded_rng(run.seed, "combiner"), len(held_out)
     folds = rng.permutation(held_out.n_users)[held_out.users] % FOLDS
     sizes, weights = (len(inputs), *WIDTHS, 1 + N_GATES + len(levels)), {}
     for name, (before, after) in zip(("first", "second", "last"), pairwise(sizes), strict=True):
@@ -37,7 +38,7 @@ def fit(
         weights[name] = torch.tensor(start, dtype=torch.float32, requires_grad=True)
         weights[f"{name}_bias"] = torch.zeros(FOLDS, after, 1, requires_grad=True)
     weights["direct"] = torch.zeros(FOLDS, sizes[-1], sizes[0], requires_grad=True)
-    errors = levels.standard(held_out.values) - inputs[0]
+    errors = levels.standardise(held_out.values) - inputs[0]
     x, bells, aims, given, heard = map(
         torch.from_numpy,
         (

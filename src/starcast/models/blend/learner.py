@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from starcast.corrections import correction
+from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats, Indices, Mask, Ratings
-from starcast.distributions import Forecast
+from starcast.data.ratings import Ratings
 from starcast.metrics import rmse
 from starcast.models.base import Model
 from starcast.models.bias import Bias
@@ -16,6 +16,8 @@ from starcast.models.blend import crossfit
 from starcast.models.blend.combiner import Combiner, opinions, shape, terms
 from starcast.models.blend.predictor import Blended
 from starcast.models.blend.record import MOMENTS, Record
+from starcast.models.resuming import train_or_resume
+from starcast.models.shrinkage import correction
 from starcast.training.run import Progress, Run
 
 LEANING = 2.0  # the pull of the weights to the first member's alone, in units of the noise
@@ -23,18 +25,18 @@ LEANING = 2.0  # the pull of the weights to the first member's alone, in units o
 
 def fit(
     models: list[Model], ratings: Ratings, validation: Mask, run: Run
-) -> tuple[Blended, Forecast]:
-    members, forecasts = zip(
+) -> tuple[Blended, Prediction]:
+    members, predictions = zip(
         *(
-            model.fit_or_resume(own, validation, part)
+            train_or_resume(model, own, validation, part)
             for model, own, part in _parts(models, ratings, run)
         ),
         strict=True,
     )
     levels, seen, held_out = Levels.of(ratings), ratings[~validation], ratings[validation]
-    pairs, actual = held_out.as_asked(), levels.standard(held_out.values)
+    pairs, actual = held_out.validation_pairs(), levels.standardise(held_out.values)
     say = (seen.user_counts[pairs[0]] > 0) & (seen.item_counts[pairs[1]] > 0)
-    heard = opinions(levels, forecasts, say)
+    heard = opinions(levels, predictions, say)
 
     record = _record(seen, levels)
     combiner = Combiner(_beyond_luck(heard[:-1], actual, pairs[0]), {}, np.zeros(0), np.zeros(0))
@@ -51,7 +53,7 @@ def fit(
             for n in range(len(MOMENTS))
         ]
     ).clip(0, 1)
-    predicted = levels.mean + levels.spread * (inputs[0] + say * credit[moments] * outputs[0])
+    predicted = levels.mean + levels.std * (inputs[0] + say * credit[moments] * outputs[0])
     error = rmse(ratings.scale.clip(predicted), held_out.values) if len(held_out) else None
     run.report(Progress(1, 1, 1, error, "combiner"))
     del seen, record  # before the next record takes as much memory
@@ -61,9 +63,9 @@ def fit(
         replace(combiner, weights=weights, ranges=ranges, credit=credit),
         _record(ratings, levels),
         (ratings.user_counts > 0).astype(np.float32),
-        levels.spread * _merits(heard[:-1], actual),
+        levels.std * _merits(heard[:-1], actual),
     )
-    return blended, Forecast(predicted, shape(outputs, bells))
+    return blended, Prediction(predicted, shape(outputs, bells))
 
 
 def update(models: list[Model], old: Blended, ratings: Ratings, fresh: float, run: Run) -> Blended:
@@ -80,7 +82,7 @@ def update(models: list[Model], old: Blended, ratings: Ratings, fresh: float, ru
 def _parts(models: list[Model], ratings: Ratings, run: Run) -> Iterator[tuple[Model, Ratings, Run]]:
     """Each member's ratings and run. Time is the first one's job."""
     for number, model in enumerate(models):
-        yield model, model.usable(ratings), run.of_member(number, model.label)
+        yield model, model.supported(ratings), run.of_member(number, model.label)
         ratings = replace(ratings, times=None)
 
 

@@ -6,29 +6,29 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
-from starcast.distributions import Forecast
-from starcast.models.base import Model, Predictor, Scorer
+from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
+from starcast.models.base import Model, Predictor
 from starcast.models.blend.combiner import Combiner, opinions, shape, terms
 from starcast.models.blend.record import Record
-from starcast.models.histories import growing_trust
-from starcast.storage import nest, unnest
+from starcast.models.fold_in import growing_trust
 
 PAIRS_AT_ONCE = 2**12
 
 
 @dataclass(frozen=True)
 class Blended(Predictor):
-    members: list[Scorer]
+    members: list[Predictor]
     combiner: Combiner
     record: Record
     say: Floats  # for each user, the combiner's share of the answer; the first member has the rest
     merits: Floats  # each member's validation RMSE, and the weighted sum's rise without it
 
     def score(self, users: Indices, items: Indices) -> Floats:
-        return self.forecast(users, items).means
+        return self.predict(users, items).means
 
-    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         means, logits = (
             np.empty(len(users)),
             np.empty((len(self.record.levels), len(users)), np.float32),
@@ -36,47 +36,50 @@ class Blended(Predictor):
         for start in range(0, len(users), PAIRS_AT_ONCE):
             part = slice(start, start + PAIRS_AT_ONCE)
             pairs = users[part], items[part], None if times is None else times[part]
-            own = [member.forecast(*pairs) for member in self.members]
+            own = [member.predict(*pairs) for member in self.members]
             means[part], joint, outputs = self._joined(own, *pairs)
             logits[:, part] = shape(outputs, terms(self.record, joint, *pairs))
-        return Forecast(means, logits)
+        return Prediction(means, logits)
 
-    def score_all(self, users: Indices) -> Floats:
-        own = np.stack([member.score_all(users) for member in self.members], axis=1)
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
+        own = np.stack([member.predict_all(users, n_items) for member in self.members], axis=1)
         items = np.arange(own.shape[2])
         for user, means in zip(users, own, strict=True):
             means[0] = self._joined(
-                list(map(Forecast, means)), np.full_like(items, user), items, None
+                list(map(Prediction, means)), np.full_like(items, user), items, None
             )[0]
         return own[:, 0]
 
     def _joined(
-        self, forecasts: list[Forecast], users: Indices, items: Indices, times: Floats | None
+        self, predictions: list[Prediction], users: Indices, items: Indices, times: Floats | None
     ) -> tuple[Floats, Floats, Floats]:
         """The predicted ratings, the members' weighted sum, and the network's outputs."""
         levels, say = self.record.levels, self.say[users] * self._rated[items]
         inputs = self.combiner.inputs(
-            self.record, opinions(levels, forecasts, say), users, items, times
+            self.record, opinions(levels, predictions, say), users, items, times
         )
         outputs = self.combiner.outputs(inputs)
         say *= self.combiner.credit[self.record.moments(users, times)]
-        return levels.mean + levels.spread * (inputs[0] + say * outputs[0]), inputs[0], outputs
+        return levels.mean + levels.std * (inputs[0] + say * outputs[0]), inputs[0], outputs
 
     @cached_property
     def _rated(self) -> Floats:
         return self.record.items.sum(0).clip(max=1)
 
-    def for_histories(self, histories: Ratings) -> Self:
-        members = [member.for_histories(histories) for member in self.predictors()]
-        record, say = self.record.for_histories(histories), growing_trust(histories.user_counts)
+    def fold_in(self, histories: Ratings) -> Self:
+        members = [
+            member.fold_in(histories) or self.record.offsets.fold_in(histories)
+            for member in self.predictors()
+        ]
+        record, say = self.record.fold_in(histories), growing_trust(histories.user_counts)
         return replace(self, members=members, record=record, say=say)
 
     @property
-    def lead(self) -> Predictor:
+    def primary(self) -> Predictor:
         return self.predictors()[0]
 
-    def trust(self, lengths: Indices) -> Floats:
-        return self.lead.trust(lengths)
+    def fold_in_weight(self, lengths: Indices) -> Floats:
+        return self.primary.fold_in_weight(lengths)
 
     def predictors(self) -> list[Predictor]:
         return [member for member in self.members if isinstance(member, Predictor)]

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
 from starcast.data.levels import Levels
-from starcast.data.ratings import DAY, Arrays, Floats, Indices, Ratings
-from starcast.models.bias import Offsets
-from starcast.storage import nest, unnest
+from starcast.data.ratings import DAY, Ratings
+from starcast.models.bias import Biases
 
 PRIOR = 4  # ratings, spread as everyone's are, that are added to each histogram
 WINDOWS = (0, 20, 120, 1800, DAY, 30 * DAY)  # seconds, to each side
@@ -22,7 +22,7 @@ N_TIMED = 3 * len(WINDOWS) + 12
 @dataclass(frozen=True)
 class Record:
     levels: Levels
-    offsets: Offsets
+    offsets: Biases
     users: Floats  # levels × users: how often each was given
     items: Floats
     # The ratings by user and then time; empty if they have no times.
@@ -31,7 +31,7 @@ class Record:
     surprises: Floats  # residuals from the offsets
 
     @classmethod
-    def of(cls, ratings: Ratings, levels: Levels, offsets: Offsets) -> Self:
+    def of(cls, ratings: Ratings, levels: Levels, offsets: Biases) -> Self:
         given = levels.nearest(ratings.values)
         users, items = (
             levels.histograms(given, owners, n).astype(np.float32)
@@ -40,7 +40,7 @@ class Record:
         keys = (
             np.zeros(0, np.int64) if ratings.times is None else _keys(ratings.users, ratings.times)
         )
-        surprises = offsets.residuals(ratings)[: len(keys)] / np.float32(levels.spread)
+        surprises = offsets.residuals(ratings)[: len(keys)] / np.float32(levels.std)
         given = given[: len(keys)].copy()
         for block in ratings.blocks():
             order = keys[block].argsort(kind="stable")
@@ -48,8 +48,8 @@ class Record:
                 array[block] = array[block][order]
         return cls(levels, offsets, users, items, keys, given, surprises)
 
-    def for_histories(self, histories: Ratings) -> Self:
-        theirs = self.of(histories, self.levels, self.offsets.for_histories(histories))
+    def fold_in(self, histories: Ratings) -> Self:
+        theirs = self.of(histories, self.levels, self.offsets.fold_in(histories))
         return replace(theirs, items=self.items)
 
     def facts(self, users: Indices, items: Indices, times: Floats | None, means: Floats) -> Floats:
@@ -109,7 +109,7 @@ class Record:
         for place, exists in ((before - 1, before > first), (after, after < last)):
             place = place.clip(0, len(self.keys) - 1)
             gap = np.log1p(np.abs(self.keys[place] - keys)) / 8
-            value = self.levels.positions[self.given[place], 0]
+            value = self.levels.z_scores[self.given[place], 0]
             features += [exists * x for x in (1, gap, value - means, self.surprises[place])]
         share = (before - first + 0.5) / (last - first + 1)
         return np.array(
@@ -120,19 +120,19 @@ class Record:
     def _running(self) -> Floats:
         """The sums of the ratings before each place, and of their surprises."""
         sums = np.zeros((2, len(self.given) + 1))
-        sums[0, 1:], sums[1, 1:] = self.levels.positions[:, 0][self.given], self.surprises
+        sums[0, 1:], sums[1, 1:] = self.levels.z_scores[:, 0][self.given], self.surprises
         return sums.cumsum(1, out=sums)
 
     @cached_property
     def _summaries(self) -> list[Floats]:
         """Of each user and item: the count, mean, spread, ends of the scale, and offset."""
-        positions, summaries = self.levels.positions[:, 0], []
+        positions, summaries = self.levels.z_scores[:, 0], []
         for counts, offsets in ((self.users, self.offsets.users), (self.items, self.offsets.items)):
             shares = (counts + PRIOR * self.levels.shares[:, None]) / (counts.sum(0) + PRIOR)
             mean = positions @ shares
             spread = np.sqrt((positions**2 @ shares - mean**2).clip(min=0))
             rows = np.log1p(counts.sum(0)) / 2 - 2, mean, spread - 1, *np.sqrt(shares[[0, -1]])
-            summaries.append(np.array([*rows, offsets / self.levels.spread], np.float32))
+            summaries.append(np.array([*rows, offsets / self.levels.std], np.float32))
         return summaries
 
     def arrays(self) -> Arrays:
@@ -145,7 +145,7 @@ class Record:
     def restore(cls, arrays: Arrays) -> Self:
         levels, offsets = (
             Levels.restore(unnest(arrays, "levels")),
-            Offsets.restore(unnest(arrays, "offsets")),
+            Biases.restore(unnest(arrays, "offsets")),
         )
         return cls(levels, offsets, **unnest(arrays, "own"))
 

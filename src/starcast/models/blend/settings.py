@@ -5,11 +5,13 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from starcast.data.ratings import Arrays, Mask, Ratings
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
 from starcast.models.base import Effort, Model, Predictor
 from starcast.models.blend.predictor import Blended
-from starcast.models.networks import MOST_COLUMNS, RowNetwork, listed
+from starcast.models.networks import MOST_COLUMNS, RowNetwork
+from starcast.settings import listed
 from starcast.training.run import Run
 
 MEMBERS = {
@@ -26,9 +28,7 @@ MEMBERS = {
 
 
 def _parsed(members: tuple[str, ...]) -> list[Model]:
-    from starcast.models import as_model
-
-    return [as_model(member) for member in members]
+    return [Model.parse(member) for member in members]
 
 
 def _suits(model: Model, ratings: Ratings) -> bool:
@@ -56,8 +56,10 @@ class Blend(Model):
     """Bayesian factors and networks, joined by a combiner. The default model."""
 
     name: ClassVar[str] = "blend"
-    validation_most: ClassVar[int] = 80_000
-    thrift: ClassVar[str] = "use --effort quick or --model bayes"
+    max_validation: ClassVar[int] = 80_000
+
+    def memory_advice(self) -> str:
+        return "use --effort quick or --model bayes"
 
     effort: Effort = Field("normal", description="`quick`, `normal` or `best`: picks the members.")
     members: Members | None = Field(
@@ -71,8 +73,8 @@ class Blend(Model):
     def models(self) -> list[Model]:
         return _parsed(self.members or MEMBERS[self.effort])
 
-    def settled(self, ratings: Ratings) -> Self:
-        models = [model.settled(ratings) for model in self.models()]
+    def resolved(self, ratings: Ratings) -> Self:
+        models = [model.resolved(ratings) for model in self.models()]
         members = [str(model) for model in models if self.members or _suits(model, ratings)]
         # On large data, a network that picks its side may have become another's twin.
         distinct = members if self.members else dict.fromkeys(members)
@@ -83,7 +85,7 @@ class Blend(Model):
         peak = kept = 0.0
         record = 13 * len(ratings) * (ratings.times is not None)
         for model in self.models():
-            training, result = model.memory(model.usable(ratings))
+            training, result = model.memory(model.supported(ratings))
             peak, kept, ratings = (
                 max(peak, kept + training),
                 kept + result,
@@ -91,16 +93,10 @@ class Blend(Model):
             )
         return max(peak, kept + 3 * record + 20 * len(ratings)), kept + record
 
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
+    def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Prediction]:
         from starcast.models.blend.learner import fit
 
         return fit(self.models(), ratings, validation, run)
-
-    def fit_or_resume(
-        self, ratings: Ratings, validation: Mask, run: Run
-    ) -> tuple[Predictor, Forecast]:
-        """The members have checkpoints of their own, and the combiner is soon made again."""
-        return self.fit(ratings, validation, run)
 
     def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:
         from starcast.models.blend.learner import update

@@ -6,8 +6,8 @@ memory does not follow the number of levels. With a knot at every level, this is
 
 import numpy as np
 
+from starcast.data.arrays import Floats
 from starcast.data.levels import Levels
-from starcast.data.ratings import Floats
 
 TREND_SIZE = 0.55  # the standard deviation, over the ratings, of the steps' common direction
 

@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
+from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
-from starcast.distributions import Forecast
+from starcast.data.ratings import Ratings
 from starcast.kernels.autograd import add_terms, decode
 from starcast.kernels.cells import Cells
 from starcast.models.learning import RowLearner
 from starcast.models.levelwise.predictor import COARSE, LevelPredictor
 from starcast.models.levelwise.settings import LevelNetwork
-from starcast.models.periods import SPANS, Periods, at_periods
-from starcast.storage import nest, unnest
+from starcast.models.time_bias import SPANS, Periods, at_periods
 from starcast.training.adam import Adam, Trainable
 from starcast.training.batches import Batch
-from starcast.training.hardware import copies, threads_for, to_array, to_tensor
+from starcast.training.device import copies, threads_for, to_array, to_tensor
 from starcast.training.starts import take_over
 
 Settings = TypeVar("Settings", bound=LevelNetwork)
@@ -94,16 +94,18 @@ class LevelLearner(RowLearner[Settings]):
         return self.team.total(total).item()
 
     @torch.no_grad()
-    def forecast(self) -> Forecast:
+    def predict(self) -> Prediction:
         asked, weights = self.held_out_batches, self.answering
         parts = [
             self.outputs(weights, batch.cells, rows)
             for batch, rows in zip(asked, self._rows(), strict=True)
         ]
-        offsets = to_tensor(at_periods(self.periods(), *self.held_out.as_asked())[0], self.device)
+        offsets = to_tensor(
+            at_periods(self.periods(), *self.held_out.validation_pairs())[0], self.device
+        )
         outputs = self.partition.in_entry_order(asked, parts, len(self.held_out))
         logits = self.model.top(outputs + weights["rise"] * offsets, weights)
-        return Forecast.from_logits(self.levels, to_array(logits))
+        return Prediction.from_logits(self.levels, to_array(logits))
 
     def rejoin(self) -> None:
         self.seen, self.validation = self.ratings, np.zeros_like(self.validation)
@@ -161,7 +163,7 @@ def _given(
     weights: Weights, levels: Levels, columns: Indices, values: Floats
 ) -> tuple[Floats, Indices]:
     """What `encode` takes."""
-    residuals = levels.standard(values) - to_array(weights["baseline"])[columns]
+    residuals = levels.standardise(values) - to_array(weights["baseline"])[columns]
     return residuals, levels.nearest(values).astype(np.int64)
 
 

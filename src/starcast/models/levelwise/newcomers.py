@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from starcast.data.ratings import Floats, Indices, Ratings
-from starcast.distributions import Forecast, softmax
-from starcast.models.base import Scorer
-from starcast.models.histories import each_user, ridge
+from starcast.data.arrays import Floats, Indices
+from starcast.data.distributions import Prediction, softmax
+from starcast.data.ratings import Ratings
+from starcast.models.base import Predictor
+from starcast.models.fold_in import ridge
 
 if TYPE_CHECKING:
     from starcast.models.levelwise.predictor import LevelPredictor
@@ -26,7 +27,7 @@ GENEROSITY = 0.4  # the prior standard deviation of the constant's part
 
 
 @dataclass(frozen=True)
-class Newcomers(Scorer):
+class Newcomers(Predictor):
     network: "LevelPredictor"
     features: Floats
     tastes: Floats
@@ -34,10 +35,10 @@ class Newcomers(Scorer):
     @classmethod
     def solve(cls, network: "LevelPredictor", features: Floats, histories: Ratings) -> Self:
         tastes = np.zeros((histories.n_users, features.shape[1]), np.float32)
-        levels, positions = network.levels, network.levels.positions
-        for user, entries in each_user(histories):
+        levels, positions = network.levels, network.levels.z_scores
+        for user, entries in histories.by_user():
             items, values = histories.items[entries], histories.values[entries]
-            theirs, given = features[items], levels.standard(values)
+            theirs, given = features[items], levels.standardise(values)
             logits = network.logits(histories.users[entries], items, None)
             for _ in range(NEWTON_STEPS):
                 tilts = theirs @ tastes[user]
@@ -49,18 +50,18 @@ class Newcomers(Scorer):
         return cls(network, features, tastes)
 
     def score(self, users: Indices, items: Indices) -> Floats:
-        return self.forecast(users, items).means
+        return self.predict(users, items).means
 
-    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         tilts = np.vecdot(self.tastes[users], self.features[items])
         return self._tilted(self.network.logits(users, items, times), tilts)
 
-    def score_all(self, users: Indices) -> Floats:
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
         scores = self.tastes[users] @ self.features.T
         for user, row in zip(users, scores, strict=True):
             row[:] = self._tilted(self.network.logits_of_all(user), row).means
         return scores
 
-    def _tilted(self, logits: Floats, tilts: Floats) -> Forecast:
+    def _tilted(self, logits: Floats, tilts: Floats) -> Prediction:
         levels = self.network.levels
-        return Forecast.from_logits(levels, logits + levels.positions * tilts)
+        return Prediction.from_logits(levels, logits + levels.z_scores * tilts)

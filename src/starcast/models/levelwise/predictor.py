@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
+from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
-from starcast.distributions import Forecast
-from starcast.models.base import Predictor, Scorer
-from starcast.models.histories import growing_trust
+from starcast.data.ratings import Ratings
+from starcast.models.base import Predictor
+from starcast.models.fold_in import growing_trust
 from starcast.models.levelwise.newcomers import GENEROSITY, Newcomers
-from starcast.models.periods import Periods, at_periods, periods_from_arrays, periods_to_arrays
-from starcast.storage import nest, unnest
+from starcast.models.time_bias import Periods, at_periods, periods_from_arrays, periods_to_arrays
 
 if TYPE_CHECKING:
     from starcast.models.levelwise.settings import LevelNetwork
@@ -39,15 +39,15 @@ class LevelPredictor(Predictor):
         return self.model.orient(len(self.codes), len(self.weights["decoder"]))
 
     def score(self, users: Indices, items: Indices) -> Floats:
-        return self.forecast(users, items).means
+        return self.predict(users, items).means
 
-    def forecast(self, users: Indices, items: Indices, times: Floats | None = None) -> Forecast:
-        return Forecast.from_logits(self.levels, self.logits(users, items, times))
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
+        return Prediction.from_logits(self.levels, self.logits(users, items, times))
 
-    def score_all(self, users: Indices) -> Floats:
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
         scores = np.empty((len(users), self.shape[1]), np.float32)
         for user, row in zip(users, scores, strict=True):  # one by one, the logits stay in cache
-            row[:] = Forecast.from_logits(self.levels, self.logits_of_all(user)).means
+            row[:] = Prediction.from_logits(self.levels, self.logits_of_all(user)).means
         return scores
 
     def logits(self, users: Indices, items: Indices, times: Floats | None) -> Floats:
@@ -68,7 +68,7 @@ class LevelPredictor(Predictor):
         usual = sum(p.usual[user] if p.span.of_users else p.usual for p in self.periods.values())
         return self._top(products.T, self.row_terms[:, rows] + self.column_terms[:, columns], usual)
 
-    def for_histories(self, histories: Ratings) -> Scorer:
+    def fold_in(self, histories: Ratings) -> Predictor:
         n = histories.n_users
         if self.model.side == "user":
             codes, terms = self.model.learner().encode_users(self.weights, self.levels, histories)
@@ -82,7 +82,7 @@ class LevelPredictor(Predictor):
         seasons = {name: each for name, each in self.periods.items() if not each.span.of_users}
         return Newcomers.solve(replace(network, periods=seasons), self._features, histories)
 
-    def trust(self, lengths: Indices) -> Floats:
+    def fold_in_weight(self, lengths: Indices) -> Floats:
         return growing_trust(lengths)
 
     @cached_property

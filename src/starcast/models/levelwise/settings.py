@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from starcast.data.ratings import Arrays, Mask, Ratings
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
 from starcast.models.base import Predictor
 from starcast.models.levelwise.predictor import LevelPredictor
 from starcast.models.networks import RowNetwork
@@ -33,7 +34,7 @@ class LevelNetwork(RowNetwork):
         """The levels' logits. This serves NumPy's arrays and PyTorch's tensors alike."""
         return outputs
 
-    def fit(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Forecast]:
+    def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Prediction]:
         return self.learner().fit(self, ratings, validation, run)
 
     def update(self, old: Predictor, ratings: Ratings, fresh: float, run: Run) -> Predictor:

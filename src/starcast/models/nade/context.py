@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.ratings import Indices, Mask, Ratings
+from starcast.data.arrays import Indices, Mask
+from starcast.data.ratings import Ratings
 from starcast.kernels.autograd import encode
 from starcast.models.levelwise.learner import Weights
 from starcast.models.nade.settings import Autoregressive
-from starcast.models.periods import SPANS, USUAL_VARIANCE, Periods
+from starcast.models.time_bias import SPANS, USUAL_VARIANCE, Periods
 from starcast.training.batches import Batch, Partition
-from starcast.training.hardware import pick, to_array, to_tensor
+from starcast.training.device import pick, to_array, to_tensor
 
 TERM_RATE = 0.02
 LINEAR_L2 = 300.0
@@ -27,7 +28,7 @@ USUAL_EVENTS, LEAST_EVENTS = 60, 20
 
 class ContextInputs:
     def __init__(self, model: Autoregressive, ratings: Ratings, partition: Partition) -> None:
-        context, device = ratings.context, partition.device
+        context, device = ratings.features, partition.device
         self.of_rows, self.of_columns = (
             None if side is None else to_tensor(side.values, device)
             for side in model.orient(context.users, context.items)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from starcast.data.ratings import Arrays, Floats, Ratings
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Floats
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
 from starcast.kernels.autograd import ColumnWeights, encode, kernels_for
 from starcast.kernels.cells import Cells
 from starcast.models.bias import Bias
@@ -21,10 +22,10 @@ from starcast.models.levelwise.predictor import LevelPredictor
 from starcast.models.nade import costs, split_points
 from starcast.models.nade.context import ContextInputs
 from starcast.models.nade.settings import Autoregressive, CFNade, CFNsvade
-from starcast.models.periods import Periods
+from starcast.models.time_bias import Periods
 from starcast.training.adam import INNER_L2, INNER_RATE, Trainable
 from starcast.training.batches import Batch
-from starcast.training.hardware import pick, to_tensor
+from starcast.training.device import pick, to_tensor
 from starcast.training.starts import noise, rotation
 
 Settings = TypeVar("Settings", bound=Autoregressive)
@@ -59,7 +60,7 @@ class AutoregressiveLearner(LevelLearner[Settings]):
             "inputs": inputs,
             "basis": basis,
             "rise": rise,
-            "positions": self.levels.positions,
+            "positions": self.levels.z_scores,
             "baseline": baseline,
             "row_shrinkage": np.array(row_shrinkage),
         }
@@ -167,7 +168,7 @@ class AutoregressiveLearner(LevelLearner[Settings]):
         offsets = Bias().offsets(ratings)
         _, of_columns = self.model.orient(offsets.users, offsets.items)
         shrinkages = self.model.orient(offsets.user_shrinkage, offsets.item_shrinkage)
-        return self.levels.standard(offsets.mean + of_columns), *shrinkages
+        return self.levels.standardise(offsets.mean + of_columns), *shrinkages
 
 
 class NadeLearner(AutoregressiveLearner[CFNade]):
@@ -177,7 +178,7 @@ class NadeLearner(AutoregressiveLearner[CFNade]):
         steps = knots.steps(self.levels, self.model.knots)
         basis = CONTRAST * steps + (1 - CONTRAST) * steps.mean(0)
         basis = basis if self.model.share_levels else knots.one_hot(self.levels, self.model.knots)
-        return basis, np.log(self.levels.shares)[:, None], self.levels.positions
+        return basis, np.log(self.levels.shares)[:, None], self.levels.z_scores
 
     def cost(self, outputs: Tensor, levels: Tensor) -> Tensor:
         return costs.hybrid(outputs, levels, self.model.ordinal_weight)
@@ -195,9 +196,9 @@ class NsvadeLearner(AutoregressiveLearner[CFNsvade]):
         weights, trained = super().start(source)
         # A distribution cut off by the scale's ends has its mean nearer the middle than its peak.
         peaks = np.linspace(-6, 6, 121)
-        unlinked = {"link": (1, 0), "positions": self.levels.positions}
-        means = Forecast.from_logits(self.levels, self.model.top(peaks, unlinked)).means
-        low, middle, high = np.interp([-0.25, 0, 0.25], self.levels.standard(means), peaks)
+        unlinked = {"link": (1, 0), "positions": self.levels.z_scores}
+        means = Prediction.from_logits(self.levels, self.model.top(peaks, unlinked)).means
+        low, middle, high = np.interp([-0.25, 0, 0.25], self.levels.standardise(means), peaks)
         weights["link"] = to_tensor(
             np.array([np.clip(2 * (high - low), 1, 2), middle]), self.device
         )

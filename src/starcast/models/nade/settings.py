@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from starcast.data.ratings import Ratings
-from starcast.models.base import EVERYTHING
+from starcast.models.base import ALL_INPUTS
 from starcast.models.levelwise.settings import LevelNetwork
-from starcast.models.networks import MOST_WIDTH, listed
+from starcast.models.networks import MOST_WIDTH
+from starcast.settings import listed
 
 if TYPE_CHECKING:
     from starcast.models.nade.learner import NadeLearner, NsvadeLearner
@@ -29,7 +30,9 @@ Shares = Annotated[tuple[float, ...], BeforeValidator(listed), AfterValidator(_a
 
 class Autoregressive(LevelNetwork):
     penalty: ClassVar[float]  # how much `l2` the top layer needs
-    thrift: ClassVar[str] = "lower hidden or rank, or change the side"
+
+    def memory_advice(self) -> str:
+        return "lower hidden or rank, or change the side"
 
     ordinal_weight: float = Field(
         0.0, ge=0, le=1, description="λ: the ordinal cost's share. The regular cost has the rest."
@@ -45,7 +48,7 @@ class Autoregressive(LevelNetwork):
         description="Factor the columns' weights through this width; `0` does not.",
     )
 
-    def settled(self, ratings: Ratings) -> Self:
+    def resolved(self, ratings: Ratings) -> Self:
         model = self.sided(ratings)
         hidden = self.hidden or (64 * min(max(round(ratings.support / 64), 1), 3),)
         _, columns = model.orient(ratings.n_users, ratings.n_items)
@@ -105,7 +108,7 @@ class CFNsvade(Autoregressive):
 
     @property
     def uses(self) -> frozenset[str]:
-        return EVERYTHING
+        return ALL_INPUTS
 
     def learner(self) -> "type[NsvadeLearner]":
         from starcast.models.nade.learner import NsvadeLearner

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from starcast.data.ratings import Floats, Indices, Mask
+from starcast.data.arrays import Floats, Indices, Mask
 from starcast.kernels.jit import compiled
 from starcast.training.batches import Batch
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Mask, Ratings
-from starcast.data.seeds import generator
-from starcast.distributions import Forecast
+from starcast.data.arrays import Arrays, Floats, Mask
+from starcast.data.distributions import Prediction
+from starcast.data.random import seeded_rng
+from starcast.data.ratings import Ratings
 from starcast.kernels.cells import grouped
 from starcast.models.nmf.predictor import Factors
 from starcast.training import loop
-from starcast.training.hardware import hardware
+from starcast.training.device import hardware
 from starcast.training.run import Run
 
 if TYPE_CHECKING:
@@ -22,11 +23,11 @@ PATIENCE = 4
 JITTER = 0.3  # tells the factors apart at the start
 
 
-def fit(model: "NMF", ratings: Ratings, validation: Mask, run: Run) -> tuple[Factors, Forecast]:
+def fit(model: "NMF", ratings: Ratings, validation: Mask, run: Run) -> tuple[Factors, Prediction]:
     with hardware(run):
         learner = NMFLearner(model, ratings, validation, run.seed)
-        forecast = loop.train(learner, run, epochs=model.epochs, steps=1, patience=PATIENCE)
-        return learner.factors, forecast
+        prediction = loop.train(learner, run, epochs=model.epochs, steps=1, patience=PATIENCE)
+        return learner.factors, prediction
 
 
 def update(model: "NMF", old: Factors, ratings: Ratings, fresh: float, run: Run) -> Factors:
@@ -51,7 +52,7 @@ class NMFLearner:
         origin = ratings.scale.low - spread
         # Every pair starts at the mean rating: users are alike, and items differ only in their mix.
         size = np.sqrt((self.seen.values.mean(dtype=np.float64) - origin) / spread / model.rank)
-        mixes = generator(seed, "nmf").uniform(
+        mixes = seeded_rng(seed, "nmf").uniform(
             1 - JITTER, 1 + JITTER, (ratings.n_items, model.rank)
         )
         items = (size * mixes / mixes.mean(1, keepdims=True)).astype(np.float32)
@@ -65,8 +66,8 @@ class NMFLearner:
         self.factors = replace(factors, users=users, items=items)
         return float(items.sum())  # no loss is computed, but this is finite when that is
 
-    def forecast(self) -> Forecast:
-        return self.factors.forecast(self.held_out.users, self.held_out.items)
+    def predict(self) -> Prediction:
+        return self.factors.predict(self.held_out.users, self.held_out.items)
 
     def rejoin(self) -> None:
         self._learn_from(self.ratings)

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from starcast.data.ratings import Arrays, Floats, Indices, Ratings
+from starcast.data.arrays import Arrays, Floats, Indices
+from starcast.data.distributions import Prediction
+from starcast.data.ratings import Ratings
 from starcast.models.base import Predictor
-from starcast.models.histories import growing_trust
+from starcast.models.fold_in import growing_trust
 
 if TYPE_CHECKING:
     from starcast.models.nmf.settings import NMF
@@ -26,18 +28,21 @@ class Factors(Predictor):
     def score(self, users: Indices, items: Indices) -> Floats:
         return self.origin + self.spread * np.vecdot(self.users[users], self.items[items])
 
-    def score_all(self, users: Indices) -> Floats:
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
+        return Prediction(self.score(users, items))
+
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
         return self.origin + self.spread * (self.users[users] @ self.items.T)
 
-    def for_histories(self, histories: Ratings) -> Self:
-        from starcast.training.hardware import threads_for
+    def fold_in(self, histories: Ratings) -> Self:
+        from starcast.training.device import threads_for
 
         average = np.tile(self.users.mean(0), (histories.n_users, 1))
         given = histories.user_counts, histories.items, histories.values
         with threads_for(len(histories)):
             return replace(self, users=self.solved(*given, self.items, average, HISTORY_SWEEPS))
 
-    def trust(self, lengths: Indices) -> Floats:
+    def fold_in_weight(self, lengths: Indices) -> Floats:
         return growing_trust(lengths)
 
     def solved(

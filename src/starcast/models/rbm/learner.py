@@ -12,7 +12,7 @@ from starcast.models.levelwise.learner import LevelLearner, Rows, Weights
 from starcast.models.rbm.settings import RBM
 from starcast.training.adam import Trainable
 from starcast.training.batches import Batch
-from starcast.training.hardware import to_tensor
+from starcast.training.device import to_tensor
 from starcast.training.starts import noise
 
 BIAS_RATE, BIAS_L2 = 0.04, 2.0
@@ -35,7 +35,7 @@ class RBMLearner(LevelLearner[RBM]):
             name: Parameter(start.to(device, torch.float32)) for name, start in starts.items()
         }
         weights["basis"] = to_tensor(basis, device)
-        weights["rise"] = to_tensor(self.levels.positions, device)
+        weights["rise"] = to_tensor(self.levels.z_scores, device)
         weights["baseline"] = to_tensor(np.zeros(n_columns), device)
         weights["neutral"] = to_tensor(np.log(self.levels.shares)[:, None], device)
         return weights, [

@@ -23,7 +23,7 @@ class RBM(LevelNetwork):
     )
     gibbs_steps: PositiveInt = Field(1, description="Of contrastive divergence.")
 
-    def settled(self, ratings: Ratings) -> Self:
+    def resolved(self, ratings: Ratings) -> Self:
         model = self.sided(ratings)
         hidden = self.hidden or (64 * min(max(round(ratings.support / 24), 1), 4),)
         return model.with_defaults(

@@ -1,0 +1,84 @@
+"""Array types, and the flat dictionaries of named arrays as which dataclasses are stored."""
+
+from dataclasses import fields, is_dataclass
+from types import NoneType, UnionType
+from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from starcast.errors import StarcastError
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Indices: TypeAlias = NDArray[np.signedinteger[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+T = TypeVar("T")
+
+
+def slices(total: int, size: int) -> list[slice]:
+    """Chunks of `size`. There is at least one, so that no rows still give an empty result."""
+    return [slice(start, start + size) for start in range(0, max(total, 1), size)]
+
+
+def nest(**groups: Arrays) -> Arrays:
+    """Several groups of arrays as one, under names such as `group.name`."""
+    return {f"{group}.{name}": a for group, arrays in groups.items() for name, a in arrays.items()}
+
+
+def unnest(arrays: Arrays, group: str) -> Arrays:
+    prefix = f"{group}."
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def to_arrays(value: Any, name: str = "") -> Arrays:
+    """Flatten arrays, numbers and tuples of numbers, and dataclasses, lists and dicts of those.
+
+    Settings are left out, since a file's header holds them.
+    """
+    if value is None or isinstance(value, BaseModel):
+        return {}
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        parts = [to_arrays(part, _joined(name, key)) for key, part in value.items()]
+        return {key: array for part in parts for key, array in part.items()}
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise StarcastError(
+            f"Cannot store {name or 'it'}, a {type(value).__name__}. Keep what is learnt in a "
+            "dataclass of NumPy arrays and numbers."
+        )
+    return {name: array}
+
+
+def from_arrays(kind: type[T], arrays: Arrays, **given: Any) -> T:
+    """The dataclass that `to_arrays` flattened. Fields that are `given` are not looked up."""
+    hints = get_type_hints(kind)
+    names = [field.name for field in fields(kind) if field.name not in given]  # type: ignore[arg-type]
+    return kind(**{name: _restored(hints[name], arrays, name) for name in names}, **given)
+
+
+def _restored(hint: Any, arrays: Arrays, name: str) -> Any:
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if origin in (Union, UnionType) and NoneType in arguments:
+        is_stored = name in arrays or unnest(arrays, name)
+        return _restored(arguments[0], arrays, name) if is_stored else None
+    if is_dataclass(origin):
+        return from_arrays(origin, unnest(arrays, name))  # type: ignore[arg-type]
+    if origin in (dict, list):
+        parts, inner = unnest(arrays, name), arguments[-1] if arguments else np.ndarray
+        keys = {key.split(".")[0] for key in parts} if is_dataclass(inner) else parts
+        restored = {key: _restored(inner, parts, key) for key in sorted(keys)}
+        return restored if origin is dict else [restored[str(n)] for n in range(len(restored))]
+    if origin is tuple:
+        return tuple(arrays[name].tolist())
+    return arrays[name].item() if origin in (bool, int, float) else arrays[name]
+
+
+def _joined(prefix: str, key: object) -> str:
+    return f"{prefix}.{key}" if prefix else str(key)

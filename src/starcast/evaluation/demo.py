@@ -1,0 +1,74 @@
+"""The demo: the whole job on the generated sample, with no network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from starcast.errors import StarcastError
+from starcast.evaluation.compare import evaluate
+from starcast.io.datasets import sample
+from starcast.io.files import FilePath, as_path, make_folder
+from starcast.io.writers import write_table
+from starcast.recommender.api import train
+from starcast.recommender.recommender import Recommender
+from starcast.resources import prepare_threads
+from starcast.training.run import Progress
+
+# Two people whom the model has never seen: the stars that they give to three films of a genre.
+VISITORS = {"a space fan": {"Space": 5, "Romance": 1}, "a parent": {"Cartoon": 5, "Horror": 1}}
+
+
+@dataclass(frozen=True)
+class Demo:
+    errors: pl.DataFrame
+    history: pl.DataFrame  # what the visitors rated
+    recommendations: pl.DataFrame
+    recommender: Recommender
+
+
+def demo(
+    output: FilePath | None = None,
+    *,
+    seed: int = 0,
+    progress: Callable[[str, Progress], None] | None = None,
+) -> Demo:
+    """Train on a generated sample, measure the error, and recommend to two new people.
+
+    Args:
+        output: A folder in which to leave `ratings.csv`, `films.csv` and `history.csv`.
+        seed: Of the sample and of training.
+        progress: As for `evaluate`.
+    """
+    prepare_threads()
+    ratings, films = sample.ratings(seed), sample.films()
+    tastes = pl.DataFrame(
+        [(name, *taste) for name, tastes in VISITORS.items() for taste in tastes.items()],
+        ["user", "genre", "rating"],
+        orient="row",
+    )
+    watched = films.filter(pl.int_range(pl.len()).over("genre").is_in([0, 13, 26]))
+    history = tastes.join(watched, "genre", maintain_order="left_right")
+    history = history.select("user", "item", "rating", "title", "genre")
+    if output is not None:
+        _leave(
+            as_path(output), {"ratings.csv": ratings, "films.csv": films, "history.csv": history}
+        )
+
+    errors = evaluate(ratings, lists=False, seed=seed, progress=progress)
+    on_everything = partial(progress, "on all the ratings") if progress else None
+    recommender = train(ratings, items=films, seed=seed, progress=on_everything)
+    lists = recommender.recommend(list(VISITORS), 5, history=history)
+    lists = lists.join(films.select("item", "genre"), "item", maintain_order="left")
+    return Demo(errors, history, lists, recommender)
+
+
+def _leave(folder: Path, tables: dict[str, pl.DataFrame]) -> None:
+    for name in tables:
+        if (folder / name).exists():  # a real ratings.csv must never give way to the sample
+            raise StarcastError(f"{folder / name} exists already. Choose another folder.")
+    make_folder(folder)
+    for name, table in tables.items():
+        write_table(table, folder / name)

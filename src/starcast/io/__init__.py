@@ -1,0 +1,1 @@
+"""Bytes in and out: tables, model files, the rating database and public data."""

@@ -1,0 +1,63 @@
+"""A small generated set of film ratings, with made-up titles whose genres show."""
+
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+from starcast.data.random import seeded_rng
+
+USERS = 2000
+
+# Each genre's titles are every one of its patterns with every one of its words.
+GENRES = {
+    "Space": (
+        "Starship {}; The {} Nebula; Orbit of {}; Last Rocket to {}; Robots of {}",
+        "Veldra; Kepthos; Zyrane; Oberix; Talvo; Quorra Minor; Helix Nine; Nuvar",
+    ),
+    "Horror": (
+        "The Haunting of {}; Screams at {}; The {} Curse; Ghouls of {}; Blood Moon over {}",
+        "Crowmarsh; Wither Lane; Grimsley Hall; Ashpit Farm; Mournwood; Rook Cellar; Dreadmere; "
+        "Hagstone",
+    ),
+    "Romance": (
+        "A Kiss in {}; Love Letters from {}; Our {} Wedding; Two Hearts in {}; Sweethearts of {}",
+        "Bellavita; Rosewick; Port Amelie; Lilac Bay; Montclaire; Sorella; Honeyford; Valdamor",
+    ),
+    "Cartoon": (
+        "{} the Bunny; {} and the Magic Balloon; {}'s Big Picnic; Bedtime for {}; {} the Puppy",
+        "Pipkin; Wobbles; Doodlebop; Fizzy; Mr Nibbs; Tumbly; Snickle; Boppo",
+    ),
+    "Western": (
+        "Showdown at {}; The Sheriff of {}; Stagecoach to {}; Outlaws of {}; Six Guns for {}",
+        "Dust Fork; Mule Gulch; Cinder Mesa; Rattler Pass; Tin Creek; Buzzard Flats; Dry Spur; "
+        "Fort Hatchet",
+    ),
+    "Crime": (
+        "The {} Heist; Inspector {} Investigates; The {} Alibi; Who Shot {}?; The Case Against {}",
+        "Varga; Malloy; Castellan; Drummond; Okoro; Lindqvist; Marchetti; Quill",
+    ),
+}
+
+
+def films() -> pl.DataFrame:
+    rows = [
+        (pattern.format(word), genre)
+        for genre, (patterns, words) in GENRES.items()
+        for pattern, word in product(patterns.split("; "), words.split("; "))
+    ]
+    table = pl.DataFrame(rows, ["title", "genre"], orient="row")
+    return table.select(pl.int_range(1, pl.len() + 1).alias("item"), pl.all())
+
+
+def ratings(seed: int = 0) -> pl.DataFrame:
+    """Stars from 1 to 5. People differ in their liking for each genre, and watch what they like."""
+    rng = seeded_rng(seed, "sample")
+    genres = np.unique(films()["genre"].to_numpy(), return_inverse=True)[1]
+    liking = rng.normal(size=(USERS, len(GENRES)))[:, genres]
+    quality = rng.normal(0, 0.35, len(genres))
+    appetite = rng.lognormal(0, 0.5, (USERS, 1)) * rng.lognormal(quality, 0.4)
+    users, items = np.nonzero(rng.random(liking.shape) < 0.12 * appetite * np.exp(0.4 * liking))
+    stars = 3.1 + rng.normal(0, 0.3, USERS)[users] + quality[items] + 0.85 * liking[users, items]
+    stars = rng.normal(stars, 0.5).round().clip(1, 5).astype(int)
+    return pl.DataFrame({"user": users + 1, "item": items + 1, "rating": stars})

@@ -1,0 +1,265 @@
+"""The rating database: what a server has been told, in SQLite, safe from a crash."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from starcast.data import deletions
+from starcast.data.arrays import Floats
+from starcast.data.history import History
+from starcast.data.ids import canonical, spellings
+from starcast.data.ratings import NO_TIMES
+from starcast.errors import StarcastError
+
+MARK, VERSION = int.from_bytes(b"Star"), 2
+PATIENCE = 3.0  # seconds, for a lock
+SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",  # on macOS, a plain sync stops at the drive's cache
+    "secure_delete = ON",
+)
+SCHEMA = (
+    # A user's revision rises with each change. `erased` is when they were last deleted whole.
+    "CREATE TABLE users (user TEXT PRIMARY KEY, revision INTEGER NOT NULL, erased REAL)",
+    # `deleted` is when the pair was last deleted. It has a rating only if rated again since.
+    "CREATE TABLE ratings (user TEXT, item TEXT, rating REAL, timestamp REAL, deleted REAL,"
+    " PRIMARY KEY (user, item)) WITHOUT ROWID",
+    "CREATE TABLE events (user TEXT NOT NULL, item TEXT NOT NULL, weight REAL,"
+    " timestamp REAL NOT NULL)",
+    "CREATE INDEX events_by_user ON events (user)",
+    f"PRAGMA application_id = {MARK}",
+)
+# Schema 2 adds the timestamps that a served model had in the future; see `TrainingData`.
+UPGRADE = "CREATE TABLE premature (timestamp REAL PRIMARY KEY) WITHOUT ROWID"
+RATE = """
+INSERT INTO ratings VALUES (?, ?, ?, ?, NULL)
+ON CONFLICT (user, item) DO UPDATE SET rating = excluded.rating, timestamp = excluded.timestamp
+WHERE rating IS NULL OR excluded.timestamp >= timestamp OR ?
+"""
+TOUCH = """
+INSERT INTO users VALUES (?, 1, NULL) ON CONFLICT (user) DO UPDATE SET revision = revision + 1
+"""
+EVENTS = {"user": pl.String, "item": pl.String, "weight": pl.Float64, "timestamp": pl.Float64}
+
+Row = tuple[str, str, float | None, float | None]  # user, item, rating or weight, time
+
+
+class StoreError(StarcastError):
+    """The database cannot be used just now. Nothing has been changed."""
+
+
+class Store:
+    """Threads and processes may share one. A write is on disk when its method returns.
+
+    It is then in the database's own file too, unless a reader has put off the `flush`.
+    Ids are stored in their canonical form. Rows from schema 1 may be under another spelling.
+    """
+
+    def __init__(self, path: Path, create: bool = False) -> None:
+        self.path = path
+        if not path.is_file() and not create:
+            raise StarcastError(f"Cannot read {path}: there is no such database.")
+        try:
+            if not path.exists():
+                path.touch(0o600)
+        except OSError as error:
+            raise StarcastError(
+                f"Cannot make {path}: {error.strerror}. Name another --db."
+            ) from None
+        with self._faults():
+            self._reader, self._writer = _Connection(path), _Connection(path)
+            self._opened = path.stat()
+        try:
+            self._prepare(create)
+        except StarcastError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def rate(self, rows: Sequence[Row]) -> int:
+        """Returns how many were stored. One loses only if its own time is before its pair's."""
+        with self._changing({row[0] for row in rows}) as (db, now):
+            # One with no time of its own wins even if the clock has been set back.
+            always = (row[3] is None or row[3] >= now for row in rows)
+            stamped = ((*row, wins) for row, wins in zip(_stamped(rows, now), always, strict=True))
+            return db.executemany(RATE, stamped).rowcount
+
+    def notice(self, rows: Sequence[Row]) -> None:
+        with self._changing({row[0] for row in rows}) as (db, now):
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", _stamped(rows, now))
+
+    def delete(self, user: str, item: str | None) -> None:
+        """One rating, or all of a user's ratings and events, here and in any model."""
+        with self._changing({user}) as (db, now):
+            if item is None:
+                for table, name in product(("ratings", "events"), spellings(user)):
+                    db.execute(f"DELETE FROM {table} WHERE user = ?", [name])
+                db.execute("UPDATE users SET erased = ? WHERE user = ?", (now, canonical(user)))
+            else:
+                pairs = list(product(spellings(user), spellings(item)))
+                db.executemany("DELETE FROM ratings WHERE user = ? AND item = ?", pairs)
+                db.execute("INSERT INTO ratings VALUES (?, ?, NULL, NULL, ?)", (*pairs[0], now))
+
+    def premature(self) -> Floats:
+        with self._using(self._reader) as db:
+            if _pragma(db, "user_version") == 1:
+                return NO_TIMES
+            return np.array(db.execute("SELECT * FROM premature").fetchall(), float).ravel()
+
+    def add_premature(self, times: Floats) -> None:
+        with self._changing(set()) as (db, _):
+            db.executemany("INSERT OR IGNORE INTO premature VALUES (?)", times[:, None].tolist())
+
+    def flush(self, patience: float = 0) -> None:
+        """Move the write-ahead log into the database's file, and empty the log.
+
+        A plain copy of that file then has every write, and deleted rows are gone from both.
+        It waits `patience` seconds for readers, and keeps writers out meanwhile.
+        """
+        with suppress(OSError, StoreError):  # the log is safe on disk, and a later call tries again
+            if Path(f"{self.path.resolve()}-wal").stat().st_size:
+                with self._using(self._writer) as db:
+                    db.set_patience(patience)
+                    try:
+                        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                    finally:
+                        db.set_patience(PATIENCE)
+
+    def revision(self, user: str) -> int:
+        """0 for a user of whom nothing is stored."""
+        where, names = _of_users([user])
+        with self._using(self._reader) as db:
+            return db.execute(f"SELECT sum(revision) FROM users {where}", names).fetchone()[0] or 0
+
+    def history(self, users: Sequence[str] | None = None) -> History:
+        """Of these users or of all, as it stands at one moment."""
+        where, names = ("", []) if users is None else _of_users(users)
+        with self._using(self._reader) as db, db:
+            db.execute("BEGIN")
+            people, rated, events = (
+                db.execute(f"SELECT * FROM {table} {where}", names).fetchall()
+                for table in ("users", "ratings", "events")
+            )
+        deleted = [(user, None, erased) for user, _, erased in people if erased is not None]
+        deleted += [(user, item, when) for user, item, _, _, when in rated if when is not None]
+        return History(
+            pl.Series(list(dict.fromkeys(canonical(row[0]) for row in people)), dtype=pl.String),
+            _table(_latest([row[:4] for row in rated if row[2] is not None]), History.RATINGS),
+            _table([_with_canonical_ids(row) for row in events], EVENTS),
+            _table(deleted, deletions.SCHEMA),
+            premature=self.premature() if users is None else NO_TIMES,
+        )
+
+    def _prepare(self, create: bool) -> None:
+        with self._using(self._writer) as db:
+            if create and _missing_statements(db):
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    # Another process may have run them since the look above.
+                    for statement in _missing_statements(db):
+                        db.execute(statement)
+            mark, version = _pragma(db, "application_id"), _pragma(db, "user_version")
+            if mark != MARK:
+                raise StarcastError(f"{self.path} is not a Starcast rating database. Name another.")
+            if version > VERSION:
+                raise StarcastError(f"{self.path} is from a newer Starcast. Upgrade Starcast.")
+            if create:
+                for setting in SETTINGS:
+                    db.execute(f"PRAGMA {setting}")
+
+    @contextmanager
+    def _changing(self, users: set[str]) -> Iterator[tuple[sqlite3.Connection, float]]:
+        with self._using(self._writer) as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            if not os.path.samestat(self._opened, self.path.stat()):
+                raise OSError("its file has been replaced")
+            db.executemany(TOUCH, ([canonical(user)] for user in users))
+            yield db, time.time()
+        self.flush()
+
+    @contextmanager
+    def _using(self, connection: "_Connection") -> Iterator["_Connection"]:
+        if not connection.lock.acquire(timeout=PATIENCE):
+            raise StoreError("The rating database is busy. Try again.")
+        try:
+            with self._faults():
+                yield connection
+        finally:
+            connection.lock.release()
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise StoreError(
+                f"The rating database {self.path.name} cannot be used: {reason}."
+            ) from None
+
+
+class _Connection(sqlite3.Connection):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+        self.lock = threading.Lock()
+
+    def set_patience(self, seconds: float) -> None:
+        self.execute(f"PRAGMA busy_timeout = {1000 * seconds:.0f}")
+
+
+def read_store(path: Path) -> History:
+    with closing(Store(path)) as store:
+        return store.history()
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return db.execute(f"PRAGMA {name}").fetchone()[0]
+
+
+def _missing_statements(db: sqlite3.Connection) -> list[str]:
+    """Those that make an empty database, or one of ours with schema 1, a current one."""
+    upgrade = [UPGRADE, f"PRAGMA user_version = {VERSION}"]
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        return [*SCHEMA, *upgrade]
+    is_older = _pragma(db, "application_id") == MARK and _pragma(db, "user_version") == 1
+    return upgrade if is_older else []
+
+
+def _of_users(users: Sequence[str]) -> tuple[str, list[str]]:
+    names = [name for user in users for name in spellings(user)]
+    return f"WHERE user IN ({','.join('?' * len(names))})", names
+
+
+def _with_canonical_ids(row: Row) -> Row:
+    return canonical(row[0]), canonical(row[1]), row[2], row[3]
+
+
+def _latest(ratings: list[Row]) -> list[Row]:
+    """One for each pair, of those under its several spellings."""
+    if not any(row[0].endswith(".0") or row[1].endswith(".0") for row in ratings):
+        return ratings
+    in_order = map(_with_canonical_ids, sorted(ratings, key=lambda row: row[3] or 0))
+    return list({row[:2]: row for row in in_order}.values())
+
+
+def _stamped(rows: Sequence[Row], now: float) -> Iterator[Row]:
+    """No time lies ahead, or a fast clock would outrank every later rating and deletion."""
+    for user, item, value, given in map(_with_canonical_ids, rows):
+        yield user, item, value, now if given is None else min(given, now)
+
+
+def _table(rows: list[Any], schema: dict[str, Any]) -> pl.DataFrame | None:
+    return pl.DataFrame(rows, schema, orient="row") if rows else None

@@ -1,0 +1,1 @@
+"""The table reader: archive → format → grid of cells → table of typed columns."""

@@ -1,0 +1,1 @@
+"""The item scorers, each in a file of its own."""

@@ -1,0 +1,1 @@
+"""The pipeline that users hold: their ids in, a table out."""

@@ -1,0 +1,141 @@
+"""Settings, as rating models and item scorers declare them.
+
+A field is declared once. It is then an argument in Python, a `KEY=VALUE` in a command, a line of
+the docs and a part of the model file.
+"""
+
+import re
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from starcast.errors import StarcastError, unknown_name
+
+
+class Around(NamedTuple):
+    """A range for tuning: from `low` to `high` times the default, on a logarithmic scale."""
+
+    low: float
+    high: float
+
+
+class Between(NamedTuple):
+    """A range for tuning: from `low` to `high`."""
+
+    low: float
+    high: float
+
+
+class Subsets(NamedTuple):
+    """A range for tuning: the first of these names, with any of the others."""
+
+    names: tuple[str, ...]
+
+
+SearchSpace = Mapping[str, Around | Between | Subsets | list[Any]]
+
+
+class Settings(BaseModel):
+    """Frozen, checked settings. A subclass that has a `name` can be given as text, and loaded."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    kind: ClassVar[str]  # what messages call it: "model" or "ranker"
+    registry: ClassVar[dict[str, type[Any]]]  # the named classes of this kind
+    name: ClassVar[str]
+    search_space: ClassVar[SearchSpace] = {}  # what `tune` tries for each setting
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        if "name" not in vars(cls):
+            return
+        if not re.fullmatch(r"[a-z0-9_-]+", cls.name):
+            raise StarcastError(f"Write the name {cls.name!r} in a-z, 0-9, - and _ alone.")
+        taken_by = cls.registry.get(cls.name)
+        if taken_by and taken_by.__module__.startswith("starcast."):
+            raise StarcastError(f"{cls.name!r} is a built-in {cls.kind}. Choose another name.")
+        cls.registry[cls.name] = cls
+
+    def __init__(self, /, **settings: Any) -> None:
+        if self.registry.get(getattr(self, "name", "")) is None or "name" not in vars(type(self)):
+            raise StarcastError(f'Give the class {type(self).__name__} a name: name = "...".')
+        try:
+            super().__init__(**settings)
+        except ValidationError as invalid:
+            fault = invalid.errors()[0]
+            key, fields = str(fault["loc"][0]), type(self).model_fields
+            if key not in fields:
+                raise unknown_name(f"{self.name} setting", key, fields) from None
+            if key not in settings:
+                raise StarcastError(f"{self.name} needs the setting {key}.") from None
+            reason = re.sub(r"^(Input|Value error,|Value) | after validation.*", "", fault["msg"])
+            raise StarcastError(
+                f"{self.name}: {key}={settings[key]} {reason.rstrip('.')}."
+            ) from None
+
+    @classmethod
+    def parse(cls, description: Self | str) -> Self:
+        """From text such as `autorec side=user` or `blend members=bayes(rank=8),bias`."""
+        if isinstance(description, cls):
+            return description
+        if not isinstance(description, str):
+            raise StarcastError(f"Expected a {cls.kind} or its name, not {description!r}.")
+        unwrapped = re.sub(r"^\s*([\w-]+)\((.*)\)\s*$", r"\1 \2", description)
+        name, *assignments = _split(unwrapped, r"\s") or [""]
+        chosen = cls.registry.get(name.lower())
+        if chosen is None:
+            raise unknown_name(cls.kind, name, cls.registry)
+        settings = {}
+        for assignment in assignments:
+            key, equals, value = assignment.partition("=")
+            if not (key and equals):
+                raise StarcastError(
+                    f"Write a setting as KEY=VALUE with no spaces, not {assignment!r}."
+                )
+            owners = [other.name for other in cls.registry.values() if key in other.model_fields]
+            if owners and chosen.name not in owners:
+                raise StarcastError(
+                    f"{name} has no setting {key!r}. These {cls.kind}s have: {', '.join(owners)}."
+                )
+            settings[key] = value
+        return chosen(**settings)
+
+    def __str__(self) -> str:
+        """The name and the explicit settings, as `parse` reads them."""
+        assignments = [f"{key}={show(value)}" for key, value in self.explicit().items()]
+        return " ".join([self.name, *assignments])
+
+    def explicit(self) -> dict[str, Any]:
+        """The settings that were given, or that `with_defaults` has filled in."""
+        return {key: x for key, x in self if key in self.model_fields_set and x is not None}
+
+    def with_defaults(self, **defaults: object) -> Self:
+        """With these values for the settings that are None."""
+        unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return self.model_copy(update=unset)
+
+    def tunable(self) -> SearchSpace:
+        """The search space, less the settings that were given."""
+        return {key: x for key, x in self.search_space.items() if key not in self.explicit()}
+
+
+def listed(value: Any) -> Any:
+    """Validates a list setting: `500,250`, `bayes(rank=8),bias` or a lone value becomes a list."""
+    if isinstance(value, str):
+        return _split(re.sub(r"^[(\[](.*)[)\]]$", r"\1", value), ",")
+    return [value] if isinstance(value, Integral | Settings) else value
+
+
+def show(value: object) -> str:
+    """A setting's value, as `parse` reads it."""
+    if isinstance(value, Settings):
+        name, _, assignments = str(value).partition(" ")
+        return f"{name}({assignments})" if assignments else name
+    return ",".join(map(show, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """At each separator that is outside brackets."""
+    return re.findall(rf"(?:\([^()]*\)|[^{separator}])+", text)
