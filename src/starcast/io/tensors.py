@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from starcast.data.arrays import Arrays
 from starcast.errors import StarcastError
+from starcast.io import format_1
 from starcast.io.files import drafting
 from starcast.io.kinds import MODEL_MARK, kind_of
 
@@ -49,7 +50,7 @@ def load(path: Path) -> tuple[dict[str, Any], Arrays]:
         )
     if envelope.get("crc32") != _checksum(header, arrays):
         raise damaged(path)
-    return header, arrays
+    return header, format_1.upgraded(arrays) if version == 1 else arrays
 
 
 def damaged(path: Path) -> StarcastError:
