@@ -1,7 +1,7 @@
 """Each kernel's speed, as a share of what this machine could do at best.
 
 A kernel can be no quicker than its arithmetic at the peak rate; nor than reading the arrays that
-it passes through once; nor than fetching the vectors that it meets at random, from a table of their
+it passes through once; nor than fetching the vectors that it reads at random, from a table of their
 size. The longest of those three times is its limit.
 """
 
@@ -17,16 +17,27 @@ import torch
 from numba import prange
 
 import starcast
+from starcast.data.histories import Histories
+from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
-from starcast.kernels import cpu, rows
-from starcast.kernels.cells import grouped, split_rows
-from starcast.kernels.cooccurrence import Sequences, company
-from starcast.kernels.groups import Groups, spread
+from starcast.kernels.cooccurrence import Sequences, cooccurrences
 from starcast.kernels.jit import thread_count, threaded
-from starcast.kernels.moments import Moments, Step
-from starcast.kernels.simd import LANES, across, empty_stack, load, multiply_add, splat, with_lanes
-from starcast.models.time_bias import SPANS
-from starcast.ranking.linking import LONGEST, newest
+from starcast.kernels.segments import Segments, counting_sort, take
+from starcast.kernels.simd import (
+    LANES,
+    load,
+    multiply_add,
+    splat,
+    sum_lanes,
+    with_vector,
+    zero_stack,
+)
+from starcast.kernels.solve import rows
+from starcast.kernels.sparse import cpu
+from starcast.kernels.sparse.adam import AdamState, AdamStep
+from starcast.kernels.sparse.nonzeros import split_rows
+from starcast.models.time_bias import Span
+from starcast.ranking.train import MAX_HISTORY
 
 MEMORY = 2**30  # bytes, far beyond any cache
 CHAINS = (0,) * 4  # of independent sums, each of LANES floats
@@ -73,32 +84,34 @@ def _of_networks(ratings: Ratings) -> Iterator[Kernel]:
         model = model.resolved(ratings)
         shape, width = model.orient(ratings.n_users, ratings.n_items), model.hidden[0]
         positions = model.orient(ratings.users, ratings.items)
-        ((cells, _),) = split_rows(*positions, shape, [np.arange(model.batch_size)])
-        values, hidden = torch.rand(channels, len(cells)), torch.rand(cells.shape[0], width)
+        ((nonzeros, _),) = split_rows(*positions, shape, [np.arange(model.batch_size)])
+        values, hidden = torch.rand(channels, len(nonzeros)), torch.rand(nonzeros.shape[0], width)
         weights = torch.rand(shape[1], channels, width)
-        flops, met = 2 * values.numel() * width, 4 * len(cells) * width
-        cellwise = values.nbytes + cells.rows.nbytes
-        streamed = cellwise + len(cells.columns) * weights[0].nbytes
-        scatter = partial(cpu.scatter, cells, values, weights)
-        dots = partial(cpu.dots, cells, hidden, weights)
-        descend = partial(cpu.descend, cells, values, hidden, Moments.of(weights), Step(1e-3, 1.0))
-        for name, run, passing, fetched in (
-            ("scatter", scatter, streamed, met),
-            ("dots", dots, streamed, met),
-            ("descend", descend, cellwise + 2 * weights.nbytes, met),
+        flops = 2 * values.numel() * width
+        fetched = 4 * len(nonzeros) * width
+        sparse_bytes = values.nbytes + nonzeros.rows.nbytes
+        streamed = sparse_bytes + len(nonzeros.columns) * weights[0].nbytes
+        spmm = partial(cpu.spmm, nonzeros, values, weights)
+        sddmm = partial(cpu.sddmm, nonzeros, hidden, weights)
+        adam = AdamState.of(weights), AdamStep(1e-3, 1.0)
+        fused_adam_step = partial(cpu.fused_adam_step, nonzeros, values, hidden, *adam)
+        for name, run, passing in (
+            ("spmm", spmm, streamed),
+            ("sddmm", sddmm, streamed),
+            ("fused_adam_step", fused_adam_step, sparse_bytes + 2 * weights.nbytes),
         ):
             yield Kernel(f"`{name}`, {model.name}", run, flops, passing, fetched, hidden.nbytes)
 
 
 def _of_the_sampler(ratings: Ratings) -> Iterator[Kernel]:
     n, size, rng = len(ratings), RANK + 1, np.random.default_rng(0)
-    by_item, stars = grouped(ratings.items, ratings.n_items)[1], ratings.values
+    by_item, stars = counting_sort(ratings.items, ratings.n_items)[1], ratings.values
     vectors = [rng.random((k, size), np.float32) for k in (ratings.n_users, ratings.n_items)]
-    for side, counts, partners, (own, fixed) in (
+    for side, counts, columns, (own, fixed) in (
         ("items", ratings.item_counts, ratings.users[by_item], vectors[::-1]),
         ("users", ratings.user_counts, ratings.items, vectors),
     ):
-        given = rows.Rows(np.append(0, counts.cumsum()), partners, stars)
+        given = rows.Rows(np.append(0, counts.cumsum()), columns, stars)
         ones = np.ones(len(own), np.float32), np.ones(len(fixed), np.float32)
         prior = np.eye(size, dtype=np.float32), own
         run = partial(rows.draw, given, fixed, ones[1], ones, *prior, own)
@@ -106,22 +119,22 @@ def _of_the_sampler(ratings: Ratings) -> Iterator[Kernel]:
         yield Kernel(f"`draw`, {side}", run, flops, 8 * n, 4 * size * n, fixed.nbytes)
     run = partial(rows.residuals, given, own, fixed, ones[1])
     yield Kernel("`residuals`", run, 2 * size * n, 8 * n, 4 * size * n, fixed.nbytes)
-    keys, places = SPANS["day"].numbered(ratings)
-    days, weights = Groups.of(places, len(keys)), np.ones_like(stars)
-    yield Kernel("`totals`", partial(days.totals, stars, weights), 3 * n, 12 * n)
+    keys, places = Span(of_users=True, seconds=86_400).unique_keys(ratings)
+    days, weights = Segments.of(places, len(keys)), np.ones_like(stars)
+    yield Kernel("`weighted_sums`", partial(days.weighted_sums, stars, weights), 3 * n, 12 * n)
     run = partial(days.subtract, np.zeros(len(keys), np.float32), weights)
     yield Kernel("`subtract`", run, n, 8 * n + 4 * len(keys))
-    yield Kernel(
-        "`spread`, by item", partial(spread, by_item, stars), 0, 4 * n, 64 * n, stars.nbytes
-    )
+    yield Kernel("`take`, by item", partial(take, by_item, stars), 0, 4 * n, 64 * n, stars.nbytes)
 
 
 def _of_the_ranker(ratings: Ratings) -> Iterator[Kernel]:
-    met = newest(ratings, LONGEST)
-    weights = np.ones(met.n_users), np.ones(2 * LONGEST + 1), np.ones(met.n_items)
-    run = partial(company, Sequences.of(met), *weights, 96, np.zeros(0, np.int64))
-    pairs = float(np.square(met.user_counts).sum())
-    yield Kernel("`company`", run, 2 * pairs, 8 * len(met), 4 * pairs, met.items.nbytes)
+    histories = Histories.of(ratings, None, Levels.of(ratings)).latest(MAX_HISTORY)
+    weights = np.ones(histories.n_users), np.ones(2 * MAX_HISTORY + 1), np.ones(histories.n_items)
+    run = partial(cooccurrences, Sequences.of(histories), *weights, 96, np.zeros(0, np.int64))
+    pairs = float(np.square(histories.user_counts).sum())
+    yield Kernel(
+        "`cooccurrences`", run, 2 * pairs, 8 * len(histories), 4 * pairs, histories.items.nbytes
+    )
 
 
 def seconds(job: Callable[[], object]) -> float:
@@ -154,14 +167,14 @@ def _bandwidth(size: int) -> float:
 def _multiply(threads, turns):
     total = 0.0
     for thread in prange(threads):
-        sums, factor = empty_stack(CHAINS), splat(1 / (2 + thread))
+        sums, factor = zero_stack(CHAINS), splat(1 / (2 + thread))
         for chain in range(len(CHAINS)):
-            sums = with_lanes(sums, chain, splat(chain))
+            sums = with_vector(sums, chain, splat(chain))
         for _ in range(turns):
             for chain in range(len(CHAINS)):
-                sums = with_lanes(sums, chain, multiply_add(sums[chain], factor, factor))
+                sums = with_vector(sums, chain, multiply_add(sums[chain], factor, factor))
         for chain in range(len(CHAINS)):
-            total += across(sums[chain])
+            total += sum_lanes(sums[chain])
     return total
 
 
@@ -174,5 +187,5 @@ def _read(threads, turns, array):
             for at in range(0, LANES * 16, LANES):
                 sums = multiply_add(load(array, row, at), one, sums)
             row = row + 1 if row + 1 < len(array) else 0
-        total += across(sums)
+        total += sum_lanes(sums)
     return total

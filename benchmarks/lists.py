@@ -15,14 +15,13 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 import starcast
-from starcast.data.interactions import Interactions
-from starcast.metrics import list_gains
-from starcast.ranking import learner
+from starcast.io.readers import read_ratings
+from starcast.metrics import ndcg_and_recall
 from starcast.recommender.fitting import fit_ranker
-from starcast.recommender.records import Records
 from starcast.training.run import Run
 
 LIKED = 4
+FOR_LARGE_CATALOGUES = starcast.Hybrid(members="ease(max_items=0),item-knn,svd,transitions")
 Predictor = Callable[[starcast.Ratings], np.ndarray]  # gives users × items
 
 
@@ -40,7 +39,7 @@ def lists(files: list[Path]) -> list[dict[str, str]]:
         training = training if split else training.drop("timestamp")
         test = test.filter(pl.col("user").is_in(training["user"].implode()))
         ours = starcast.train(training)
-        large = learner.fit(Records.of(ours.trained).everyone(), 0, most_head=0)
+        large = fit_ranker(FOR_LARGE_CATALOGUES, ours.trained, Run())
         asked = {"all": True, "at": "last" if split == "latest" else "now"}
         found = {
             "`--by relevance`": ours.recommend(**asked),
@@ -74,7 +73,7 @@ def viewers(files: list[Path]) -> list[dict[str, str]]:
         "events in training": starcast.train(rest, events=events).recommend(
             events["user"].unique()
         ),
-        "events with the question": starcast.train(rest).recommend(events=events),
+        "events with the query": starcast.train(rest).recommend(events=events),
         "most liked": _top(training, _most_liked),
     }
     return [{name: f"{ndcg(table, test.filter(chosen)):.4f}" for name, table in found.items()}]
@@ -100,7 +99,7 @@ def reasons(files: list[Path]) -> list[dict[str, str]]:
 
 def list_speed(files: list[Path]) -> list[dict[str, str]]:
     training = starcast.split(files[0])[0]
-    recommender, ratings = starcast.train(training), Interactions.read(training).ratings
+    recommender, ratings = starcast.train(training), read_ratings(training).ratings
     svd, trainset = peers.svd().algorithm, peers.trainset(ratings)
     history = dict.fromkeys(training["item"].unique().sort()[:5], 5)
 
@@ -115,8 +114,9 @@ def list_speed(files: list[Path]) -> list[dict[str, str]]:
         users = training["user"].unique().sort().sample(300, seed=0)
         return f"{1000 * statistics.median(_seconds(partial(ask, user)) for user in users):.1f} ms"
 
+    fit_hybrid = partial(fit_ranker, starcast.Hybrid(), recommender.trained, Run())
     times = {
-        "Fitting the ranker": f"{_seconds(lambda: fit_ranker(recommender.trained, Run())):.1f} s",
+        "Fitting the ranker": f"{_seconds(fit_hybrid):.1f} s",
         "Fitting Surprise's SVD": f"{_seconds(lambda: svd.fit(trainset)):.1f} s",
         "Every user's list": f"{_seconds(lambda: recommender.recommend(all=True)):.1f} s",
         "Every user's list, by Surprise's SVD": f"{_seconds(surprise_lists):.0f} s",
@@ -129,7 +129,7 @@ def list_speed(files: list[Path]) -> list[dict[str, str]]:
 def ndcg(listed: pl.DataFrame, test: pl.DataFrame) -> float:
     liked = test.filter(pl.col("rating") >= LIKED).with_columns(n=pl.col("user").rank("dense") - 1)
     hits = listed.join(liked, ["user", "item"])
-    gains, _ = list_gains(
+    gains, _ = ndcg_and_recall(
         hits["n"].to_numpy(), hits["rank"].to_numpy(), np.bincount(liked["n"]), 10
     )
     return gains.mean()
@@ -148,7 +148,7 @@ def _tuned(training: pl.DataFrame, split: str | None, scorers: list[Predictor]) 
 
 
 def _top(training: pl.DataFrame, scorer: Predictor) -> pl.DataFrame:
-    dataset = Interactions.read(training)
+    dataset = read_ratings(training)
     scores = scorer(dataset.ratings)
     scores[dataset.ratings.users, dataset.ratings.items] = -np.inf
     items = (-scores).argsort(axis=1)[:, :10]
@@ -171,9 +171,11 @@ def _most_liked(ratings: starcast.Ratings) -> np.ndarray:
 
 
 def _ease(penalty: float, only_liked: bool, ratings: starcast.Ratings) -> np.ndarray:
-    met = _matrix(ratings, only_liked).toarray()
-    inverse = scipy.linalg.inv(met.T @ met + penalty * np.eye(ratings.n_items, dtype=np.float32))
-    return met - met @ (inverse / inverse.diagonal())
+    matrix = _matrix(ratings, only_liked).toarray()
+    inverse = scipy.linalg.inv(
+        matrix.T @ matrix + penalty * np.eye(ratings.n_items, dtype=np.float32)
+    )
+    return matrix - matrix @ (inverse / inverse.diagonal())
 
 
 def _als(penalty: float, alpha: float, ratings: starcast.Ratings) -> np.ndarray:

@@ -12,7 +12,7 @@ import starcast
 
 ROUNDS = 3
 READERS = {
-    "Starcast": "Dataset.read(path)",
+    "Starcast": "read_ratings(path)",
     "plain Polars": """(
     pl.read_csv(path, schema_overrides={"user": pl.String, "item": pl.String})
     .with_columns(pl.col("user", "item").cast(pl.Categorical).to_physical())
@@ -22,7 +22,7 @@ READERS = {
 PROGRAM = """
 import json, re, sys, time
 import polars as pl
-from starcast.data.dataset import Dataset
+from starcast.io.readers import read_ratings
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000
 path, before, started = sys.argv[1], peak(), time.perf_counter()
 {}

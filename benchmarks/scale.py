@@ -11,7 +11,7 @@ from limits import seconds
 from processes import STARCAST, duration, measured
 
 import starcast
-from starcast.data.interactions import Interactions
+from starcast.io.readers import read_ratings
 from starcast.metrics import rmse
 from starcast.models import MODELS
 
@@ -21,10 +21,10 @@ QUICK = "bayes rank=14 components=0 sweeps=3"
 CLOCKED = """
 import json, sys, time
 import starcast
-from starcast import memory
+from starcast.recommender import memory
 reports = []
 trained = starcast.train(*sys.argv[1:3], progress=lambda p: reports.append((p.part, time.time())))
-need = memory.needed(trained.trained.model, trained.trained.dataset.ratings)
+need = memory.needed(trained.trained.model, trained.trained.ratings)
 if sys.argv[3:]:
     trained.save(sys.argv[3])
 print(json.dumps([reports, need]))
@@ -90,7 +90,7 @@ def passes_of(name: str) -> dict[str, str]:
 
 def _bias_seconds(size: int) -> float:
     ratings = sizes.ratings(size)
-    return seconds(lambda: starcast.Bias().offsets(ratings))
+    return seconds(lambda: starcast.Bias().fit(ratings))
 
 
 def smurff(_: list[Path]) -> list[dict[str, str]]:
@@ -152,8 +152,12 @@ def tuning_on(file: Path) -> dict[str, str]:
 
 def _errors(model: Path, file: Path) -> tuple[float, float]:
     """The model's RMSE, and that of `bias`, which is its fallback."""
-    recommender, test = starcast.load(model), Interactions.read(file)
+    recommender, test = starcast.load(model), read_ratings(file)
     actual, trained = test.ratings, recommender.trained
     predicted = recommender.predict(test.table().drop("rating"))["prediction"].to_numpy()
-    plain = trained.fallback.with_unknown().score(*trained.dataset.pairs_of(test))
+    plain = (
+        trained.fallback.with_cold_start()
+        .predict(*test.pairs_in(trained.users, trained.items))
+        .means
+    )
     return rmse(predicted, actual.values), rmse(actual.scale.clip(plain), actual.values)

@@ -27,7 +27,7 @@ def serving(files: list[Path]) -> list[dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         recommender = starcast.train(files[0])
         recommender.save(model := Path(folder, "model"))
-        dataset = recommender.trained.dataset
+        dataset = recommender.trained.interactions
         return measure(model, dataset.users.text.to_list(), dataset.items.text.to_list(), LONG)
 
 

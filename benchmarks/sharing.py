@@ -28,7 +28,7 @@ def sharing(files: list[Path]) -> list[dict[str, str]]:
             return time.perf_counter() - started
 
         train("served")
-        users = starcast.load(Path(folder, "served")).trained.dataset.users.text.to_list()
+        users = starcast.load(Path(folder, "served")).trained.users.text.to_list()
         rounds = []
         with serving.started(Path(folder, "served")) as (_, port):
             for _ in range(ROUNDS):

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 import starcast
-from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings
+from starcast.io.readers import read_ratings
 
 SIZES = (10**6, 10**7, 10**8)
 HOME = Path(os.environ.get("STARCAST_SIZES") or Path(tempfile.gettempdir(), "starcast-sizes"))
@@ -26,4 +26,4 @@ def folder(size: int, timestamps: bool = True) -> Path:
 
 
 def ratings(size: int) -> Ratings:
-    return Interactions.read(folder(size) / "train.csv").ratings
+    return read_ratings(folder(size) / "train.csv").ratings

@@ -13,14 +13,14 @@ from dense_autorec import DenseAutoRec
 from dense_nade import DenseNade
 
 import starcast
-from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
-from starcast.models.autorec.learner import AutoRecLearner
-from starcast.models.bayes.chain import Chain
-from starcast.models.bayes.learner import first_state
-from starcast.models.nade.learner import NadeLearner
+from starcast.io.readers import read_ratings
+from starcast.models.autorec.train import AutoRecTrainer
+from starcast.models.bayes.gibbs import Chain
+from starcast.models.bayes.train import initial_draw
+from starcast.models.nade.train import NadeTrainer
+from starcast.training.distributed import SINGLE_PROCESS
 from starcast.training.run import Run
-from starcast.training.team import ALONE
 
 ROUNDS = 5
 CPU = torch.device("cpu")
@@ -32,15 +32,15 @@ def epochs(files: list[Path]) -> list[dict[str, str]]:
         "generated: 70,000 × 10,700, 10 million ratings",
         starcast.generate(10**7, users=70_000, items=10_700, timestamps=False).train,
     )
-    autorec = starcast.AutoRec, AutoRecLearner, DenseAutoRec
-    nade = starcast.CFNade, NadeLearner, DenseNade
+    autorec = starcast.AutoRec, AutoRecTrainer, DenseAutoRec
+    nade = starcast.CFNade, NadeTrainer, DenseNade
     rows = []
     for (name, source), (kind, learner, dense_twin) in (
         (real, autorec),
         (large, autorec),
         (real, nade),
     ):
-        ratings = Interactions.read(source).ratings
+        ratings = read_ratings(source).ratings
         for model in (kind().resolved(ratings), kind(hidden=500).resolved(ratings)):
             ours = learner(model, ratings, np.zeros(len(ratings), bool), Run(), CPU)
             epoch = partial(ours.epoch, np.full(ours.steps, 0.5))
@@ -52,11 +52,11 @@ def epochs(files: list[Path]) -> list[dict[str, str]]:
 
 def sweeps(files: list[Path]) -> list[dict[str, str]]:
     """Ours with features, times and noise levels; SMURFF's with factors alone."""
-    ratings, rows = Interactions.read(starcast.split(files[0])[0]).ratings, []
+    ratings, rows = read_ratings(starcast.split(files[0])[0]).ratings, []
     for rank in (16, 32):
         model, rng = starcast.Bayes(rank=rank).resolved(ratings), np.random.default_rng(0)
-        start = first_state(model, ratings, rng)
-        chain = Chain(ratings, Levels.of(ratings), start, model.components, rng, CPU, ALONE)
+        start = initial_draw(model, ratings, rng), {}
+        chain = Chain(model, ratings, Levels.of(ratings), start, rng, CPU, SINGLE_PROCESS)
         session = Smurff(rank, 10**3, 1).session(ratings, None)
         session.init()
         ours, theirs = _in_turns(chain.sweep, session.step, repeats=10)

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 import httpx
 from starlette.testclient import TestClient
 
-from starcast.server.app import create_app
-from starcast.server.config import Config
+from starcast.server.app import Config, create_app
 
 TOKEN, PUBLIC = "main-token", "public-token"
 AS_PUBLIC = {"Authorization": f"Bearer {PUBLIC}"}

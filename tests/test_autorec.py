@@ -5,8 +5,10 @@ import torch
 
 import starcast
 from starcast import AutoRec, StarcastError
-from starcast.data.interactions import Interactions
-from starcast.models.autorec.network import ACTIVATIONS, activate_output
+from starcast.io.readers import read_ratings
+from starcast.models.autorec.model import NUMPY_ACTIVATIONS
+from starcast.models.autorec.train import TORCH_ACTIVATIONS
+from starcast.training.run import Run
 
 
 def test_patience_decides_when_to_stop(ratings):
@@ -25,21 +27,33 @@ def test_recommends_the_planted_taste(ratings, films, side):
 
 
 def test_the_output_follows_the_equations(ratings):
-    data = Interactions.read(ratings).ratings
-    codes = starcast.train(ratings, "autorec").trained.predictor
+    data = read_ratings(ratings).ratings
+    fitted = starcast.train(ratings, "autorec").trained.predictor
     x = np.zeros((data.n_items, data.n_users))
-    x[data.items, data.users] = codes.inputs.of(data)
-    v, c = codes.encoder["weights.0"][:, 0], codes.encoder["biases.0"]
-    code = 1 / (1 + np.exp(-(x @ v + c))) - 1 / (1 + np.exp(-c))
+    x[data.items, data.users] = fitted.inputs.of(data)[0]
+    encoder, bias = fitted.encoder[:, 0], fitted.layers[0].bias
+    hidden = 1 / (1 + np.exp(-(x @ encoder + bias))) - 1 / (1 + np.exp(-bias))
     users = np.arange(data.n_users)
-    expected = codes.offsets.predict_all(users, 240) + codes.spread * codes.users @ code.T
-    np.testing.assert_allclose(codes.predict_all(users, 240), expected, atol=1e-4)
+    expected = fitted.biases.predict_all(users, 240) + fitted.std * fitted.users @ hidden.T
+    np.testing.assert_allclose(fitted.predict_all(users, 240), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", NUMPY_ACTIVATIONS)
+def test_numpy_encodes_users_as_training_did(ratings, activation):
+    data = read_ratings(ratings).ratings
+    model = AutoRec(side="user", hidden=(16, 8), activation=activation, epochs=3).resolved(data)
+    fitted, _ = model.train(data, np.zeros(len(data), bool), Run())
+    assert fitted.users.std() > 0.01
+    np.testing.assert_allclose(fitted.encode_users(data), fitted.users, atol=2e-3)
+
+
+@pytest.mark.parametrize("activation", NUMPY_ACTIVATIONS)
 def test_output_activations_fit_the_scale(activation):
-    scale = Interactions.read([(1, 1, -10), (1, 2, 30)]).ratings.scale
-    low, *middle, high = activate_output(torch.tensor([-999, 10, 10.5, 999]), activation, scale)
+    scale = read_ratings([(1, 1, -10), (1, 2, 30)]).ratings.scale
+    model, linear = AutoRec(output_activation=activation), np.array([-999, 10, 10.5, 999])
+    low, *middle, high = outputs = model.output(linear, scale)
+    in_training = model.output(torch.from_numpy(linear), scale, TORCH_ACTIVATIONS)
+    np.testing.assert_allclose(outputs, in_training)
     assert float(middle[0]) == pytest.approx(10, abs=1.1)
     assert float(middle[1] - middle[0]) == pytest.approx(0.5, abs=0.03)
     if activation in ("sigmoid", "tanh"):

@@ -1,12 +1,16 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
 import starcast
 from starcast import Blend, StarcastError
-from starcast.data.interactions import Interactions
+from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
-from starcast.models.bias import Bias
-from starcast.models.blend.record import Record
+from starcast.io import format_1
+from starcast.io.readers import read_ratings
+from starcast.models.base import Model, Predictor
+from starcast.models.blend.features import StackingFeatures
 
 
 @pytest.mark.parametrize("size", [400, 3000, 20_000])
@@ -30,15 +34,98 @@ def test_the_combiner_learns_what_no_member_knows(timed, error):
     assert error(blended, test) < error(alone, test) - 0.02
 
 
-def test_the_record_sees_one_users_ratings_near_in_time():
+def test_the_features_see_one_users_ratings_near_in_time():
     rows = [(1, 1, 5, 1e9), (1, 2, 1, 1e9 + 10**6), (2, 1, 2, 1e9), (3, 2, 3, 1e9), (3, 1, 4, 1e9)]
-    ratings = Interactions.read(rows).ratings
-    record = Record.of(ratings, Levels.of(ratings), Bias().offsets(ratings))
+    ratings = read_ratings(rows).ratings
+    features = StackingFeatures.of(ratings, Levels.of(ratings), (60,))
     users, times = np.zeros(4, int), np.array([np.nan, 1e9 + 5, 1e9 + 10**6 + 5, 2e9])
-    assert record.moments(users, times).tolist() == [0, 1, 2, 3]
-    near = record.habits(users, users, times)[2]
-    assert not near[:, 0].any() and not near[1:4].any()
-    assert near[:, 1:3].argmax(0).tolist() == [4, 0]
+    assert features.phases(users, times).tolist() == [0, 1, 2, 3]
+    nearby = features.logit_terms(users, users, times, np.zeros(4))[-1]
+    assert not nearby[:, 0].any() and not nearby[1:4].any()
+    assert nearby[:, 1:3].argmax(0).tolist() == [4, 0]
+
+
+def test_time_windows_follow_the_setting_and_are_stored(timed, tmp_path):
+    default = starcast.train(timed, "blend members=bias").predict(timed)
+    narrow = starcast.train(timed, "blend members=bias time_windows=0,5")
+    narrow.save(tmp_path / "m")
+    assert starcast.load(tmp_path / "m").predict(timed).equals(narrow.predict(timed))
+    assert (narrow.predict(timed)["prediction"] - default["prediction"]).abs().mean() > 0.002
+
+
+def test_a_later_member_gets_the_inputs_that_the_first_cannot_use(timed, films, error):
+    train, test = starcast.split(timed)
+    first, second = (
+        starcast.train(train, f"blend effort=quick members={members}", items=films)
+        for members in ("bayes,bias", "bias,bayes")
+    )
+    assert "item_attributes" in starcast.inspect(second)
+    np.testing.assert_equal(
+        first.trained.predictor.members[0].arrays(), second.trained.predictor.members[1].arrays()
+    )
+    assert error(second, test) == pytest.approx(error(first, test), abs=0.02)
+    assert second.update(test[:50]).trained.predictor.members[1].time_biases
+
+
+@pytest.mark.parametrize(
+    "blend",
+    [
+        Blend(members=[starcast.Bayes(rank=8), "bias"]),
+        Blend(members=["autorec hidden=32,16 side=user", "bayes time_bins=1,2,3"], effort="best"),
+        Blend(members=starcast.NMF(rank=2), time_windows=[60]),
+    ],
+    ids=str,
+)
+def test_text_and_json_give_the_same_blend_back(blend):
+    assert Model.parse(str(blend)) == blend
+    dumped = blend.model_dump(mode="json")
+    assert dumped["members"] == [str(member) for member in blend.members]
+    assert Blend(**dumped).models() == blend.models()
+
+
+def test_effort_goes_to_the_members_that_state_none():
+    blend = Blend(members="bayes,bayes(effort=best),bias").with_effort("quick")
+    assert list(map(str, blend.models())) == ["bayes effort=quick", "bayes effort=best", "bias"]
+
+
+def test_a_format_1_blend_whose_effort_was_ignored_still_loads():
+    settings = {"effort": "best", "members": ["nmf", "bias"]}
+    header = {"model": "blend", "settings": settings, "origin": {"settings": dict(settings)}}
+    format_1.upgrade_settings(header)
+    assert Blend(**header["settings"]) == Blend(**header["origin"]["settings"])
+
+
+@dataclass(frozen=True)
+class ItemMeans(Predictor):
+    """It has no fold-in, and gives no logits."""
+
+    means: np.ndarray
+
+    def predict(self, users, items, times=None):
+        return Prediction(self.means[items])
+
+
+class ItemMean(Model):
+    name = "item-mean-member"
+    fitted = ItemMeans
+
+    pseudo_count: int = 5
+
+    def fit(self, ratings, rng):
+        sums = np.bincount(ratings.items, ratings.values, ratings.n_items)
+        prior = self.pseudo_count * ratings.values.mean()
+        return ItemMeans((sums + prior) / (ratings.item_counts + self.pseudo_count))
+
+
+@pytest.mark.parametrize("members", [[ItemMean(pseudo_count=2), "nmf"], "nmf,item-mean-member"])
+def test_a_users_own_model_can_be_a_member(timed, members, error, tmp_path):
+    train, test = starcast.split(timed)
+    blend = starcast.train(train, Blend(members=members))
+    assert error(blend, test) < error(starcast.train(train, "bias"), test)
+    blend.save(tmp_path / "m")
+    loaded = starcast.load(tmp_path / "m")
+    assert loaded.predict(test, history=test[:50]).equals(blend.predict(test, history=test[:50]))
+    assert len(loaded.update(test[:50]).recommend(history={1: 5, 2: 1}, by="rating")) == 10
 
 
 @pytest.mark.parametrize(
@@ -46,6 +133,7 @@ def test_the_record_sees_one_users_ratings_near_in_time():
     [
         ({"model": "blend members=blend"}, "one or more other models"),
         ({"model": "blend members=bayes,nade"}, "Did you mean 'cf-nade'"),
+        ({"model": "blend members=nmf,bias", "effort": "best"}, "none of these has an effort"),
         ({"effort": "max"}, "Choose from: best, normal, quick"),
     ],
 )

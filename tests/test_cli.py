@@ -131,7 +131,7 @@ def test_what_was_dropped_or_guessed_is_said(run):
     notes = run("train x.csv -o x --model bias").err
     for said in ("2 ratings from 3 to 5", "no header", "1 repeated rating", "1 row with an empty"):
         assert said in notes
-    assert "Passed over 1 of the history's 2" in run("recommend x --history h.csv").err
+    assert "Skipped 1 of the history's 2" in run("recommend x --history h.csv").err
     assert "1 of 4 rows" in run("predict m x.csv").err
     assert "Check the ids" in run("recommend m --user nobody").err
 
@@ -283,3 +283,19 @@ def test_reading_options_reach_every_command(run):
     ):
         run(line, status=1)
         run(f"{line} {named}")
+
+
+@pytest.mark.parametrize(
+    ("content", "in_python", "in_a_command"),
+    [
+        ("user,item,rating\n1,1,NA\n", "as missing=...", "as --missing if"),
+        ("who,item,rating\n1,1,4\n", "columns={'user': 'NAME'}", "--column user=NAME"),
+        ("1,2,3,4,5\n", "wide=True", "give --wide if"),
+        ("a,x,4,01/02/2024\n", "date_format='%d/%m/%Y'", "--date-format %d/%m/%Y"),
+    ],
+)
+def test_a_remedy_is_spelt_as_its_reader_would_write_it(run, content, in_python, in_a_command):
+    Path("x.csv").write_text(content)
+    assert in_a_command in run("inspect x.csv", status=1).err
+    with pytest.raises(starcast.StarcastError, match=re.escape(in_python)):
+        starcast.inspect("x.csv")

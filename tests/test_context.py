@@ -7,11 +7,10 @@ from polars.testing import assert_frame_equal
 
 import starcast
 from starcast import StarcastError
-from starcast.data.attributes import Vocabulary, read_attributes
-from starcast.data.extras import Extras
-from starcast.data.interactions import Interactions
+from starcast.data.features import FeatureEncoder
 from starcast.data.splits import validation_cut
-from starcast.evaluation.holdout import unaware
+from starcast.evaluation.holdout import training_dataset
+from starcast.io.readers import read_attributes, read_dataset, read_events, read_ratings
 
 able = pytest.mark.parametrize("model", ["bayes", "blend effort=quick", "cf-nsvade"])
 
@@ -100,9 +99,9 @@ def test_events_are_evidence_of_taste(halves, model, error):
     ],
 )
 def test_movielens_files_and_their_kin_give_the_same_features(write, text, monkeypatch):
-    monkeypatch.setattr("starcast.data.attributes.LEAST_HOLDERS", 1)
+    monkeypatch.setattr("starcast.data.features.MIN_TAG_COUNT", 1)
     table = read_attributes(write(text), "item")
-    words = Vocabulary.of(table, np.ones(2, bool))
+    words = FeatureEncoder.fit(table, np.ones(2, bool))
     assert sorted(words.tags.values()) == [["1994", "2009"], ["comedy", "crime", "family"]]
     assert sorted(map(tuple, words.encode(table).values.T)) == [(-0.5, 0.5)] * 2 + [(0.5, -0.5)] * 3
 
@@ -120,7 +119,7 @@ def test_numbers_codes_lists_gaps_and_useless_columns():
         }
     )
     table = read_attributes(table, "user")
-    words = Vocabulary.of(table, np.ones(100, bool))
+    words = FeatureEncoder.fit(table, np.ones(100, bool))
     assert words.summary() == {
         "job": "3 tags",
         "likes": "2 tags",
@@ -145,32 +144,30 @@ def test_bad_files_are_named(write, option, text, message):
 
 
 def test_events_add_up_and_give_way_to_a_rating(write):
-    dataset = Interactions.read([(1, 1, 4), (2, 2, 3)])
-    extras = Extras.read(
-        None, None, write("user,item,dwell_time\n1,1,9\n1,2,5\n1,2,25\n2,1,10\n3,3,10\n3,1,0\n")
-    )
-    events = extras.in_context(extras.widen(dataset), {}).features.events
+    dataset = read_ratings([(1, 1, 4), (2, 2, 3)])
+    views = write("user,item,dwell_time\n1,1,9\n1,2,5\n1,2,25\n2,1,10\n3,3,10\n3,1,0\n")
+    dataset = read_dataset(dataset, None, None, views).with_cold_start_ids({"events"})
+    events = dataset.ratings_with_features({"events"}, {}).features.events
     assert list(zip(events.users, events.items, events.values, strict=True)) == [
         (0, 1, 2),
         (1, 0, 1),
         (2, 2, 1),
     ]
-    timed = Extras.read(None, None, write("1,2,1700000000\n")).events
+    timed = read_events(write("1,2,1700000000\n")).table
     assert timed.row(0) == ("1", "2", None, 1.7e9)
 
 
 @pytest.mark.parametrize(("own", "others", "kept"), [(5, 5, "bcd"), (-5, 5, "bd"), (-5, -5, "b")])
 def test_evaluation_hides_the_events_that_would_give_a_test_rating_away(own, others, kept):
     rows = [(1, "a", 1, 1e9 - 9), (1, "b", 1, 1e9 - 9), (1, "c", 1, 1e9 + 9), (2, "d", 1, 1e9 + 9)]
-    training = Interactions.read([(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)])
-    events = unaware(
-        Extras.read(None, None, rows).events, training, Interactions.read([(1, "a", 5, 1e9)])
-    )
+    training = read_ratings([(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)])
+    whole, test = read_dataset(training, None, None, rows), read_ratings([(1, "a", 5, 1e9)])
+    events = training_dataset(whole, training, test).interactions.events.table
     assert "".join(events["item"]) == kept
 
 
 def test_the_validation_cut_holds_both_kinds_of_future(timed):
-    ratings = Interactions.read(timed).ratings
+    ratings = read_ratings(timed).ratings
     cut = validation_cut(ratings, 0)
     last = np.zeros(ratings.n_users)
     np.maximum.at(last, ratings.users[~cut], ratings.times[~cut])
@@ -215,7 +212,7 @@ def test_of_a_pair_in_both_the_later_rating_counts():
     with pytest.warns(starcast.StarcastWarning, match="Left out 1 rating: the model has later"):
         assert recommender.update([(1, 1, 5, 1e9 - 1)]) is recommender
     for newer in ([(1, 1, 5, 1e9 + 1)], [(1, 1, 5)]):
-        table = recommender.update(newer).trained.dataset.table()
+        table = recommender.update(newer).trained.interactions.table()
         assert table["rating"].to_list() == [5, 5] and table["timestamp"].min() == 1e9
 
 
@@ -249,6 +246,6 @@ def test_numbers_as_people_write_them():
         [0, 1, 5, 6, 7], ["n/a", "250,5", "$1,252.50", "1503 min", "1753.5€"]
     )
     tables = [pl.DataFrame({"price": column}) for column in (clean.scatter(0, None), typed)]
-    assert Vocabulary.of(tables[0], np.ones(40, bool)) == Vocabulary.of(
+    assert FeatureEncoder.fit(tables[0], np.ones(40, bool)) == FeatureEncoder.fit(
         tables[1], np.ones(40, bool)
     )

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import starcast
-from starcast.data.interactions import Interactions
+from starcast.io.readers import read_ratings
 from starcast.models import MODELS
 
 VARIANTS = [
@@ -80,9 +80,11 @@ def test_lists_hold_every_unrated_item_and_no_other(trained, halves):
 
 def test_scoring_all_items_agrees_with_scoring_pairs(trained):
     predictor = trained.trained.predictor
-    scores = predictor.predict_all(np.array([3, 0]), len(trained.trained.dataset.items))
+    scores = predictor.predict_all(np.array([3, 0]), len(trained.trained.items))
     rows, items = np.indices(scores.shape).reshape(2, -1)
-    np.testing.assert_allclose(scores.ravel(), predictor.score(np.array([3, 0])[rows], items), 1e-4)
+    np.testing.assert_allclose(
+        scores.ravel(), predictor.predict(np.array([3, 0])[rows], items).means, 1e-4
+    )
 
 
 def test_a_history_serves_about_as_well_as_training(trained, newcomers, error):
@@ -162,7 +164,7 @@ def test_noise_is_not_fitted(model, ratings):
 )
 def test_degenerate_data_trains_and_answers(model, rows):
     recommender = starcast.train(rows, model)
-    scale = Interactions.read(rows).ratings.scale
+    scale = read_ratings(rows).ratings.scale
     answers = recommender.predict([(1, 1), (0, 1), (99, 1)], history=[(99, 1, scale.high)])
     assert answers["prediction"].is_between(scale.low, scale.high).all()
     assert not set(recommender.recommend(all=True).select("user", "item").rows()) & {

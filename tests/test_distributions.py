@@ -11,13 +11,13 @@ from polars import selectors
 
 import starcast
 from starcast.data.distributions import Distributions, Prediction, softmax, tilted
-from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings, Scale
 from starcast.data.splits import validation_cut
+from starcast.io.readers import read_ratings
 from starcast.metrics import distribution_errors
 from starcast.models import MODELS
-from starcast.models.calibration import Calibrator, Habits
+from starcast.models.calibration import Calibrator, RatingHistograms
 
 STARS = Levels(np.arange(1.0, 6), np.full(5, 0.2), np.arange(1.0, 6)[:, None])
 # From whole stars, and noise from 0 to 1 that parts them.
@@ -57,8 +57,8 @@ def test_a_few_odd_values_spoil_neither_intervals_nor_medians(halves, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_level_may_occur_in_the_validation_ratings_alone(ratings, model):
-    table = Interactions.read(ratings.head(500)).table().cast({"rating": float})
-    table[int(validation_cut(Interactions.read(table).ratings, 0).argmax()), "rating"] = 2.5
+    table = read_ratings(ratings.head(500)).table().cast({"rating": float})
+    table[int(validation_cut(read_ratings(table).ratings, 0).argmax()), "rating"] = 2.5
     assert "p_2.5" in starcast.train(table, model).predict(table, probabilities=True)
 
 
@@ -79,9 +79,9 @@ def test_errors_by_hand():
 def test_a_tilt_reaches_any_mean(seed, size):
     rng = np.random.default_rng(seed)
     means = rng.uniform(1.01, 4.99, 50)
-    chances, _ = tilted(STARS, rng.normal(0, size, (5, 50)), means)
-    np.testing.assert_allclose(chances.sum(0), 1)
-    np.testing.assert_allclose(STARS.values @ chances, means, atol=1e-4)
+    probabilities, _ = tilted(STARS, rng.normal(0, size, (5, 50)), means)
+    np.testing.assert_allclose(probabilities.sum(0), 1)
+    np.testing.assert_allclose(STARS.values @ probabilities, means, atol=1e-4)
 
 
 @pytest.mark.parametrize("fault", ["none", "too sure", "too bold", "no logits"])
@@ -98,18 +98,18 @@ def test_the_calibrator_recovers_planted_probabilities(fault):
         "too bold": Prediction(3.2 + 1.3 * (means - 3), logits),
         "no logits": Prediction(means),
     }[fault]
-    habits = Habits(*np.zeros((2, *truth.shape), int))
+    histograms = RatingHistograms(*np.zeros((2, *truth.shape), int))
     calibrator = Calibrator.fit(
         STARS,
         prediction,
-        habits,
+        histograms,
         Ratings(*np.indices((20_000, 1)).reshape(2, -1), actual, 20_000, 1, Scale(1, 5)),
     )
-    chances, _ = tilted(
-        STARS, calibrator.shape(prediction, habits), calibrator.means(prediction.means)
+    probabilities, _ = tilted(
+        STARS, calibrator.logits(prediction, histograms), calibrator.means(prediction.means)
     )
-    assert np.abs(chances - truth).mean() < 0.006
-    assert calibrator.line.any() == (fault == "too bold")
+    assert np.abs(probabilities - truth).mean() < 0.006
+    assert calibrator.correction.any() == (fault == "too bold")
 
 
 @pytest.mark.parametrize("model", ["cf-nade", "cf-nsvade", "autorec"])
@@ -119,14 +119,14 @@ def test_any_scale(ratings, model, scale):
     values = convert(ratings["rating"].to_numpy(), np.random.default_rng(0).random(len(ratings)))
     train, test = starcast.split(ratings.with_columns(rating=values))
     answers = starcast.train(train, model).predict(test, probabilities=True)
-    chances, actual = answers.select(selectors.starts_with("p_")), test["rating"]
-    levels = np.array([float(name[2:]) for name in chances.columns])
-    assert chances.columns == [f"p_{name}" for name in names] if names else len(levels) == 21
+    probabilities, actual = answers.select(selectors.starts_with("p_")), test["rating"]
+    levels = np.array([float(name[2:]) for name in probabilities.columns])
+    assert probabilities.columns == [f"p_{name}" for name in names] if names else len(levels) == 21
 
     spread = actual.std()
-    np.testing.assert_allclose(chances.sum_horizontal(), 1, atol=1e-4)
+    np.testing.assert_allclose(probabilities.sum_horizontal(), 1, atol=1e-4)
     np.testing.assert_allclose(
-        chances.to_numpy() @ levels, answers["prediction"], atol=spread / 1e3
+        probabilities.to_numpy() @ levels, answers["prediction"], atol=spread / 1e3
     )
     assert answers["median"].is_between(answers["low"], answers["high"]).all()
     errors = answers["prediction"] - actual
@@ -158,12 +158,12 @@ def test_probabilities_come_true_and_evaluate_measures_them(halves, model):
 
 @pytest.mark.parametrize("model", ["cf-nade", "autorec"])
 @pytest.mark.filterwarnings("ignore:The model knows none")
-def test_less_is_claimed_about_a_stranger(halves, model):
+def test_less_is_claimed_about_an_unknown_user(halves, model):
     recommender, test = starcast.train(halves[0], model), halves[1]
-    strangers = test.with_columns(pl.col("user") + 1000)
+    unknown = test.with_columns(pl.col("user") + 1000)
     one_each = halves[0].unique("user", keep="first").with_columns(pl.col("user") + 1000)
     for history in (None, one_each):
-        answers = recommender.predict(strangers, history=history)
+        answers = recommender.predict(unknown, history=history)
         errors = answers["prediction"] - test["rating"]
         assert (errors**2).mean() / (answers["sd"] ** 2).mean() == pytest.approx(1, abs=0.2)
         assert answers["sd"].mean() > 1.2 * recommender.predict(test)["sd"].mean()
@@ -188,7 +188,7 @@ def test_lopsided_scales_get_an_honest_spread(halves, kind):
 
 def test_levels_are_the_ratings_as_written_and_the_stated_ends():
     rows = [(1, 1, 0.1), (1, 2, 0.7), (2, 1, 0.7)]
-    assert Levels.of(Interactions.read(rows).ratings).names() == ["0.1", "0.7"]
+    assert Levels.of(read_ratings(rows).ratings).names() == ["0.1", "0.7"]
     answers = starcast.train(rows, "bias", scale=(-1, 1)).predict([(2, 2)], probabilities=True)
     assert answers.columns[8:] == ["p_-1", "p_0.1", "p_0.7", "p_1"]
     assert answers["median"].item() in (0.1, 0.7)

@@ -7,7 +7,7 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.evaluation.report import mean_interval
+from starcast.metrics import mean_interval
 
 
 @pytest.fixture(scope="module")

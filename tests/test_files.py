@@ -78,7 +78,7 @@ def test_updates_at_once_all_count(run):
         Path(f"{user}.csv").write_text(f"user,item,rating\n{user},1,5\n")
     updates = [started(f"update m {user}.csv -o m") for user in ("a", "b")]
     assert [(each.communicate(), each.returncode)[1] for each in updates] == [0, 0]
-    assert {"a", "b"} <= set(starcast.load("m").trained.dataset.users.text)
+    assert {"a", "b"} <= set(starcast.load("m").trained.users.text)
 
 
 def test_beside_a_training_an_update_waits_and_another_training_is_refused(run, ratings):

@@ -218,7 +218,7 @@ def test_variety_spreads_a_list(recommender, genre):
 )
 def test_lists_stream_to_a_file(recommender, tmp_path, monkeypatch, name, read):
     expected, done = recommender.recommend(all=True, n=2), []
-    monkeypatch.setattr("starcast.recommender.advice.IDS_AT_ONCE", 200)
+    monkeypatch.setattr("starcast.recommender.recommend.USER_CHUNK", 200)
     recommender.recommend(all=True, n=2, output=tmp_path / name, progress=lambda *a: done.append(a))
     assert_frame_equal(read(tmp_path / name), expected, abs_tol=1e-4)
     assert done == [(200, 500), (400, 500), (500, 500)]

@@ -30,7 +30,7 @@ def store(tmp_path):
 
 
 def rated(recommender, user):
-    table = recommender.trained.dataset.table().filter(user=user)
+    table = recommender.trained.interactions.table().filter(user=user)
     return dict(table.select("item", "rating").rows())
 
 
@@ -39,7 +39,7 @@ def rated(recommender, user):
 def test_an_export_without_times_brings_no_deleted_user_back(run, store, rows, option):
     starcast.train(rows, "bias").save("m")
     store.delete("bob", None)
-    store.rate([("ann", "c", 4, None)])
+    store.add_ratings([("ann", "c", 4, None)])
     run("update m --db m.db -o m")
     Path("export.csv").write_text("user,item,rating\nbob,a,5\nbob,c,4\ncyd,a,3\n")
     said = run(f"update m export.csv {option} -o m").err
@@ -99,14 +99,14 @@ def test_nor_do_they_come_back_when_the_same_export_is_read_again(tmp_path, monk
 
 @quietly
 def test_training_leaves_out_a_stray_value_that_a_database_holds(store, ratings):
-    store.rate([("1", "1", 3.7, None), ("9999", "1", 4, None)])
+    store.add_ratings([("1", "1", 3.7, None), ("9999", "1", 4, None)])
     model = starcast.train(ratings[:500], "bias", db=store.path)
     assert model.trained.levels.names() == list("12345") and rated(model, 9999) == {1: 4}
 
 
 def test_an_export_without_times_undoes_no_stored_rating(store):
-    store.rate([("ann", "a", 5, None)])
-    store.rate([("cyd", "a", 4, None)])
+    store.add_ratings([("ann", "a", 5, None)])
+    store.add_ratings([("cyd", "a", 4, None)])
     model = starcast.train(TIMED, "bias").update(db=store.path)
     with pytest.warns(starcast.StarcastWarning, match="Left out 1 rating: the database has"):
         assert model.update(UNTIMED, db=store.path) is model
@@ -121,8 +121,8 @@ def test_a_files_rating_beats_one_dated_far_ahead_in_any_order():
 
 
 def test_a_stored_time_is_in_seconds_however_small(store):
-    store.rate([("cyd", "a", 4, 30_000)])
-    table = starcast.train(TIMED, "bias").update(db=store.path).trained.dataset.table()
+    store.add_ratings([("cyd", "a", 4, 30_000)])
+    table = starcast.train(TIMED, "bias").update(db=store.path).trained.interactions.table()
     assert table.filter(user="cyd")["timestamp"].to_list() == [30_000]
 
 
@@ -153,8 +153,8 @@ def test_a_deletion_is_applied_once(store, tmp_path):
 
 def test_an_update_counts_each_kind_of_change(run, store, ratings):
     user, item, rating = ratings.filter(user=2).row(0)
-    store.rate([("new", str(k), 5, None) for k in range(1, 21)])
-    store.rate([(str(user), str(item), rating % 5 + 1, None)])
+    store.add_ratings([("new", str(k), 5, None) for k in range(1, 21)])
+    store.add_ratings([(str(user), str(item), rating % 5 + 1, None)])
     store.delete("1", None)
     said = run("update m --db m.db -o m").err
     assert "Took in 20 new ratings, 1 new user and 0 new items" in said
@@ -166,7 +166,11 @@ MONDAY = [("ann", "c", 5), ("bob", "b", 2)]
 
 
 def plays(recommender):
-    table = recommender.trained.extras.events.group_by("user").agg(pl.sum("weight")).sort("user")
+    table = (
+        recommender.trained.interactions.events.table.group_by("user")
+        .agg(pl.sum("weight"))
+        .sort("user")
+    )
     return table["weight"].to_list()
 
 
@@ -191,7 +195,7 @@ def test_plays_without_times_add_up_unless_they_are_running_totals(tuesday, opti
 @quietly
 @pytest.mark.parametrize("tuesday", [[("ann", "c", 7)], [("ann", "c", 3), ("bob", "b", 4)]])
 def test_plays_that_could_be_either_are_refused(tuesday):
-    with pytest.raises(StarcastError, match="--event-weights add"):
+    with pytest.raises(StarcastError, match="event_weights='add'"):
         starcast.train(UNTIMED, "bias", events=MONDAY).update(events=tuesday)
 
 
@@ -201,5 +205,5 @@ def test_an_update_says_how_it_took_the_plays_and_adds_no_file_twice():
         model.update(events=[("ann", "c", 8), ("bob", "b", 2)])
     with pytest.warns(starcast.StarcastWarning, match="Added the weights of 1 pair"):
         model = model.update(events=tuesday)
-    with pytest.raises(StarcastError, match="--event-weights add"):
+    with pytest.raises(StarcastError, match="event_weights='add'"):
         model.update(events=tuesday)

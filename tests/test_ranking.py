@@ -1,6 +1,8 @@
-"""The ranker, on generated trails whose right answers are planted."""
+"""The ranker, on generated histories whose right answers are planted."""
 
+import operator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -9,32 +11,40 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import starcast
-from starcast.data.interactions import Interactions
+from starcast.data.arrays import to_arrays
+from starcast.data.histories import Histories
 from starcast.data.levels import Levels
+from starcast.data.query import Query
 from starcast.data.ratings import Ratings, Scale
-from starcast.kernels.cooccurrence import Sequences, company
-from starcast.ranking import learner, linking, trails
+from starcast.kernels.cooccurrence import Sequences, cooccurrences
+from starcast.ranking import train
+from starcast.ranking.base import FittedScorer
+from starcast.ranking.scorers.transitions import recency
 
 DAY, START, SHELF, SHELVES, HIT = 86_400, 1_600_000_000, 25, 12, 9999
 
 
-def random_trails(rng, n_users=12, n_items=15):
+def random_histories(rng, n_users=12, n_items=15):
     users, items = np.nonzero(rng.random((n_users, n_items)) < 0.4)
     values, times = rng.integers(1, 6, len(users)), rng.integers(0, 6, len(users)) * 1e4
     columns = users.astype(np.int32), items.astype(np.int32), values.astype(np.float32)
     ratings = Ratings(*columns, n_users, n_items, Scale(1, 5), times)
-    return trails.trails(ratings, None, Levels.of(ratings))
+    return Histories.of(ratings, None, Levels.of(ratings))
 
 
 @given(st.integers(0, 1000), st.integers(0, 8), st.integers(1, 15))
-def test_company_agrees_with_plain_loops(seed, reach, k):
-    met = random_trails(rng := np.random.default_rng(seed))
+def test_cooccurrence_agrees_with_plain_loops(seed, reach, k):
+    histories = random_histories(rng := np.random.default_rng(seed))
     of_users, of_steps, scales = (0.1 + rng.random(n) for n in (12, 2 * reach + 1, 15))
     sums, head = np.zeros((15, 15)), np.array([2, 3, 11])
-    for a, b in np.argwhere(met.users[:, None] == met.users):
+    for a, b in np.argwhere(histories.users[:, None] == histories.users):
         if abs(b - a) <= reach:
-            sums[met.items[a], met.items[b]] += of_users[met.users[a]] * of_steps[reach + b - a]
-    others, strengths, within = company(Sequences.of(met), of_users, of_steps, scales, k, head)
+            sums[histories.items[a], histories.items[b]] += (
+                of_users[histories.users[a]] * of_steps[reach + b - a]
+            )
+    others, strengths, within = cooccurrences(
+        Sequences.of(histories), of_users, of_steps, scales, k, head
+    )
     np.testing.assert_allclose(within, sums[np.ix_(head, head)], rtol=1e-5)
     products = (sums - np.diag(sums.diagonal())) * scales
     np.testing.assert_allclose(np.sort(strengths), np.sort(products)[:, -k:], rtol=1e-5)
@@ -43,25 +53,44 @@ def test_company_agrees_with_plain_loops(seed, reach, k):
 
 
 @given(st.integers(0, 1000))
-def test_a_pull_is_the_sum_of_its_links(seed):
-    met = random_trails(rng := np.random.default_rng(seed))
-    ranker, target = linking.link(met, rng, most_head=11), seed % 15
-    for links in (ranker.regression, ranker.neighbours, ranker.factors, ranker.sequels):
-        expected = np.bincount(met.users, met.values * links.between(met.items, target), 12)
-        np.testing.assert_allclose(links.pull(met, met.values)[:, target], expected, atol=1e-5)
+def test_a_linear_scorers_parts_and_factors_add_up_to_its_scores(seed):
+    histories = random_histories(rng := np.random.default_rng(seed))
+    settings = starcast.Hybrid(members="ease(max_items=11),item-knn,svd,transitions")
+    *scorers, transitions = train.fit_scorers(settings, histories, rng).scorers
+    query, item = Query.of_histories(histories, np.full(12, 1e5)), seed % 15
+    for scorer in (*scorers, transitions.transitions):
+        scores = scorer.score(query)
+        parts = np.bincount(histories.users, scorer.contributions(query, item), 12)
+        np.testing.assert_allclose(scores[:, item], parts, atol=1e-5)
+        product = reduce(operator.matmul, scorer.factors(), histories.matrix().toarray())
+        np.testing.assert_allclose(scores, product, atol=1e-5)
+        one = Query.of_histories(histories.of_users(np.array([3])), np.array([1e5]))
+        left_out = FittedScorer.contributions(scorer, one, item)
+        np.testing.assert_allclose(left_out, scorer.contributions(one, item), atol=1e-5)
+
+
+@given(st.integers(0, 1000))
+def test_sharing_the_cooccurrence_pass_changes_no_scorer(seed):
+    histories = random_histories(rng := np.random.default_rng(seed))
+    settings = starcast.Hybrid(members="ease(l2=2),item-knn(neighbours=4)")
+    shared = train.fit_scorers(settings, histories, rng).scorers
+    alone = [scorer.fit(histories, rng) for scorer in settings.members]
+    np.testing.assert_equal(to_arrays(shared), to_arrays(alone))
 
 
 def test_the_closed_form_is_each_items_ridge_regression_on_the_others():
-    met = (np.random.default_rng(0).random((40, 6)) < 0.5).astype(np.float32)
-    links, others = linking._regression(met.T @ met, np.arange(6), 6, 3.0), met[:, 1:]
-    expected = np.linalg.solve(others.T @ others + 3 * np.eye(5), others.T @ met[:, 0])
-    np.testing.assert_allclose(links.between(np.arange(6), 0), [0, *expected], atol=0.003)
+    x = (np.random.default_rng(0).random((40, 6)) < 0.5).astype(np.float32)
+    users, items = x.nonzero()
+    histories = Histories(users, items, x[users, items], 40, 6)
+    weights, others = starcast.EASE(l2=3).solve(histories, x.T @ x), x[:, 1:]
+    expected = np.linalg.solve(others.T @ others + 3 * np.eye(5), others.T @ x[:, 0])
+    np.testing.assert_allclose(weights.weights_to(0, np.arange(6)), [0, *expected], atol=0.003)
 
 
 def test_recency_is_shared_by_ties_and_blind_to_the_future():
     ones, times = np.ones(4, np.float32), np.array([0.0, 5, 5, 9])
-    met = Ratings(np.zeros(4, np.int32), np.arange(4), ones, 1, 4, Scale(0, 1), times)
-    weights = trails.recency(met, np.array([5.0]), depth=1, patience=np.inf)
+    histories = Histories(np.zeros(4, np.int32), np.arange(4), ones, 1, 4, times)
+    weights = recency(histories, np.array([5.0]), depth=1, session=np.inf)
     share = (1 - np.exp(-1)) * np.exp(-np.arange(3))
     np.testing.assert_allclose(weights, [share[2], *[share[:2].mean()] * 2, 0], rtol=1e-6)
 
@@ -87,7 +116,7 @@ def browsing(visits):
     return starcast.train(visits, "bias")
 
 
-def test_a_sitting_goes_on_and_a_return_starts_afresh(browsing):
+def test_a_session_goes_on_and_a_return_starts_afresh(browsing):
     end = START + 1000 * DAY
     history = [("a", 3 * SHELF + k, 5, START + k) for k in range(8)]
     history += [("a", 7 * SHELF + k, 5, end + k) for k in range(5)]
@@ -102,7 +131,7 @@ def test_a_sitting_goes_on_and_a_return_starts_afresh(browsing):
         assert HIT in listed(at)[:3]
 
 
-def test_demand_is_that_of_the_moment(browsing):
+def test_popularity_is_that_of_the_moment(browsing):
     assert browsing.recommend("new", 1)["item"][0] == HIT
     assert browsing.recommend("new", 1, at=START + 590 * DAY)["item"][0] == HIT - 2
 
@@ -144,19 +173,21 @@ def test_times_may_come_with_only_some_inputs(visits, timed, n_events):
 
 def test_the_large_form_is_nearly_as_good(ratings):
     training, test = starcast.split(ratings)
-    exact, met = starcast.train(training, "bias"), Interactions.read(training).ratings
-    large = learner.fit(trails.trails(met, None, Levels.of(met)), 0, most_head=0)
-    assert len(exact.ranker.regression.head) > 200 and not large.regression.steps.size
+    exact = starcast.train(training, "bias")
+    large = starcast.train(training, "bias", ranker="hybrid members=ease(max_items=0),item-knn,svd")
+    assert len(exact.ranker.scorers[0].head) > 200 and not large.ranker.scorers[0].head.size
     hits = [
         len(each.recommend(all=True).join(test.filter(pl.col("rating") >= 4), ["user", "item"]))
-        for each in (exact, starcast.Recommender(exact.trained, large))
+        for each in (exact, large)
     ]
     assert hits[1] > 0.9 * hits[0]
 
 
-def test_a_blank_trail_needs_no_network(ratings):
+def test_a_cold_start_user_needs_no_reranker(ratings):
     recommender = starcast.train(ratings, "bias")
-    broken = replace(recommender.ranker, weights=recommender.ranker.weights | {"bias": np.nan})
+    reranker = recommender.ranker.reranker
+    reranker = replace(reranker, weights=reranker.weights | {"bias": np.nan})
+    broken = replace(recommender.ranker, reranker=reranker)
     listed = starcast.Recommender(recommender.trained, broken).recommend("new")
     likes = ratings.filter(pl.col("rating") >= 4)["item"].value_counts(sort=True)["item"]
     assert len(set(listed["item"]) & set(likes[:10])) >= 8

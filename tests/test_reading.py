@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import starcast
 from starcast import StarcastError
-from starcast.data.interactions import Interactions
+from starcast.io.readers import read_ratings
 
 ROWS = [("007", "b", 0.0, 1_000_000_000), ("7", "a", 3.5, 1_000_000_060)]
 CLEAN = "user,item,rating,timestamp\n007,b,0,1000000000\n7,a,3.5,1000000060\n"
@@ -22,7 +22,7 @@ BODY = CLEAN.partition("\n")[2]
 
 
 def read(source):
-    return sorted(Interactions.read(source).table().rows())
+    return sorted(read_ratings(source).table().rows())
 
 
 FORMS = {
@@ -142,8 +142,9 @@ def test_an_empty_rating_is_skipped_and_counted(write):
     ],
 )
 def test_a_fault_is_named_with_its_line(write, content, message):
-    with pytest.raises(StarcastError, match=message):
+    with pytest.raises(StarcastError, match=message) as refusal:
         read(write(content))
+    assert "--" not in str(refusal.value)  # Python's callers have no flags
 
 
 @pytest.mark.parametrize("library", [pd, pl])

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pandas as pd
 import polars as pl
 import pytest
@@ -53,7 +56,7 @@ def test_ids_match_as_text_and_come_back_as_they_went_in(recommender, write):
 def test_lists_come_in_the_order_asked(recommender, monkeypatch):
     history = [(900, 1, 5), (3, 2, 1)]
     together = recommender.recommend([9, 900, -1, 3, 9], n=3, history=history)
-    monkeypatch.setattr("starcast.recommender.advice.IDS_AT_ONCE", 1)
+    monkeypatch.setattr("starcast.recommender.recommend.USER_CHUNK", 1)
     assert together["user"].unique(maintain_order=True).to_list() == [9, 900, -1, 3]
     apart = recommender.recommend([9, 900, -1, 3], n=3, history=history)
     assert_frame_equal(together, apart, abs_tol=1e-4)
@@ -133,3 +136,59 @@ def test_a_stated_scale_bounds_predictions_and_histories():
 def test_bad_requests_are_named(recommender, options, message):
     with pytest.raises(StarcastError, match=message):
         recommender.recommend(**options)
+
+
+def test_answering_loads_neither_pytorch_nor_numba(timed, films, tmp_path):
+    starcast.train(timed, items=films).save(tmp_path / "m")
+    program = """
+import sys, starcast
+recommender = starcast.load(sys.argv[1])
+recommender.recommend(user=42, history={7: 5})
+recommender.recommend(history={"Starship Veldra": 5, 90: 2}, by="rating")
+recommender.predict([(42, 7), (0, 8)], history=[(0, 1, 5)])
+recommender.similar(1), recommender.explain(42, 1)
+print(*{"torch", "numba", "numpy"} & set(sys.modules))
+"""
+    imported = subprocess.check_output([sys.executable, "-c", program, tmp_path / "m"], text=True)
+    assert imported.split() == ["numpy"]
+
+
+def test_pandas_answers_merge_with_the_callers_own_tables(ratings, films, tmp_path):
+    ratings.write_csv(tmp_path / "ratings.csv")
+    films.write_csv(tmp_path / "films.csv")
+    recommender = starcast.train(tmp_path / "ratings.csv", "bias").as_pandas()
+    own = pd.read_csv(tmp_path / "films.csv")
+    for answer in (recommender.recommend(1), recommender.similar(1), recommender.item_vectors()):
+        assert len(answer.merge(own, on="item")) == len(answer) > 0
+    assert isinstance(recommender.update([(1, 2, 1)]).predict([(1, 2)]), pd.DataFrame)
+
+
+def test_a_notebook_shows_the_model_and_no_markup_of_the_users():
+    shown = starcast.train([("<b>", 1, 5), ("c", 2, 3)], "bias")._repr_html_()
+    assert "<th>Model</th><td>bias</td>" in shown
+    assert "&lt;b&gt;" in shown
+
+
+def test_errors_name_python_arguments():
+    with pytest.raises(StarcastError, match=r"wider scale=") as raised:
+        starcast.train([(1, 1, 9), (2, 1, 3)], scale=(1, 5))
+    assert "--" not in str(raised.value)
+
+
+@pytest.mark.parametrize("number", [100, 40_000, 20_000_000, 20_240_131])
+@pytest.mark.parametrize("start", [0, 1.5e9])
+def test_a_timestamp_means_the_same_beside_any_other(number, start):
+    rows = [(k % 7, k % 11, 1 + k % 5, start + 1000 * k) for k in range(70)]
+    recommender = starcast.train(rows, "bias", ranker="none")
+
+    def stored(*others):
+        table = recommender.update([("new", 1, 5, number), *others]).trained.interactions.table()
+        return table.filter(user="new")["timestamp"].item()
+
+    if (number, start) == (20_000_000, 1.5e9):  # it is in the range of dates, and is none
+        for others in ([], [("other", 1, 5, 100)]):
+            with pytest.raises(StarcastError, match="is not a time"):
+                stored(*others)
+        return
+    dates = {40_000: 1_246_838_400, 20_240_131: 1_706_659_200} if start else {}
+    assert stored() == stored(("other", 1, 5, 100)) == dates.get(number, number)

@@ -16,7 +16,7 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.io.datasets import public
+from starcast.io import public_sets
 
 PASSWORD = "s3cr3t-w0rd"
 
@@ -55,7 +55,7 @@ def postgres():
 
 def test_postgres_types_are_kept_and_the_password_is_not(postgres, run):
     said = run(f"train {postgres} --query 'SELECT * FROM r' --model bias -o m")
-    assert starcast.load("m").trained.dataset.table().rows() == [
+    assert starcast.load("m").trained.interactions.table().rows() == [
         (f"00000000-0000-0000-0000-00000000000{k}", f"00{k % 2}", k / 2, k * 86_400)
         for k in (1, 2, 3)
     ]
@@ -93,7 +93,7 @@ def test_no_fault_shows_the_password(postgres, run, command, message):
 def test_any_numeric_is_read_and_nan_is_empty(postgres):
     rows = "(1, 3.5), (2, 'NaN'), (1e40, 10 / 3.0), (4, 1e-30 / 3)"
     query = f"SELECT *, 7::numeric AS item_id FROM (VALUES {rows}) t(user_id, rating)"
-    table = starcast.train(postgres, "bias", query=query).trained.dataset.table()
+    table = starcast.train(postgres, "bias", query=query).trained.interactions.table()
     assert table["user"].to_list() == ["1", "1" + "0" * 40, "4"] and set(table["item"]) == {7}
     assert table["rating"].to_list() == pytest.approx([3.5, 10 / 3, 0])
 
@@ -117,10 +117,10 @@ def site(tmp_path, monkeypatch):
     (folder := tmp_path / "site").mkdir()
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    tiny = public.PublicSet(
+    tiny = public_sets.PublicSet(
         f"http://127.0.0.1:{server.server_port}", ("ml-1m.zip",), "Be kind.", 3, 2, 12
     )
-    monkeypatch.setitem(public.SETS, "ml-1m", tiny)
+    monkeypatch.setitem(public_sets.SETS, "ml-1m", tiny)
     monkeypatch.setenv("STARCAST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield folder

@@ -8,10 +8,10 @@ from polars.testing import assert_frame_equal
 
 import starcast
 from starcast import StarcastError
-from starcast.data.interactions import Interactions
-from starcast.evaluation.studies import claims, nsvade
+from starcast.evaluation.studies import nsvade
 from starcast.evaluation.studies.study import Arm
 from starcast.evaluation.studies.trials import Trial
+from starcast.io.readers import read_ratings
 from starcast.training.run import Run
 
 
@@ -79,7 +79,7 @@ def test_other_results_are_never_mixed_in_or_replaced(small, tmp_path, other):
 
 
 def test_the_penalty_is_chosen_on_validation_ratings_alone(ratings):
-    trial, arm = Trial.of(nsvade.STUDY, Interactions.read(ratings), Run()), Arm("", "", "nmf l2=80")
+    trial, arm = Trial.of(nsvade.STUDY, read_ratings(ratings), Run()), Arm("", "", "nmf l2=80")
     assert trial.validation.mean() == pytest.approx(0.05, abs=1e-3)
     users, items, actual = trial.test
     (untuned,), (tuned,) = (trial.outcomes(arm, tuned) for tuned in (False, True))
@@ -91,7 +91,7 @@ def test_the_penalty_is_chosen_on_validation_ratings_alone(ratings):
 
 
 def test_an_epochs_error_does_not_depend_on_how_many_follow(ratings):
-    trial = Trial.of(nsvade.STUDY, Interactions.read(ratings), Run())
+    trial = Trial.of(nsvade.STUDY, read_ratings(ratings), Run())
     short, long = (
         [
             each.mae
@@ -104,11 +104,11 @@ def test_an_epochs_error_does_not_depend_on_how_many_follow(ratings):
 
 def test_verdicts_by_hand():
     gaps = [-4, -5, -6], [-1, -2, -3], [4, 5, 6]
-    sure, unsure, wrong = (claims.Comparison("", pl.Series(each)) for each in gaps)
+    sure, unsure, wrong = (nsvade.Comparison("", pl.Series(each)) for each in gaps)
     assert unsure.interval() == pytest.approx((-2, 4.3027 / 3**0.5), abs=1e-4)
-    assert claims.verdict([sure]) == "holds"
-    assert claims.verdict([sure, unsure]) == "within noise"
-    assert claims.verdict([sure, unsure, wrong]) == "does not hold"
+    assert nsvade.verdict_on([sure]) == "holds"
+    assert nsvade.verdict_on([sure, unsure]) == "within noise"
+    assert nsvade.verdict_on([sure, unsure, wrong]) == "does not hold"
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "holds"), (-1, "does not hold")])

@@ -9,6 +9,7 @@ import pytest
 
 import starcast
 from starcast import StarcastError
+from starcast.data.arrays import to_arrays
 from starcast.training import checkpoint
 
 
@@ -34,8 +35,8 @@ def train(ratings, model, folder=None, stop_at=None, **options):
 
 def assert_same(actual, expected):
     assert actual.trained.origin == expected.trained.origin
-    for part in ("predictor", "calibrator"):
-        np.testing.assert_equal(*(getattr(r.trained, part).arrays() for r in (actual, expected)))
+    np.testing.assert_equal(*(r.trained.predictor.arrays() for r in (actual, expected)))
+    np.testing.assert_equal(*(to_arrays(r.trained.calibrator) for r in (actual, expected)))
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +97,7 @@ def test_another_job_is_not_resumed(change, cause, few, tmp_path):
 def test_a_damaged_checkpoint_is_named(name, few, tmp_path):
     train(few, "nmf", tmp_path, stop_at=3)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
-    with pytest.raises(StarcastError, match=r"is damaged\. Leave out --resume"):
+    with pytest.raises(StarcastError, match=r"is damaged\. Leave out resume=True"):
         train(few, "nmf", tmp_path)
 
 

@@ -13,14 +13,14 @@ from polars.testing import assert_frame_equal
 
 import starcast
 from starcast import StarcastError, resources
-from starcast.data import ratings as ratings_module
+from starcast.data import matrix
+from starcast.data.histories import Histories
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings, Scale
 from starcast.io.datasets import synthetic
-from starcast.models import MODELS, Model, pairs
-from starcast.models.time_bias import SPANS
-from starcast.ranking import device_board, learner, trails
-from starcast.recommender import advice, listing, memory
+from starcast.models import MODELS, Model, bias
+from starcast.ranking import device, train
+from starcast.recommender import memory, recommend
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_generated_ratings_have_the_shape_asked_for_and_long_tails(made):
 
 def test_with_enough_ratings_a_model_nears_the_lowest_error_from_above(monkeypatch, error):
     monkeypatch.setattr(synthetic, "STRENGTHS", np.array([0.5]))
-    monkeypatch.setattr(synthetic, "RATINGS_AT_ONCE", 9000)
+    monkeypatch.setattr(synthetic, "RATINGS_CHUNK", 9000)
     train, test, lowest = starcast.generate(100_000, users=500, items=1000, timestamps=False)
     bayes, bias = (error(starcast.train(train, m), test) for m in ("bayes rank=3", "bias"))
     assert lowest < bayes < lowest + 0.2 * (bias - lowest)
@@ -113,11 +113,11 @@ def test_work_in_blocks_gives_what_plain_sorting_does(seed, span):
     times, stars = rng.choice(rng.uniform(-span, span, 8), len(users)), np.float32(items % 5 + 1)
     ratings = Ratings(users, items, stars, 9, 30, Scale(1, 5), times)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ratings_module, "BLOCK", 16)
-        patch.setattr(ratings_module, "LARGE", 16)
+        patch.setattr(matrix, "BLOCK", 16)
+        patch.setattr(matrix, "COUNT_CHUNK", 16)
         np.testing.assert_equal(ratings.item_counts, np.bincount(items, minlength=30))
-        patch.setattr(pairs, "BLOCKS", 1)
-        own, (of_users, of_items) = pairs.Pairs(ratings), (rng.random(9), rng.random(30))
+        patch.setattr(bias, "CHUNK_BLOCKS", 1)
+        own, (of_users, of_items) = bias.RatedMatrix(ratings), (rng.random(9), rng.random(30))
         np.testing.assert_allclose(
             own.by_user(of_items), np.bincount(users, of_items[items], 9), 1e-5
         )
@@ -125,29 +125,30 @@ def test_work_in_blocks_gives_what_plain_sorting_does(seed, span):
             own.by_item(of_users), np.bincount(items, of_users[users], 30), 1e-5
         )
         sums = np.bincount(users, stars - 2, 9), np.bincount(items, stars - 2, 30)
-        np.testing.assert_equal(own.sums_above(2), (*sums, np.square(stars - 2).sum()))
-        for each in SPANS.values():
+        np.testing.assert_equal(own.centred_sums(2), (*sums, np.square(stars - 2).sum()))
+        for each in starcast.Bayes().spans().values():
             expected = np.unique(each.keys(users, items, times), return_inverse=True)
-            np.testing.assert_equal(each.numbered(ratings), expected)
-        met = trails.trails(ratings, None, Levels.of(ratings))
+            np.testing.assert_equal(each.unique_keys(ratings), expected)
+        histories = Histories.of(ratings, None, Levels.of(ratings))
     order = np.lexsort((times, users))
-    np.testing.assert_equal((met.users, met.times), (users[order], times[order]))
-    found = replace(met, values=met.times)[met.pair_codes().argsort()]
+    np.testing.assert_equal((histories.users, histories.times), (users[order], times[order]))
+    found = replace(histories, values=histories.times)[histories.pair_codes().argsort()]
     np.testing.assert_equal((found.items, found.values), (items, times))
 
 
 @pytest.mark.parametrize(
-    "wishes", [{"at": "last"}, {"exclude": [1, 2, 3], "variety": 0.5, "n": 30}]
+    "options", [{"at": "last"}, {"exclude": [1, 2, 3], "variety": 0.5, "n": 30}]
 )
-def test_the_path_of_cuda_lists_what_the_cpus_does(made, wishes, monkeypatch):
+def test_the_path_of_cuda_lists_what_the_cpus_does(made, options):
     recommender, users = starcast.train(made.train, "bias"), [*range(1, 200), "stranger"]
-    expected, boards = recommender.recommend(users, **wishes), []
-    monkeypatch.setattr(listing, "BULK", 0)
-    monkeypatch.setattr(
-        device_board, "board_for", lambda d: boards.append(device_board.DeviceBoard(d)) or boards[0]
+    expected = recommender.recommend(users, **options)
+    scorers = [device.on_device(each, torch.device("cpu")) for each in recommender.ranker.scorers]
+    assert all(isinstance(each, device.OnDevice) for each in (*scorers[:3], scorers[3].transitions))
+    moved = starcast.Recommender(
+        recommender.trained, replace(recommender.ranker, on_device=scorers)
     )
-    actual = recommender.recommend(users, **wishes)
-    assert boards and (actual["item"] == expected["item"]).mean() > 0.99
+    actual = moved.recommend(users, **options)
+    assert (actual["item"] == expected["item"]).mean() > 0.99
     np.testing.assert_allclose(actual["score"].sum(), expected["score"].sum(), rtol=1e-3)
     if not torch.cuda.is_available():
         with pytest.raises(StarcastError, match="no CUDA device"):
@@ -156,19 +157,19 @@ def test_the_path_of_cuda_lists_what_the_cpus_does(made, wishes, monkeypatch):
 
 def test_lists_made_on_threads_are_those_made_in_one_go(made, monkeypatch):
     recommender = starcast.train(made.train, "bayes effort=quick")
-    monkeypatch.setattr(advice, "IDS_AT_ONCE", 1000)
+    monkeypatch.setattr(recommend, "USER_CHUNK", 1000)
     expected = recommender.recommend(all=True, at="last")
-    monkeypatch.setattr(advice, "IDS_AT_ONCE", 23)
+    monkeypatch.setattr(recommend, "USER_CHUNK", 23)
     assert_frame_equal(recommender.recommend(all=True, at="last"), expected, rel_tol=1e-3)
 
 
-def test_linking_once_leaves_no_item_without_links(made, monkeypatch):
-    monkeypatch.setattr(learner, "SLIGHT", 1)
+def test_fitting_the_scorers_once_leaves_no_item_without_neighbours(made, monkeypatch):
+    monkeypatch.setattr(train, "REFIT_SHARE", 1)
     lone = made.train.group_by("user").agg(
         item=pl.col("user").first() + 1000,
         rating=pl.lit(5, pl.Int8),
         timestamp=pl.col("timestamp").max() + 1,
     )
     ranker = starcast.train(pl.concat([made.train, lone]), "bias").ranker
-    assert ranker.neighbours.strengths.any(1).all()
-    assert ranker.demand.totals.sum() == len(made.train) + len(lone)
+    assert ranker.scorers[1].weights.any(1).all()
+    assert ranker.popularity.totals.sum() == len(made.train) + len(lone)

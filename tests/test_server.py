@@ -21,7 +21,7 @@ from serving import AS_PUBLIC, PUBLIC, TOKEN, get, in_process, rate, served, wai
 
 import starcast
 from starcast.io.store import read_store
-from starcast.recommender.advice import Adviser
+from starcast.recommender.trained import Trained
 
 KILLS = 4
 
@@ -187,7 +187,7 @@ def test_a_killed_server_loses_no_acknowledged_rating(small):
                 time.sleep(0.003)
             api.process.kill()
             [writer.result() for writer in writers]
-    counts = read_store(small.with_name("small.db")).ratings["user"].value_counts()
+    counts = read_store(small.with_name("small.db")).table()["user"].value_counts()
     assert acknowledged <= set(counts["user"]) and set(counts["count"]) == {2}
 
 
@@ -261,14 +261,14 @@ def is_listening(port):
 
 
 def test_costly_requests_hold_up_no_cheap_one_and_few_may_wait(small, monkeypatch):
-    release, with_history = threading.Event(), Adviser.with_history
+    release, query = threading.Event(), Trained.query
 
-    def held(adviser, history):
-        if history.ratings is not None and len(history.ratings) > 100:
+    def held(trained, ids, live, now):
+        if live is not None and len(live.ratings) > 100:
             release.wait(20)
-        return with_history(adviser, history)
+        return query(trained, ids, live, now)
 
-    monkeypatch.setattr(Adviser, "with_history", held)
+    monkeypatch.setattr(Trained, "query", held)
     history = [{"item": item % 240 + 1, "rating": 5} for item in range(3000)]
     with in_process(small) as api, ThreadPoolExecutor(12) as pool:
         ask = partial(api.post, "/api/recommend", headers=AS_PUBLIC)

@@ -22,11 +22,11 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.utils.estimator_checks import check_estimator
 
 import starcast
 from starcast import Input, StarcastError
-from starcast.data.attributes import read_attributes
-from starcast.data.interactions import Interactions
+from starcast.io.readers import read_attributes, read_ratings
 from starcast.io.tabular import archives
 
 HEADER = ("user", "item", "rating", "timestamp")
@@ -34,7 +34,7 @@ STARS = "".join(f"{k},{k % 7},{k % 5 + 1}\n" for k in range(1, 2001))
 
 
 def read(source, **options):
-    return sorted(Interactions.read(Input(source, **options)).table().rows())
+    return sorted(read_ratings(Input(source, **options)).table().rows())
 
 
 def zipped(members):
@@ -204,7 +204,7 @@ def test_sqlite_keeps_its_loose_types_and_is_never_written(tmp_path):
         rows = [(str(k), 1, 4) for k in range(200)] + [("007", 1, 3.5)]
         connection.executemany("INSERT INTO r VALUES (?, ?, ?)", rows)
     for query, message in (
-        (None, "--query"),
+        (None, "query='SELECT"),
         ("/**/ DELETE FROM r", "readonly|not valid"),
         ("SELEKT", "syntax"),
     ):
@@ -245,21 +245,27 @@ def test_arrow_in_arrow_out():
     [
         (STARS + "9,9,55\n", {}, "line 2001: the rating '55' is far from .* 1 to 5"),
         ("9,9,-50\n" + STARS + "9,8,55\n", {}, "line 1: the rating '-50'"),
-        (STARS + "9,9,99\n" * 5000, {}, "line 2001: .*--missing"),
-        ("1,1,1\n1,2,8\n" * 2 + "1,3,8\n" * 20 + "1,4,0\n" * 40, {}, "--missing 0.*--scale 0,8"),
+        (STARS + "9,9,99\n" * 5000, {}, "line 2001: .*missing="),
+        ("1,1,1\n1,2,8\n" * 2 + "1,3,8\n" * 20 + "1,4,0\n" * 40, {}, r"missing=0.*scale=\(0, 8\)"),
         ("a,x,4,01/02/2024\n", {}, "line 1: .* day or its month first"),
         ("a,x,4,31/01/2024\na,y,4,01/31/2024\n", {}, "is not a time"),
         ("a,x,4,2024\n", {"date_format": "%Q"}, "no date format|not a time"),
-        ("user,item,stars,score\n1,1,1,1", {}, "'stars' or 'score'.*--column rating="),
+        ("user,item,stars,score\n1,1,1,1", {}, "'stars' or 'score'.*{'rating': 'NAME'}"),
         ("user,item,rating\n1,1,1", {"columns": {"user": "who"}}, "no one column 'who'"),
         ("user,item,rating\n1,1,1", {"columns": {"usr": 1}}, "Did you mean 'user'"),
-        ("userId,10,11,12\n1,5,4,3", {}, "--wide"),
+        ("user,item,rating\n1,1,1", {"columns": {"user": 1}, "drop": 1}, "named twice"),
+        (
+            "user,a,b\n1,55,\n" + "".join(f"u{k},{k % 3},{k % 5}\n" for k in range(99)),
+            {"wide": True},
+            "drop=",
+        ),
+        ("userId,10,11,12\n1,5,4,3", {}, "wide=True"),
         ("review_id,user_id,place,rating\n1,1,1,1", {}, "no item column"),
         ("user,item,my_rating,rating\n1,1,1,1", {}, "'my_rating' or 'rating'"),
         ("a,9.78044E+12,4\n", {}, "line 1: the item .* rounded"),
-        ("".join(f"{k},7,{k},4\n" for k in range(30)), {}, "--drop 1"),
+        ("".join(f"{k},7,{k},4\n" for k in range(30)), {}, "drop=1"),
         ('user,item,rating,note\na,x,4,"Best\nb,y,3,ok\nc,y,2,a 50"\n', {}, "line 2: a quotation"),
-        ("user,a,b,c,d\n1,1,1,1,1", {}, "--wide"),
+        ("user,a,b,c,d\n1,1,1,1,1", {}, "wide=True"),
         ("".join(f"{k},1,2,3,4\n" for k in range(20)), {"wide": True}, "looks like ids"),
         ('{"user":1,"item":1,"rating":4}\n{"user":', {}, "line 2: it is not a whole JSON"),
         (b"PAR1 and no more", {}, "damaged Parquet"),
@@ -272,8 +278,9 @@ def test_arrow_in_arrow_out():
     ids=lambda value: str(value)[:25],
 )
 def test_what_cannot_be_trusted_is_refused(write, content, options, message):
-    with pytest.raises(StarcastError, match=message):
+    with pytest.raises(StarcastError, match=message) as refusal:
         read(write(content), **options)
+    assert "--" not in str(refusal.value)  # Python's callers have no flags
 
 
 @pytest.mark.parametrize(
@@ -299,10 +306,10 @@ def test_a_stated_scale_settles_a_doubt(write):
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped({"a": data})])
 def test_limits_on_the_unpacked_size(write, monkeypatch, pack):
-    monkeypatch.setattr(archives, "SMALL", 1000)
+    monkeypatch.setattr(archives, "SMALL_BYTES", 1000)
     with pytest.raises(StarcastError, match="limit of 200 times"):
         read(write(pack(b"1,1,1\n" * 10**5)))
-    monkeypatch.setattr(archives, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(archives, "MAX_BYTES", 10_000)
     for content in (STARS, pack(STARS.encode())):
         with pytest.raises(StarcastError, match=r"limit of \d GiB"):
             read(write(content))
@@ -338,3 +345,7 @@ def test_a_json_key_counts_however_late_it_first_appears(write):
     rows = [{"item": k, "title": f"t{k}"} for k in range(1500)] + [{"item": 7, "tags": ["new"]}]
     items = read_attributes(write("\n".join(map(json.dumps, rows)), "items.jsonl"), "item")
     assert items["tags"].drop_nulls().to_list() == ["new"]
+
+
+def test_the_regressor_passes_scikit_learns_api_checks():
+    check_estimator(starcast.Regressor("bias", ranker="none"), legacy=False)

@@ -120,15 +120,15 @@ class Site(RuleBasedStateMachine):
 
     def renew(self, make, with_db, **options):
         make(db=f"{self.model}.db" if with_db else None, **options).save(self.model)
-        self.api.app_state["live"]._load()  # as its watcher would, within a second
+        self.api.app_state["reloader"]._load()  # as its watcher would, within a second
         if with_db:
             self.the_model_file_has_the_same()
 
     def the_model_file_has_the_same(self):
         recommender = starcast.load(self.model)
-        rows = recommender.trained.dataset.table().select("user", "item", "rating").rows()
+        rows = recommender.trained.interactions.table().select("user", "item", "rating").rows()
         assert sorted(rows) == sorted((*pair, row[0]) for pair, row in self.ratings.items())
-        events = recommender.trained.extras.events.select("user", "item").rows()
+        events = recommender.trained.interactions.events.table.select("user", "item").rows()
         assert set(events) == set(self.views)
         assert set(recommender.recommend(all=True, seen=True)["user"]) <= self.present()
 

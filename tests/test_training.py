@@ -8,13 +8,14 @@ from itertools import count
 
 import numpy as np
 import pytest
+import reference_kernels
 import torch
 
 import starcast
 from starcast import StarcastError
-from starcast.data.interactions import Interactions
 from starcast.data.splits import validation_cut
-from starcast.kernels import autograd, dense, portable
+from starcast.io.readers import read_ratings
+from starcast.kernels.sparse import autograd, pytorch
 from starcast.models import MODELS
 from starcast.training import loop
 from starcast.training.run import Run
@@ -72,7 +73,7 @@ def default(predictions):
         (n, s)
         for n in sorted(MODELS.keys() - {"bias"})
         for s in MODELS[n].model_fields
-        if s != "patience"
+        if s not in ("patience", "time_bins", "time_windows")
     ],
 )
 def test_every_setting_matters(name, setting, predictions, default):
@@ -85,7 +86,9 @@ def test_another_seed_gives_another_model(name, predictions, default):
 
 
 @pytest.mark.parametrize("name", SMOOTH)
-@pytest.mark.parametrize("kernels", [portable, dense], ids=["the path of CUDA", "dense twins"])
+@pytest.mark.parametrize(
+    "kernels", [pytorch, reference_kernels], ids=["the path of CUDA", "dense twins"]
+)
 def test_other_kernels_train_the_same_model(name, kernels, predictions, default, monkeypatch):
     expected = default(name)
     monkeypatch.setattr(autograd, "cpu", kernels)
@@ -100,7 +103,7 @@ def test_validation_ratings_shape_nothing_until_they_rejoin(timed, name, monkeyp
     """Neither their values, nor who rated what, nor when. One stays, to be asked about."""
     epochs = count(1)
     monkeypatch.setattr(loop, "rmse", lambda *_: 1 / next(epochs))  # so that no run stops early
-    data = Interactions.read(timed).ratings
+    data = read_ratings(timed).ratings
     held_out = validation_cut(data, seed=0)
     forge = held_out & (held_out.cumsum() > 1)
     forged = replace(

@@ -10,17 +10,18 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.data.interactions import Interactions
-from starcast.evaluation import search, spaces
+from starcast.evaluation import objectives, search
+from starcast.io.readers import read_ratings
 from starcast.models import MODELS, Model
 
 
 @pytest.mark.parametrize("name", [*MODELS, "cf-nsvade loss=svr", "autorec hidden=64,32"])
 def test_every_point_of_a_space_is_a_model_that_reads_back(name, ratings):
     given = Model.parse(name)
-    default = given.resolved(Interactions.read(ratings).ratings)
+    default = given.resolved(read_ratings(ratings).ratings)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    models = [spaces.suggested(study.ask(), given, default) for _ in range(30)]
+    own = search.Search(given, default, None, study)
+    models = [Model.parse(own._suggest(study.ask())) for _ in range(30)]
     assert len(set(map(str, models))) > 10
     for model in models:
         assert Model.parse(str(model)) == model
@@ -38,10 +39,10 @@ def test_it_mends_a_poor_default_on_unseen_ratings(halves, error, monkeypatch):
 
 def test_a_winner_by_luck_loses_to_the_defaults(ratings, monkeypatch):
     def errors(self, model, fold):
-        luck = -0.1 if fold < search.FOLDS else 0.001
-        return np.full(search.GROUPS, 1 + luck * (str(model) != "bias"))
+        luck = -0.1 if fold < objectives.FOLDS else 0.001
+        return np.full(objectives.GROUPS, 1 + luck * (str(model) != "bias"))
 
-    monkeypatch.setattr(search.Judge, "errors", errors)
+    monkeypatch.setattr(objectives.RatingError, "_losses", errors)
     tuned = starcast.tune(ratings, "bias", trials=3)
     assert tuned.trials["change"].max() < 0
     assert (tuned.model, tuned.rmse) == (starcast.Bias(), tuned.default_rmse)
@@ -49,15 +50,15 @@ def test_a_winner_by_luck_loses_to_the_defaults(ratings, monkeypatch):
 
 def test_settings_that_diverge_do_not_end_the_study(ratings, monkeypatch):
     space = {"learning_rate": [1e30, 0.004]}
-    monkeypatch.setitem(spaces.SPACES, "autorec", space)
+    monkeypatch.setattr(starcast.AutoRec, "search_space", space)
     few = ratings.filter(pl.col("user") < 60)
     trials = starcast.tune(few, "autorec epochs=2 activation=relu", trials=4).trials
     assert len(trials) == 4 and trials["change"].max() == 4
 
 
 def test_a_small_space_runs_out(ratings, monkeypatch):
-    monkeypatch.setitem(spaces.SPACES, "bias", {"user_shrinkage": [1, 5]})
-    assert len(starcast.tune(ratings, "bias").trials) < 2 * search.REPEATS
+    monkeypatch.setattr(starcast.Bias, "search_space", {"user_shrinkage": [1, 5]})
+    assert len(starcast.tune(ratings, "bias").trials) < 2 * search.MAX_REPEATS
 
 
 def test_the_time_runs_out_and_a_spent_study_is_not_run_again(ratings, tmp_path):

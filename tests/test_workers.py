@@ -33,7 +33,8 @@ def parts(timed):
 @pytest.fixture(scope="module")
 def folder(parts, tmp_path_factory):
     """With r.csv, and the model of an unbroken run."""
-    parts[0].write_csv((folder := tmp_path_factory.mktemp("workers")) / "r.csv")
+    folder = tmp_path_factory.mktemp("workers")
+    parts[0].write_csv(folder / "r.csv")
     done = subprocess.run([*TRAIN, "-o", "whole"], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("Read ") == done.stderr.count("on 2 workers") == 1
@@ -46,7 +47,7 @@ def test_two_workers_do_as_well_as_one(folder, parts, error):
         starcast.train(folder / "r.csv", f"blend members={MEMBERS}", threads=1),
     )
     assert error(two, parts[1]) == pytest.approx(error(one, parts[1]), abs=0.005)
-    shared, alone = (each.trained.predictor.merits[:, 0] for each in (two, one))
+    shared, alone = (each.trained.predictor.ablation[:, 0] for each in (two, one))
     assert shared == pytest.approx(alone, abs=0.02)
     assert shared[0] == alone[0], "bayes draws the same numbers"
     assert (shared[1:] != alone[1:]).all(), "each worker has dropout of its own"

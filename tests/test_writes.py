@@ -36,7 +36,7 @@ def updated(model):
 def test_a_rating_with_no_time_of_its_own_always_wins(api, model, when):
     assert rate(api, (1, 1, 5, *when), (1, 2, 4, *when)).json() == {"stored": 2}
     assert stars(api, 1) == {1: 5, 2: 4}
-    assert updated(model).trained.dataset.table().filter(user=1)["rating"].to_list() == [5, 4]
+    assert updated(model).trained.interactions.table().filter(user=1)["rating"].to_list() == [5, 4]
 
 
 def test_a_rating_that_is_older_than_its_pairs_is_counted_out(api, model):
@@ -108,7 +108,9 @@ def test_a_stray_id_leaves_integer_ids_integers(api, model):
 
 def test_strays_that_a_database_holds_already_change_no_model_and_can_be_deleted(model):
     with closing(Store(model.with_name("m.db"), create=True)) as store:
-        store.rate([("1", "3", 3.7, None), ("1", "undefined", 5, None), ("1", "Heat", 5, None)])
+        store.add_ratings(
+            [("1", "3", 3.7, None), ("1", "undefined", 5, None), ("1", "Heat", 5, None)]
+        )
     old = starcast.load(model)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
@@ -151,7 +153,7 @@ def test_an_id_is_one_in_the_database_however_a_model_spells_it(model):
         rate(api, ("2.0", 2, 1))
         assert stars(api, 2)[2] == 1
         delete(api, user=2)
-    assert read_store(path).ratings is None
+    assert not read_store(path).ratings
 
 
 def test_replies_are_true_where_the_model_spells_ids_with_a_point(model):

@@ -3,6 +3,8 @@
 import math
 import re
 import shlex
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -26,8 +28,23 @@ class EmptySource(StarcastError):
     """A file or table has no rows."""
 
 
+class UnknownName(StarcastError):
+    """A name that is not among those that could be chosen."""
+
+    kind: str
+    name: str
+
+
 class StarcastWarning(UserWarning):
     """Part of the input could not be used."""
+
+
+def warn(message: str) -> None:
+    """A StarcastWarning, at the line of the user's code that called Starcast."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("starcast."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, StarcastWarning, stacklevel=level)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
@@ -35,7 +52,9 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> StarcastError:
     choices = sorted(known)
     nearest = get_close_matches(name, choices, n=1)
     remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
-    return StarcastError(f"There is no {kind} {name!r}. {remedy}")
+    error = UnknownName(f"There is no {kind} {name!r}. {remedy}")
+    error.kind, error.name = kind, name
+    return error
 
 
 def without_passwords(text: str) -> str:

@@ -6,10 +6,11 @@ the docs and a part of the model file.
 
 import re
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PlainSerializer, ValidationError
 
 from starcast.errors import StarcastError, unknown_name
 
@@ -34,13 +35,16 @@ class Subsets(NamedTuple):
     names: tuple[str, ...]
 
 
+AS_TEXT = PlainSerializer(str)  # marks a field that holds other settings
 SearchSpace = Mapping[str, Around | Between | Subsets | list[Any]]
 
 
 class Settings(BaseModel):
     """Frozen, checked settings. A subclass that has a `name` can be given as text, and loaded."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True
+    )
 
     kind: ClassVar[str]  # what messages call it: "model" or "ranker"
     registry: ClassVar[dict[str, type[Any]]]  # the named classes of this kind
@@ -59,7 +63,7 @@ class Settings(BaseModel):
         cls.registry[cls.name] = cls
 
     def __init__(self, /, **settings: Any) -> None:
-        if self.registry.get(getattr(self, "name", "")) is None or "name" not in vars(type(self)):
+        if "name" not in vars(type(self)):
             raise StarcastError(f'Give the class {type(self).__name__} a name: name = "...".')
         try:
             super().__init__(**settings)
@@ -76,6 +80,12 @@ class Settings(BaseModel):
             ) from None
 
     @classmethod
+    def named(cls, name: str) -> type[Self]:
+        if name.lower() not in cls.registry:
+            raise unknown_name(cls.kind, name, cls.registry)
+        return cls.registry[name.lower()]
+
+    @classmethod
     def parse(cls, description: Self | str) -> Self:
         """From text such as `autorec side=user` or `blend members=bayes(rank=8),bias`."""
         if isinstance(description, cls):
@@ -84,9 +94,7 @@ class Settings(BaseModel):
             raise StarcastError(f"Expected a {cls.kind} or its name, not {description!r}.")
         unwrapped = re.sub(r"^\s*([\w-]+)\((.*)\)\s*$", r"\1 \2", description)
         name, *assignments = _split(unwrapped, r"\s") or [""]
-        chosen = cls.registry.get(name.lower())
-        if chosen is None:
-            raise unknown_name(cls.kind, name, cls.registry)
+        chosen = cls.named(name)
         settings = {}
         for assignment in assignments:
             key, equals, value = assignment.partition("=")
@@ -107,6 +115,21 @@ class Settings(BaseModel):
         assignments = [f"{key}={show(value)}" for key, value in self.explicit().items()]
         return " ".join([self.name, *assignments])
 
+    def summary(self) -> str:
+        """The name, and the settings that differ from the defaults."""
+        defaults = type(self).model_fields
+        changed = [f"{key}={show(x)}" for key, x in self if x != defaults[key].default]
+        return " ".join([self.name, *changed])
+
+    def check_fitted(self, result: object) -> None:
+        """A class of the user's must not train and save, and then fail to load."""
+        fitted = getattr(self, "fitted", None)
+        if type(result) is not fitted or not is_dataclass(result):
+            raise StarcastError(
+                f"{type(self).__name__}.fit returned a {type(result).__name__}. Make that a "
+                f"dataclass, and name it in the class: fitted = {type(result).__name__}."
+            )
+
     def explicit(self) -> dict[str, Any]:
         """The settings that were given, or that `with_defaults` has filled in."""
         return {key: x for key, x in self if key in self.model_fields_set and x is not None}
@@ -117,8 +140,10 @@ class Settings(BaseModel):
         return self.model_copy(update=unset)
 
     def tunable(self) -> SearchSpace:
-        """The search space, less the settings that were given."""
-        return {key: x for key, x in self.search_space.items() if key not in self.explicit()}
+        """The search space, less the settings that were given. By default, each positive number."""
+        numbers = [key for key, value in self if type(value) in (int, float) and value > 0]
+        space = self.search_space or dict.fromkeys(numbers, Around(0.25, 4))
+        return {key: choices for key, choices in space.items() if key not in self.explicit()}
 
 
 def listed(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Ctrl-C, put off while it would be lost or would break a library that is half imported."""
+"""Ctrl-C, deferred while it would be lost or would break a library that is half imported."""
 
 import _thread
 import signal
@@ -8,16 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-DELAY = 0.05  # seconds
+INTERRUPTED = 130  # the exit status
+RETRY_DELAY = 0.05  # seconds
 
 
 @contextmanager
-def orderly_interrupts() -> Iterator[None]:
+def deferred_interrupts() -> Iterator[None]:
     """Within this, Ctrl-C comes out as a KeyboardInterrupt, and as nothing else."""
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # a background job
         yield
         return
-    was_interrupted, report = False, sys.unraisablehook
+    was_interrupted = False
+    previous_hook = sys.unraisablehook
 
     def interrupt(_: int, frame: FrameType | None) -> None:
         nonlocal was_interrupted
@@ -27,11 +29,11 @@ def orderly_interrupts() -> Iterator[None]:
         _interrupt_soon()
 
     def retry(lost: "sys.UnraisableHookArgs") -> None:
-        """A callback from compiled code, such as Numba's compiler, cannot pass it on."""
+        """Interrupt again if one was lost in a callback from compiled code, such as Numba's."""
         if lost.exc_type is KeyboardInterrupt:
             _interrupt_soon()
         else:
-            report(lost)
+            previous_hook(lost)
 
     signal.signal(signal.SIGINT, interrupt)
     sys.unraisablehook = retry
@@ -42,10 +44,9 @@ def orderly_interrupts() -> Iterator[None]:
             raise KeyboardInterrupt from None
         raise
     finally:
-        sys.unraisablehook = report
-        signal.signal(
-            signal.SIGINT, signal.SIG_IGN if was_interrupted else signal.default_int_handler
-        )
+        sys.unraisablehook = previous_hook
+        handler = signal.SIG_IGN if was_interrupted else signal.default_int_handler
+        signal.signal(signal.SIGINT, handler)
 
 
 def _is_importing(frame: FrameType | None) -> bool:
@@ -56,7 +57,7 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 def _interrupt_soon() -> None:
     def wait_and_interrupt() -> None:
-        time.sleep(DELAY)
+        time.sleep(RETRY_DELAY)
         _thread.interrupt_main()
 
     _thread.start_new_thread(wait_and_interrupt, ())

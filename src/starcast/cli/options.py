@@ -1,30 +1,12 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share, and passing them on to the library."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
-from typer.core import TyperCommand
-
-from starcast.errors import without_passwords
-
-
-class Command(TyperCommand):
-    """Reads `--user 1 2` as `--user 1 --user 2`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spelt: list[str] = []
-        for arg in args:
-            if spelt[-2:-1] == ["--user"] and not arg.startswith("-"):
-                spelt.append("--user")
-            spelt.append(arg)
-        try:
-            return super().parse_args(ctx, spelt)
-        except Exception as error:
-            if hasattr(error, "message"):  # a usage error, which may repeat a database's URL
-                error.message = without_passwords(error.message)
-            raise
-
+from typer import Argument, BadParameter, Option
 
 RATINGS = Argument(
     metavar="RATINGS",
@@ -38,6 +20,7 @@ TableOutput = Annotated[
         "-o", "--output", metavar="FILE", help="Write to a .csv, .tsv, .parquet or .jsonl file."
     ),
 ]
+FolderOutput = Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where to write.")]
 History = Annotated[
     Path | None,
     Option(metavar="RATINGS", help="Ratings since training, or one person's titles and stars."),
@@ -51,6 +34,10 @@ Effort = Annotated[
     Literal["quick", "normal", "best"] | None,
     Option(help="Trades time for error. By default, normal."),
 ]
+RANKER = Option(
+    metavar='"NAME KEY=VALUE ..."',
+    help="What makes the lists: hybrid, ease, item-knn, svd, transitions, popular or none.",
+)
 Length = Annotated[int, Option("-n", metavar="N", help="The length of a list.")]
 At = Annotated[
     str, Option(metavar="now|last|TIME", help="The moment; last is each user's last rating.")
@@ -89,3 +76,55 @@ TestSize = Annotated[float | None, Option(metavar="SHARE", help="The share held 
 After = Annotated[
     str | None, Option(metavar="TIME", help="Hold out all from this time on, such as 2024-01-31.")
 ]
+
+
+def library_keywords(parameters: dict[str, Any], *, omit: list[str]) -> dict[str, Any]:
+    """A command's `locals()`, taken in its first line, as keyword arguments for the library.
+
+    A command names its parameters as the library does. It lists in `omit` those that it handles
+    itself, and passes `**reading` on separately.
+    """
+    return {name: value for name, value in parameters.items() if name not in [*omit, "reading"]}
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for reading its main input to a command, which takes them as `**reading`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    added = inspect.signature(_parse_reading_options).parameters
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        reading = _parse_reading_options(**{name: given.pop(name) for name in added})
+        command(**given, **reading)
+
+    run.__signature__ = inspect.Signature([*own, *added.values()])  # type: ignore[attr-defined]
+    return run
+
+
+def _parse_reading_options(
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=NAME", help="Such as user=cust_no, or rating=4 by its place."),
+    ] = None,
+    drop: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Do without it; a name or a place.")
+    ] = None,
+    missing: Annotated[
+        str | None, Option(metavar="MARKER", help="What means 'not rated', such as 0, 99 or NA.")
+    ] = None,
+    wide: Annotated[
+        bool, Option("--wide", help="A row for each user, and a column for each item.")
+    ] = False,
+    date_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %d/%m/%Y.")] = None,
+    query: Annotated[
+        str | None, Option(metavar="SQL", help="For a PostgreSQL URL or a SQLite file.")
+    ] = None,
+) -> dict[str, Any]:
+    keywords = library_keywords(locals(), omit=["column", "drop"])
+    columns = {}
+    for text in column or ():
+        role, _, name = text.partition("=")
+        if not (role and name):
+            raise BadParameter("write --column as ROLE=NAME, such as --column user=cust_no.")
+        columns[role.strip().lower()] = name
+    return keywords | {"columns": columns, "drop": drop or ()}

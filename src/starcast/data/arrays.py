@@ -1,5 +1,6 @@
 """Array types, and the flat dictionaries of named arrays as which dataclasses are stored."""
 
+import zlib
 from dataclasses import fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -57,10 +58,20 @@ def to_arrays(value: Any, name: str = "") -> Arrays:
 
 
 def from_arrays(kind: type[T], arrays: Arrays, **given: Any) -> T:
-    """The dataclass that `to_arrays` flattened. Fields that are `given` are not looked up."""
+    """The dataclass that `to_arrays` flattened. A field that is in `given` takes that value."""
     hints = get_type_hints(kind)
-    names = [field.name for field in fields(kind) if field.name not in given]  # type: ignore[arg-type]
-    return kind(**{name: _restored(hints[name], arrays, name) for name in names}, **given)
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    values = {n: given[n] if n in given else _restored(hints[n], arrays, n) for n in names}
+    return kind(**values)
+
+
+def checksum(value: Any, salt: str = "") -> int:
+    """CRC-32 of all the arrays in it, with their names, types and shapes."""
+    total = zlib.crc32(salt.encode())
+    for name, array in sorted(to_arrays(value).items()):
+        total = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        total = zlib.crc32(np.asarray(array, order="C").data, total)
+    return total
 
 
 def _restored(hint: Any, arrays: Arrays, name: str) -> Any:

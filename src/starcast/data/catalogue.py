@@ -1,7 +1,7 @@
 """The items as people name them: by id, by title, or by what they are."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,15 +9,14 @@ import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask
-from starcast.data.attributes import ID, TITLE, aligned, as_numbers, as_tags, traits
-from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.features import ID, TITLE, aligned, as_numbers, as_tags, attribute_names
+from starcast.data.ids import UNKNOWN, Ids, distinct_ids
 from starcast.data.titles import Titles
-from starcast.errors import StarcastError, quote
-from starcast.io.tabular import frames
+from starcast.errors import StarcastError, option, quote
 
 HIDDEN = "\0"  # starts the id of a hidden item; no request can hold it
 SUGGESTIONS = 5
-MOST_FACETS = 40
+MAX_FACET_TAGS = 40
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,8 @@ class Catalogue:
     ids: Ids
     table: pl.DataFrame  # a row for each item, of any title and attributes
     listed: pl.DataFrame | None  # every id and title that was given, also those the model lacks
+    _tags: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # a cache, as is the next
+    _numbers: dict[str, pl.Series] = field(default_factory=dict)
 
     @classmethod
     def of(cls, ids: Ids, items: pl.DataFrame | None) -> Self:
@@ -59,30 +60,34 @@ class Catalogue:
 
     def one(self, name: object) -> int:
         """The item with this id, or else with this title."""
-        column = frames.as_listed(name, "item")
+        column = distinct_ids(name, "item")
         if len(column) != 1:
             raise StarcastError("Name one item, by its id or its title.")
         (item,) = self.ids.numbers(column)
-        if item == UNKNOWN and (item := self._titled(str(column[0]))[0]) == UNKNOWN:
+        if item == UNKNOWN:
+            (item,) = self._by_title(str(column[0]))
+        if item == UNKNOWN:
             raise StarcastError(
                 f"{quote(column[0])} has no ratings, so the model does not know it."
             )
         return int(item)
 
     def describe(self, name: object) -> str:
-        item = self.one(name)
+        return self.label(self.one(name))
+
+    def label(self, item: int) -> str:
         return (self.titles is not None and self.titles[item]) or f"item {self.ids.text[item]}"
 
-    def find(self, names: pl.Series, titled: bool = False) -> Indices:
+    def find(self, names: pl.Series, are_titles: bool = False) -> Indices:
         """Ids; or titles, if some name is no id and reads like one. Either may be UNKNOWN."""
-        found, texts = self._found(names, titled, twins=False), names.cast(pl.String)
+        found = self._by_name(names, are_titles, shared=False)
         if found is None:
             return self.ids.numbers(names)
-        return np.array([found[text][0] for text in texts], np.int32)
+        return np.array([found[text][0] for text in names.cast(pl.String)], np.int32)
 
-    def find_all(self, names: pl.Series, titled: bool = False) -> tuple[Indices, Indices]:
+    def find_all(self, names: pl.Series, are_titles: bool = False) -> tuple[Indices, Indices]:
         """Like `find`, with all the items that share a title, and the place of each one's name."""
-        found = self._found(names, titled, twins=True)
+        found = self._by_name(names, are_titles, shared=True)
         if found is None:
             return np.arange(len(names)), self.ids.numbers(names)
         items = [found[text] for text in names.cast(pl.String)]
@@ -92,11 +97,12 @@ class Catalogue:
     def id_to_store(self, name: str) -> str:
         """The id of an item that is named by id or title, or a new id that is like the others."""
         name = self.ids.as_written(name)
-        is_number = self._has_plain_ids and re.fullmatch("[1-9][0-9]{0,17}", name)
+        is_number = self._has_numeric_ids and re.fullmatch("[1-9][0-9]{0,17}", name)
         if name in self.ids or is_number:
             return name
         may_be_id = name in self._listed_ids or self._is_like_the_ids(name)
-        if name not in self._listed_ids and (titled := self._id_by_title(name, exactly=may_be_id)):
+        titled = None if name in self._listed_ids else self._id_by_title(name, exactly=may_be_id)
+        if titled:
             name, may_be_id = self.ids.as_written(titled), True
         if not (name in self.ids or (may_be_id and self.ids.keep_type(pl.Series([name])).item())):
             raise self._unknown(name)
@@ -105,13 +111,13 @@ class Catalogue:
     def search(self, typed: str, n: int, popularity: Floats) -> list[int]:
         """For a search box: the very title, then those with these words, or else like them."""
         (by_id,) = self.ids.numbers(pl.Series([typed.strip()]))
-        holding = (
-            self.index.holding(typed)
-            if self.titles is not None
-            else self.ids.text.str.starts_with(typed.strip()).arg_true().to_list()
-        )
+        if self.titles is None:
+            holding = self.ids.text.str.starts_with(typed.strip()).arg_true().to_list()
+        else:
+            holding = self.index.holding(typed)
         found = self.index.matches(typed) + sorted(holding, key=lambda item: -popularity[item])
-        found[3:3] = [by_id] * int(by_id != UNKNOWN)
+        if by_id != UNKNOWN:
+            found.insert(3, by_id)
         # Without a title, an item shows only while it has users.
         keys = self.index.keys
         found = [item for item in found if popularity[item] or (keys and keys[item])]
@@ -120,13 +126,13 @@ class Catalogue:
     def facets(self) -> dict[str, list[str]]:
         """The attributes that have few enough tags to choose from, with the commonest first."""
         facets = {}
-        for column in traits(self.table):
-            counts = {tag: len(items) for tag, items in self.holders(column).items()}
-            if 1 < len(counts) <= MOST_FACETS and not self.numbers(column).count():
+        for column in attribute_names(self.table):
+            counts = {tag: len(items) for tag, items in self.items_by_tag(column).items()}
+            if 1 < len(counts) <= MAX_FACET_TAGS and not self.numbers(column).count():
                 facets[column] = sorted(counts, key=lambda tag: (-counts[tag], tag))
         return facets
 
-    def holders(self, column: str) -> dict[str, list[int]]:
+    def items_by_tag(self, column: str) -> dict[str, list[int]]:
         """The items that have each tag of an attribute."""
         if column not in self._tags:
             tags = as_tags(self.table[column])
@@ -143,7 +149,7 @@ class Catalogue:
         """A word is not, among numbers; nor are several, among ids that have no spaces."""
         if " " in name:
             return self._has_spaced_ids
-        return not (self._has_plain_ids and name.isalpha())
+        return not (self._has_numeric_ids and name.isalpha())
 
     def _id_by_title(self, title: str, exactly: bool) -> str | None:
         """`exactly` is for a name that may be a new id, such as dune beside the title Dune."""
@@ -151,7 +157,7 @@ class Catalogue:
             return None
         for index, ids in ((self.index, self.ids.text), (self._all_titles, self.listed[ID])):
             found = index.matches(title)
-            if exactly and not self._has_plain_ids:
+            if exactly and not self._has_numeric_ids:
                 found = [item for item in found if index.titles[item] == title]
             if len(found) > 1:
                 raise StarcastError(f"{quote(title)} is the title of several items. Give the id.")
@@ -160,37 +166,39 @@ class Catalogue:
         return None
 
     def _reads_as_title(self, text: str) -> bool:
-        is_words = re.search(r"[^\W\d]", text) and (self._has_plain_ids or " " in text)
+        is_words = re.search(r"[^\W\d]", text) and (self._has_numeric_ids or " " in text)
         return bool(is_words or (not text.isdigit() and self.index.matches(text)))
 
     @cached_property
-    def _has_plain_ids(self) -> bool:
+    def _has_numeric_ids(self) -> bool:
         return bool(self.ids.text.str.contains(rf"^{HIDDEN}?\d+$").all())
 
     @cached_property
     def _has_spaced_ids(self) -> bool:
         return bool(self.ids.text.str.contains(" ", literal=True).any())
 
-    def _found(self, names: pl.Series, titled: bool, twins: bool) -> dict[str, list[int]] | None:
+    def _by_name(
+        self, names: pl.Series, are_titles: bool, shared: bool
+    ) -> dict[str, list[int]] | None:
         """The items of each distinct name; None if they are all ids."""
         texts = names.cast(pl.String).unique(maintain_order=True)
         items = self.ids.numbers(texts)
         unknown = texts.filter(items == UNKNOWN)
-        if not titled and (self.titles is None or not any(map(self._reads_as_title, unknown))):
+        if not are_titles and (self.titles is None or not any(map(self._reads_as_title, unknown))):
             return None
         found = {}
         for text, item in zip(texts, items.tolist(), strict=True):
             matches = self.index.matches(text)
-            if item != UNKNOWN and not titled and set(matches) - {item}:
+            if item != UNKNOWN and not are_titles and set(matches) - {item}:
                 raise self._ambiguous(text, [item, *matches])
-            is_id = not matches and (item != UNKNOWN or (text.isdigit() and not titled))
-            found[text] = [item] if is_id else self._titled(text, twins)
+            is_id = not matches and (item != UNKNOWN or (text.isdigit() and not are_titles))
+            found[text] = [item] if is_id else self._by_title(text, shared)
         return found
 
-    def _titled(self, title: str, twins: bool = False) -> list[int]:
-        """One item or, with `twins`, all that have the very same title."""
+    def _by_title(self, title: str, shared: bool = False) -> list[int]:
+        """One item or, with `shared`, all that have this very title."""
         found = self.index.matches(title)
-        if len(found) > 1 and not (twins and len({self.index.titles[x] for x in found}) == 1):
+        if len(found) > 1 and not (shared and len({self.index.titles[x] for x in found}) == 1):
             raise self._ambiguous(title, found)
         if found or self._all_titles.matches(title):
             return found or [UNKNOWN]
@@ -200,10 +208,10 @@ class Catalogue:
         if self.titles is None:
             return StarcastError(
                 f"There is no item {quote(name)}. The model has no titles, so name items by id, "
-                f"such as {quote(self.example)}, or train with --items."
+                f"such as {quote(self.example)}, or train with {option('items')}."
             )
         near = self.index.nearest(name, SUGGESTIONS)
-        nearest = f" The nearest: {self._named(near)}." * bool(near)
+        nearest = f" The nearest: {self._named(near)}." if near else ""
         return StarcastError(f"No item has the id or title {quote(name)}.{nearest}")
 
     def _ambiguous(self, name: str, items: list[int]) -> StarcastError:
@@ -222,11 +230,3 @@ class Catalogue:
     @cached_property
     def _listed_ids(self) -> set[str]:
         return set() if self.listed is None else set(self.listed[ID])
-
-    @cached_property
-    def _tags(self) -> dict[str, dict[str, list[int]]]:
-        return {}
-
-    @cached_property
-    def _numbers(self) -> dict[str, pl.Series]:
-        return {}

@@ -1,20 +1,20 @@
-"""What is known of unseen ratings. Logits and probabilities are levels × pairs."""
+"""Predicted ratings, and distributions over the levels. Logits are levels × pairs."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from starcast.data.arrays import Arrays, Floats
+from starcast.data.arrays import Arrays, Floats, Indices
 from starcast.data.levels import Levels
 
-MOST_TILTS = 60
+MAX_NEWTON_STEPS = 60
 TILT_TOLERANCE = 1e-6  # standard deviations of the ratings
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A model's own word on some pairs: the expected ratings, and the levels' logits if any."""
+    """A model's output for some pairs: the expected ratings, and the levels' logits if any."""
 
     means: Floats
     logits: Floats | None = None
@@ -43,16 +43,16 @@ class Distributions:
 
     def quantile(self, share: float) -> Floats:
         """The lowest rating with this share at or below it. A bin's share goes to its members."""
-        members, running = self.levels.members, self.probabilities.cumsum(0)
-        places = (running[:-1] < share).sum(0)
-        at = places, np.arange(len(places))
-        within = 1 - (running[at] - share) / self.probabilities[at]
-        return members[
-            places, (within * members.shape[1]).astype(int).clip(0, members.shape[1] - 1)
-        ]
+        cumulative = self.probabilities.cumsum(0)
+        levels = (cumulative[:-1] < share).sum(0)
+        cells = levels, np.arange(len(levels))
+        within_bin = 1 - (cumulative[cells] - share) / self.probabilities[cells]
+        n_members = self.levels.members.shape[1]
+        places = (within_bin * n_members).astype(int).clip(0, n_members - 1)
+        return self.levels.members[levels, places]
 
     def at_least(self, rating: float) -> Floats:
-        """The chance of this rating or a higher one."""
+        """The probability of this rating or a higher one."""
         return (self.levels.members >= rating - 1e-9).mean(1) @ self.probabilities
 
     def interval(self) -> tuple[Floats, Floats]:
@@ -69,23 +69,30 @@ def softmax(logits: Floats) -> Floats:
 def tilted(
     levels: Levels, logits: Floats, means: Floats, start: Floats | None = None
 ) -> tuple[Floats, Floats]:
-    """softmax(logits + tilt × position), and the tilts, which Newton's method fits to the means."""
-    positions, goals = levels.z_scores.astype(np.float64), levels.standardise(means)
+    """Exponential tilting: softmax(logits + tilt × z), with the tilts that give these means.
+
+    Returns the probabilities and the tilts, which Newton's method finds from `start`.
+    """
+    z, targets = levels.z_scores.astype(np.float64), levels.standardise(means)
     tilts = np.zeros(len(means)) if start is None else start.copy()
-    probabilities, open_ = np.empty(logits.shape), np.arange(len(means))
-    floor, ceiling = np.full(len(means), -np.inf), np.full(len(means), np.inf)
-    for turn in range(MOST_TILTS):
-        at = tilts[open_]
-        probabilities[:, open_] = chances = softmax(logits.take(open_, axis=1) + positions * at)
-        mean = positions[:, 0] @ chances
-        gaps, variances = goals[open_] - mean, positions[:, 0] ** 2 @ chances - mean**2
-        left = np.abs(gaps) > TILT_TOLERANCE
-        open_, at, gaps, variances = open_[left], at[left], gaps[left], variances[left]
-        if not len(open_):
+    lows, highs = np.full(len(means), -np.inf), np.full(len(means), np.inf)
+    probabilities = np.empty(logits.shape)
+    pending: Indices = np.arange(len(means))
+    for step in range(MAX_NEWTON_STEPS):
+        tilt = tilts[pending]
+        current = softmax(logits.take(pending, axis=1) + z * tilt)
+        probabilities[:, pending] = current
+        mean = z[:, 0] @ current
+        gaps, variances = targets[pending] - mean, z[:, 0] ** 2 @ current - mean**2
+        is_off = np.abs(gaps) > TILT_TOLERANCE
+        if not is_off.any():
             break
+        pending, tilt = pending[is_off], tilt[is_off]
+        gaps, variances = gaps[is_off], variances[is_off]
         # Where the mean is flat in the tilt, a step is capped, and halves the bracket if it exits.
-        floor[open_] = low = np.where(gaps > 0, at, floor[open_])
-        ceiling[open_] = high = np.where(gaps > 0, ceiling[open_], at)
-        stepped = at + (gaps / variances.clip(min=1e-12)).clip(-2 - turn**2, 2 + turn**2)
-        tilts[open_] = np.where((low <= stepped) & (stepped <= high), stepped, (low + high) / 2)
+        lows[pending] = low = np.where(gaps > 0, tilt, lows[pending])
+        highs[pending] = high = np.where(gaps > 0, highs[pending], tilt)
+        cap = 2 + step**2
+        stepped = tilt + (gaps / variances.clip(min=1e-12)).clip(-cap, cap)
+        tilts[pending] = np.where((low <= stepped) & (stepped <= high), stepped, (low + high) / 2)
     return probabilities, tilts

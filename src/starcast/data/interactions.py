@@ -1,255 +1,222 @@
-"""Ratings with their ids: read from a source, or cut from a larger set."""
+"""The log of all that people have done: ratings, events and deletions, under the callers' ids.
+
+Training data, an update, a server's database and a query's history are each one `Interactions`,
+and `Interactions.merged` is the one way in which they are joined.
+"""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.deletions import Deletions
+from starcast.data.events import Events, EventWeights, strengths
+from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.ratings import Ratings, Scale, precedence
-from starcast.errors import EmptySource
-from starcast.io.sources import Input, Source, bare, is_path
-from starcast.io.tabular.columns import RATINGS
-from starcast.io.tabular.scales import check_scale
-from starcast.io.tabular.table import Table
+from starcast.data.merge import latest_of_each_pair, merge_ratings
+from starcast.data.ratings import DAY, NO_TIMES, Ratings, Scale, trusted
 
-ROUNDED = r"^\d[.,]\d+[eE]\+\d+$"
+HORIZON = 365 * DAY  # a time further ahead needs no remembering: it stays in the future
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the reader understood of a source, and what it left out."""
+    """What the reader understood of a source of ratings, and what it left out."""
 
-    given: Input  # without its source, if that is no path
+    path: Path | None
     has_header: bool
     columns: dict[str, str]
     repeats: int
     empty: int
-    marked: int  # as missing
+    marked: int  # ratings that hold the `marker` for "not rated"
+    marker: object
 
 
 @dataclass(frozen=True)
 class Interactions:
     users: Ids
     items: Ids
-    ratings: Ratings
+    ratings: Ratings  # numbered by `users` and `items`
+    events: Events | None = None
+    deletions: Deletions = field(default_factory=Deletions)
+    # Timestamps that were in the future when they were first read, as local times read as UTC are.
+    # They stay untrusted once they have passed, or an old export would beat a later deletion.
+    premature: Floats = field(default_factory=NO_TIMES.copy)
+    is_live: bool = False  # a server or a query was given it, so no earlier deletion covers it
     reading: Reading | None = None
 
     @classmethod
-    def read(cls, source: Source, scale: Scale | None = None) -> Self:
-        """Of a repeated pair the latest rating counts: by time, and then by row."""
-        if isinstance(bare(source), cls):
-            return bare(source)
-        return cls.from_table(Table.read(source, RATINGS), scale)
+    def from_rows(cls, rows: Sequence[Sequence[Any]] = ()) -> Self:
+        """From user, item, rating and time, which need no checking."""
+        of_users, of_items, values, times = zip(*rows, strict=True) if rows else [()] * 4
+        user_ids, user_numbers = Ids.in_order(of_users)
+        item_ids, item_numbers = Ids.in_order(of_items)
+        stars = np.array(values, np.float32)
+        shape = len(user_ids), len(item_ids)
+        columns = user_numbers, item_numbers, stars
+        ratings = Ratings(*columns, *shape, Scale.of(stars), np.array(times, float))
+        return cls(user_ids, item_ids, latest_of_each_pair(ratings))
 
-    @classmethod
-    def from_table(cls, table: Table, scale: Scale | None) -> Self:
-        table, marked = replace(table, cells=table.cells.clone()), 0
-        if table.given.missing is not None:
-            is_marked = table.is_marked("rating")
-            table, marked = (
-                replace(table, cells=table.cells.filter(~is_marked)),
-                int(is_marked.sum()),
-            )
-        values = table.numbers("rating").cast(pl.Float32)
-        table, empty = _rated_rows(table, values.is_null()), values.null_count()
-        values = values.drop_nulls()
-        if scale:
-            outside = values != values.clip(scale.low, scale.high)
-            remedy = "Correct it, or train with a wider --scale"
-            table.refuse(outside, "rating", f"is outside the scale, {scale}. {remedy}")
-        else:
-            check_scale(table, values)
+    def merged(
+        self, newer: Self, event_weights: EventWeights | None = None, now: float | None = None
+    ) -> Self:
+        """This log with a newer one's changes. Known ids keep their numbers.
 
-        # Text takes far more memory than numbers, so each column goes as soon as it has been read.
-        table.cells.drop_in_place("rating")
-        with ThreadPoolExecutor() as pool:
-            (users, user_numbers), (items, item_numbers) = pool.map(
-                partial(_numbered, table), ("user", "item")
-            )
-        table.cells.drop_in_place("user")
-        table.cells.drop_in_place("item")
-        timed = "timestamp" in table.cells and table.cells["timestamp"].count() > 0
-        times = table.times("timestamp").to_numpy() if timed else None
-        given = table.given if is_path(table.given) else replace(table.given, source=None)
-        layout = bool(table.header), table.columns()
-        del table
-
-        stars = values.to_numpy()
-        ratings = Ratings(
-            user_numbers, item_numbers, stars, len(users), len(items), Scale.of(stars), times
+        1. The newer deletions remove the rows here that they cover.
+        2. The deletions here keep out the newer rows that they cover, unless those are live.
+        3. Of a pair's ratings, the later counts: see `merge.py`, also for `now`.
+        4. Events add up, but for repeats of rows that are here: see `Events.merged`.
+        """
+        deletions = newer.deletions.since(self.deletions)
+        older = self.without(deletions)
+        if not newer.is_live:
+            newer = newer.without(self.deletions)
+        older = older.extended(*newer.rated_ids())
+        new_ratings = newer.renumbered(older.users, older.items).ratings
+        events = older.events or newer.events
+        if older.events and newer.events:
+            events = older.events.merged(newer.events, event_weights)
+        return replace(
+            older,
+            ratings=merge_ratings(older.ratings, new_ratings, newer.is_live, now),
+            events=events,
+            deletions=self.deletions.merged(deletions),
         )
-        latest = _latest_of_each_pair(ratings)
-        latest = replace(latest, scale=scale or Scale.of(latest.values))
-        reading = Reading(given, *layout, len(ratings) - len(latest), empty, marked)
-        return cls(users, items, latest, reading)
 
-    @classmethod
-    def of_rows(cls, rows: pl.DataFrame) -> Self:
-        """A rating database's rows, which need no checking and whose times are in seconds."""
-        (users, user_numbers), (items, item_numbers) = map(Ids.numbering, rows[:, :2])
-        stars, times = rows["rating"].to_numpy().astype(np.float32), rows["timestamp"].to_numpy()
-        ratings = Ratings(
-            user_numbers, item_numbers, stars, len(users), len(items), Scale.of(stars), times
+    def without(self, deletions: Deletions) -> Self:
+        """Without the ratings and events that these cover."""
+        if not deletions:
+            return self
+        is_deleted = deletions.cover_ratings(self.ratings, self.users, self.items)
+        ratings = self.ratings[~is_deleted] if is_deleted.any() else self.ratings
+        events = self.events
+        if events:
+            times = trusted(events.times, self.premature)
+            is_deleted = deletions.cover_users(events.table["user"], times)
+            events = events[~is_deleted] if is_deleted.any() else events
+        return replace(self, ratings=ratings, events=events)
+
+    def distrusting(self, *known: Floats) -> Self:
+        """With its own timestamps that are in the future as `premature`, and the `known` ones."""
+        now, found = time.time(), [self.premature, *known]
+        for times in (self.ratings.times, self.events.times if self.events else None):
+            if times is not None:
+                found.append(times[(times > now) & (times < now + HORIZON)])
+        premature = np.unique(np.concatenate(found))
+        return replace(self, ratings=self.ratings.distrusting(premature), premature=premature)
+
+    def of_users(self, users: Ids) -> Self:
+        """The part that is about these users, who are numbered as they are there."""
+        ratings = self.ratings.of_users(self.users.numbers(users.text))
+        events = self.events.weighted.of_users(users.text) if self.events else None
+        return replace(self, users=users, ratings=ratings, events=events)
+
+    def extended(self, users: pl.Series, items: pl.Series) -> Self:
+        """With any of these ids that are new, so that no number changes."""
+        user_ids, item_ids = self.users.extended(users), self.items.extended(items)
+        if user_ids is self.users and item_ids is self.items:
+            return self
+        ratings = replace(self.ratings, n_users=len(user_ids), n_items=len(item_ids))
+        return replace(self, users=user_ids, items=item_ids, ratings=ratings)
+
+    def renumbered(self, users: Ids, items: Ids) -> Self:
+        """Under other ids' numbers, less the ratings of a user or an item that is unknown there."""
+        if users is self.users and items is self.items:
+            return self
+        of_users, of_items = self.pairs_in(users, items)
+        shape: dict[str, Any] = {"n_users": len(users), "n_items": len(items)}
+        ratings = replace(self.ratings, users=of_users, items=of_items, **shape)
+        ratings = ratings[(of_users != UNKNOWN) & (of_items != UNKNOWN)]
+        ratings = ratings[ratings.pair_codes().argsort(kind="stable")]
+        return replace(self, users=users, items=items, ratings=ratings)
+
+    def pairs_in(self, users: Ids, items: Ids) -> tuple[Indices, Indices]:
+        """Each rating's user and item, as other ids number them."""
+        of_users, of_items = users.numbers(self.users.text), items.numbers(self.items.text)
+        return of_users[self.ratings.users], of_items[self.ratings.items]
+
+    def rated_ids(self) -> tuple[pl.Series, pl.Series]:
+        """The users and the items that have ratings."""
+        users = self.users.text[self.ratings.user_counts.nonzero()[0]]
+        return users, self.items.text[self.ratings.item_counts.nonzero()[0]]
+
+    def tidied(self) -> Self:
+        """Numbered as if it had just been read, and so without the ids that have no ratings."""
+        users, items = self.rated_ids()
+        return self.renumbered(
+            replace(self.users, text=users.sort()), replace(self.items, text=items.sort())
         )
-        return cls(users, items, _latest_of_each_pair(ratings))
 
-    @classmethod
-    def read_any(cls, source: Source, scale: Scale) -> Self | None:
-        """Like `read`, where a source may well hold no ratings."""
-        with suppress(EmptySource):
-            return cls.read(source, scale)
-        return None
+    def with_times(self) -> Self:
+        """With −∞ for ratings that have no times, so that a merge keeps those of newer ones."""
+        if self.ratings.times is not None:
+            return self
+        return replace(
+            self, ratings=replace(self.ratings, times=np.full(len(self.ratings), -np.inf))
+        )
+
+    def with_scale(self, scale: Scale | None) -> Self:
+        """By default, that of the lowest and highest rating."""
+        ratings = replace(self.ratings, scale=scale or Scale.of(self.ratings.values))
+        return replace(self, ratings=ratings)
 
     def __getitem__(self, keep: Mask) -> Self:
         """Some of the ratings, as if no others had been read: ids and scale are theirs alone."""
         ratings = self.ratings[keep]
-        users, items = ratings.user_counts > 0, ratings.item_counts > 0
+        is_user, is_item = ratings.user_counts > 0, ratings.item_counts > 0
         ratings = replace(
             ratings,
-            users=(users.cumsum(dtype=np.int32) - 1)[ratings.users],
-            items=(items.cumsum(dtype=np.int32) - 1)[ratings.items],
-            n_users=int(users.sum()),
-            n_items=int(items.sum()),
-            scale=Scale.of(ratings.values),
+            users=(is_user.cumsum(dtype=np.int32) - 1)[ratings.users],
+            items=(is_item.cumsum(dtype=np.int32) - 1)[ratings.items],
+            n_users=int(is_user.sum()),
+            n_items=int(is_item.sum()),
         )
-        return type(self)(self.users[users.nonzero()[0]], self.items[items.nonzero()[0]], ratings)
+        users, items = self.users[is_user.nonzero()[0]], self.items[is_item.nonzero()[0]]
+        return type(self)(users, items, ratings).with_scale(None)
 
-    def numbered(self, users: Ids, items: Ids) -> Ratings:
-        """The ratings under other ids' numbers, less those of a user or item unknown there."""
-        ratings = replace(
-            self.ratings,
-            users=users.numbers(self.users.text)[self.ratings.users],
-            items=items.numbers(self.items.text)[self.ratings.items],
-            n_users=len(users),
-            n_items=len(items),
-        )
-        ratings = ratings[(ratings.users != UNKNOWN) & (ratings.items != UNKNOWN)]
-        return ratings[ratings.pair_codes().argsort(kind="stable")]
+    @cached_property
+    def all_users(self) -> Ids:
+        """`users`, and then those who have only events."""
+        return self.users.extended(self.events.table["user"]) if self.events else self.users
 
-    def overlaid(self, newer: Self, is_stored: bool = False) -> Self:
-        """With newer ratings; this very set if they hold nothing new. No number changes.
+    def event_strengths(self) -> Histories | None:
+        """Of `all_users`."""
+        if not self.events:
+            return None
+        totals = self.events.weighted.totals(self.all_users, self.items)
+        return strengths(totals, _median(totals))
 
-        Of a pair in both, the later rating counts, and one without a time is the later. A rating
-        that `is_stored` in a database beats all but those whose trusted time is later.
-        Where only these have times, the newer ratings take the latest of them.
-        """
-        users, items = self.users.extended(newer.users.text), self.items.extended(newer.items.text)
-        old = replace(self.ratings, n_users=len(users), n_items=len(items))
-        new = newer.numbered(users, items)
-        new = new[old.lacks_stored(new) if is_stored else _dated(old).lacks(new)]
-        if not len(new):
-            return self
-        if (old.times is None) != (new.times is None) and not is_stored:
-            new = replace(new, trusted=new.trusted_times())
-        if old.times is not None and new.times is None:
-            latest = old.times.max() if len(old) else np.inf
-            new = replace(new, times=np.full(len(new), min(latest, time.time())))
-        return type(self)(users, items, old.overlaid(new))
-
-    def count_superseded(self, newer: Self) -> int:
-        """How many of `newer` lose to a later rating here, of another value."""
-        shared = _dated(self.ratings).overlap(newer.numbered(self.users, self.items))
-        return int((shared.superseded & ~shared.same_value).sum())
-
-    def count_differing(self, other: Self) -> int:
-        """How many of `other` are not here with the same value."""
-        shared = self.ratings.overlap(other.numbered(self.users, self.items))
-        return len(other.ratings) - int(shared.same_value.sum())
-
-    def tidied(self, scale: Scale | None = None) -> Self:
-        """Numbered as if it had just been read, and so without the ids that have no ratings."""
-        users, items = (
-            ids[counts.nonzero()[0]].sorted()
-            for ids, counts in (
-                (self.users, self.ratings.user_counts),
-                (self.items, self.ratings.item_counts),
-            )
-        )
-        ratings = replace(self.numbered(users, items), scale=scale or self.ratings.scale)
-        return type(self)(users, items, ratings)
-
-    def pairs_of(self, other: Self) -> tuple[Indices, Indices]:
-        """The users and items of another set's ratings, as they are numbered here."""
-        users, items = self.users.numbers(other.users.text), self.items.numbers(other.items.text)
-        return users[other.ratings.users], items[other.ratings.items]
+    @cached_property
+    def median_event_total(self) -> float:
+        """The summed weights of a usual pair."""
+        if not self.events:
+            return 1.0
+        return _median(self.events.weighted.totals(self.all_users, self.items))
 
     def table(self) -> pl.DataFrame:
+        """The ratings: `user, item, rating` and any `timestamp`."""
         ratings = self.ratings
         columns = {
             "user": self.users.labels().gather(ratings.users),
             "item": self.items.labels().gather(ratings.items),
-            "rating": _plain(ratings.values),
+            "rating": _whole_as_integers(ratings.values),
         }
         if ratings.times is not None:
-            columns["timestamp"] = _plain(ratings.times)
+            columns["timestamp"] = _whole_as_integers(ratings.times)
         return pl.DataFrame(columns)
 
 
-def _dated(ratings: Ratings) -> Ratings:
-    """With the times that a file's newer rows must beat."""
-    return ratings.at_trusted_times() if ratings.times is None else ratings
+def _median(totals: Histories) -> float:
+    return float(np.median(totals.values)) if totals else 1.0
 
 
-def _rated_rows(table: Table, unrated: pl.Series) -> Table:
-    """An empty rating is skipped, but a row that stops before it is a fault."""
-    if table.file and unrated.any() and not table.is_matrix:
-        short = table.cells["row"].is_in(table.file.short_rows())
-        table.refuse(unrated & short, "rating", "is missing: the row is too short. Complete it")
-    if unrated.all():
-        raise EmptySource(f"{table.name} holds no ratings.")
-    return replace(table, cells=table.cells.filter(~unrated)) if unrated.any() else table
-
-
-def _numbered(table: Table, role: str) -> tuple[Ids, Indices]:
-    ids, numbers = Ids.numbering(table.ids(role))
-    if table.file and ids.text.str.contains(ROUNDED).any():
-        remedy = "A spreadsheet may have rounded it: export the ids again, as text"
-        table.refuse(table.cells[role].str.contains(ROUNDED), role, f"is no id. {remedy}")
-    return ids, numbers
-
-
-def _latest_of_each_pair(ratings: Ratings) -> Ratings:
-    """Sorted by user and item."""
-    pairs, order = _sorted(ratings.pair_codes())
-    if (again := pairs[1:] == pairs[:-1]).any():
-        if ratings.times is not None:
-            at = (np.append(again, False) | np.append(False, again)).nonzero()[0]
-            order[at] = order[at[np.lexsort((precedence(ratings.times[order[at]]), pairs[at]))]]
-        pairs, order = pairs[last := np.append(~again, True)], order[last]
-    users, items = np.empty((2, len(pairs)), np.int32)
-    with ThreadPoolExecutor() as pool:
-        times = pool.submit(lambda: None if ratings.times is None else ratings.times.take(order))
-        values = pool.submit(ratings.values.take, order)
-        np.divmod(pairs, ratings.n_items, out=(users, items), casting="unsafe")
-    return replace(ratings, users=users, items=items, values=values.result(), times=times.result())
-
-
-def _sorted(codes: Indices) -> tuple[Indices, Indices]:
-    """The codes in a stable order, and that order."""
-    bits = len(codes).bit_length()
-    if int(codes.max()).bit_length() + bits > 63:
-        return codes[order := codes.argsort(kind="stable")], order
-    # Sorting numbers is many times quicker than finding their order, so each carries its place.
-    codes <<= bits
-    codes |= (order := np.arange(len(codes)))
-    codes.sort()
-    np.bitwise_and(codes, 2**bits - 1, out=order)
-    codes >>= bits
-    return codes, order
-
-
-def _plain(values: Floats) -> pl.Series:
-    """Whole numbers as integers, so that 4 is written as it was read."""
-    column = pl.Series(values)
-    return (
-        column.cast(pl.Int64)
-        if (values % 1 == 0).all() and abs(values).max(initial=0) < 1e15
-        else column
-    )
+def _whole_as_integers(values: Floats) -> pl.Series:
+    """So that 4 is written as it was read."""
+    are_whole = (values % 1 == 0).all() and abs(values).max(initial=0) < 1e15
+    return pl.Series(values).cast(pl.Int64) if are_whole else pl.Series(values)

@@ -1,4 +1,4 @@
-"""The values that a distribution over ratings can take."""
+"""Rating levels: the values that a distribution over ratings can take, such as 1 to 5 stars."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,16 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.arrays import Arrays, Floats, Indices, Mask
-from starcast.data.ratings import Ratings
+from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.ratings import Ratings, Scale
 
-MOST_LEVELS = 21
-MEMBERS = 50
+MAX_LEVELS = 21
+BIN_MEMBERS = 50
 
 
 @dataclass(frozen=True)
 class Levels:
-    """The ratings that occur and the scale's ends or, past MOST_LEVELS, some as bins' centres."""
+    """The ratings that occur, and the scale's ends. Past MAX_LEVELS, a level stands for a bin."""
 
     values: Floats  # ascending
     shares: Floats  # of the ratings, and never 0
@@ -23,36 +23,29 @@ class Levels:
 
     @classmethod
     def of(cls, ratings: Ratings, counted: Mask | None = None) -> Self:
-        """The values suit all the ratings, and the rest is from those that are `counted`."""
-        values, frequencies = np.unique(ratings.values, return_counts=True)
-        if binned := len(values) > MOST_LEVELS:
-            # Half by distance and half by share, so that neither a tail nor a pile is lost.
-            running = frequencies.cumsum() / len(ratings) + (values - values[0]) / np.ptp(values)
-            values = np.unique(
-                values[running.searchsorted(np.linspace(0, running[-1], MOST_LEVELS))]
-            )
-        else:
-            ends = np.array([ratings.scale.low, ratings.scale.high], np.float32)
-            # Unused ends count, but for one so far out that its least chance would rule the spread.
-            near = np.abs(ends - values[[0, -1]]) <= (2 * np.ptp(values) or np.inf)
-            values = np.union1d(
-                values, np.setdiff1d(ends[near], values)[: MOST_LEVELS - len(values)]
-            )
+        """The values suit all the ratings. The shares and members are of the `counted` ones."""
+        distinct, frequencies = np.unique(ratings.values, return_counts=True)
+        are_bins = len(distinct) > MAX_LEVELS
+        values = _bins(distinct, frequencies) if are_bins else _with_ends(distinct, ratings.scale)
         values = _as_written(values)
+
         given = ratings.values if counted is None else ratings.values[counted]
-        distinct, times = np.unique(given, return_counts=True)
-        counts, members = (
-            np.bincount(_nearest(values, distinct), times, len(values)),
-            values[:, None],
-        )
-        if binned:
-            places = counts.cumsum()[:, None] - counts[:, None] * np.linspace(0.99, 0.01, MEMBERS)
-            sampled = _as_written(np.sort(given).take(places.astype(int), mode="clip"))
-            members = np.where(counts[:, None] > 0, sampled, members)
+        distinct, frequencies = np.unique(given, return_counts=True)
+        counts = np.bincount(_nearest(values, distinct), frequencies, len(values))
+        members = values[:, None]
+        if are_bins:
+            from_the_top = counts[:, None] * np.linspace(0.99, 0.01, BIN_MEMBERS)
+            places = (counts.cumsum()[:, None] - from_the_top).astype(int)
+            quantiles = _as_written(np.sort(given).take(places, mode="clip"))
+            members = np.where(counts[:, None] > 0, quantiles, members)
         return cls(values, (counts + 0.5) / (counts + 0.5).sum(), members)
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def are_bins(self) -> bool:
+        return self.members.shape[1] > 1
 
     def can_express(self, ratings: Ratings) -> bool:
         return self.are_bins or bool(self._are_levels(np.unique(ratings.values)).all())
@@ -73,21 +66,15 @@ class Levels:
         is_even = len(self) > 1 and are_steps(self.values).all()
         return self._are_levels(ratings) | (are_steps(ratings) & is_even)
 
-    @property
-    def are_bins(self) -> bool:
-        return self.members.shape[1] > 1
-
-    def _are_levels(self, ratings: Floats) -> Mask:
-        return np.isin(ratings.astype(np.float32), self.values.astype(np.float32))
-
     def nearest(self, ratings: Floats) -> Indices:
+        """The number of each rating's level."""
         return _nearest(self.values, ratings)
 
-    def histograms(self, given: Indices, owners: Indices, n_owners: int) -> Indices:
-        """Levels × owners: how often each has each."""
-        cells = np.multiply(given, n_owners, dtype=np.int64)
-        cells += owners
-        return np.bincount(cells, minlength=len(self) * n_owners).reshape(len(self), n_owners)
+    def histograms(self, levels: Indices, ids: Indices, n_ids: int) -> Indices:
+        """Levels × users or items: how often each has each, from every rating's level and id."""
+        cells = np.multiply(levels, n_ids, dtype=np.int64)
+        cells += ids
+        return np.bincount(cells, minlength=len(self) * n_ids).reshape(len(self), n_ids)
 
     def names(self) -> list[str]:
         return [np.format_float_positional(value + 0.0, trim="-") for value in self.values]
@@ -102,7 +89,7 @@ class Levels:
 
     @cached_property
     def z_scores(self) -> Floats:
-        """The levels in standard units, as a column."""
+        """The standardised levels, as a column."""
         return self.standardise(self.values)[:, None]
 
     def standardise(self, ratings: Floats) -> Floats:
@@ -111,12 +98,22 @@ class Levels:
         gaps /= self.std
         return gaps
 
-    def arrays(self) -> Arrays:
-        return {"values": self.values, "shares": self.shares, "members": self.members}
+    def _are_levels(self, ratings: Floats) -> Mask:
+        return np.isin(ratings.astype(np.float32), self.values.astype(np.float32))
 
-    @classmethod
-    def restore(cls, arrays: Arrays) -> Self:
-        return cls(arrays["values"], arrays["shares"], arrays["members"])
+
+def _bins(values: Floats, frequencies: Indices) -> Floats:
+    """Spaced half by distance and half by share, so that neither a tail nor a pile is lost."""
+    running = frequencies.cumsum() / frequencies.sum() + (values - values[0]) / np.ptp(values)
+    return np.unique(values[running.searchsorted(np.linspace(0, running[-1], MAX_LEVELS))])
+
+
+def _with_ends(values: Floats, scale: Scale) -> Floats:
+    """An unused end counts, unless it is so far out that it would dominate the variance."""
+    ends = np.array([scale.low, scale.high], np.float32)
+    is_near = np.abs(ends - values[[0, -1]]) <= (2 * np.ptp(values) or np.inf)
+    unused = np.setdiff1d(ends[is_near], values)
+    return np.union1d(values, unused[: MAX_LEVELS - len(values)])
 
 
 def _as_written(values: Floats) -> Floats:
@@ -125,7 +122,7 @@ def _as_written(values: Floats) -> Floats:
 
 
 def _nearest(levels: Floats, ratings: Floats) -> Indices:
-    places = np.zeros(ratings.shape, np.int8)
+    numbers = np.zeros(ratings.shape, np.int8)
     for border in (levels[1:] + levels[:-1]) / 2:
-        places += ratings > border
-    return places
+        numbers += ratings > border
+    return numbers

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from starcast.errors import StarcastError
-from starcast.evaluation.compare import evaluate
+from starcast.evaluation.evaluate import evaluate
 from starcast.io.datasets import sample
 from starcast.io.files import FilePath, as_path, make_folder
 from starcast.io.writers import write_table
@@ -53,9 +53,8 @@ def demo(
     history = tastes.join(watched, "genre", maintain_order="left_right")
     history = history.select("user", "item", "rating", "title", "genre")
     if output is not None:
-        _leave(
-            as_path(output), {"ratings.csv": ratings, "films.csv": films, "history.csv": history}
-        )
+        tables = {"ratings.csv": ratings, "films.csv": films, "history.csv": history}
+        _write(as_path(output), tables)
 
     errors = evaluate(ratings, lists=False, seed=seed, progress=progress)
     on_everything = partial(progress, "on all the ratings") if progress else None
@@ -65,7 +64,7 @@ def demo(
     return Demo(errors, history, lists, recommender)
 
 
-def _leave(folder: Path, tables: dict[str, pl.DataFrame]) -> None:
+def _write(folder: Path, tables: dict[str, pl.DataFrame]) -> None:
     for name in tables:
         if (folder / name).exists():  # a real ratings.csv must never give way to the sample
             raise StarcastError(f"{folder / name} exists already. Choose another folder.")

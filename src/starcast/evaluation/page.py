@@ -13,10 +13,10 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from starcast.io.files import replacing
+from starcast.io.files import atomic_write
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555")  # colour-blind safe
-MOST_TICKS = 12
+MAX_TICKS = 12
 STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -55,7 +55,8 @@ class Chart:
                 axes.axline((0, 0), slope=1, color=COLOURS[-1], linestyle=":", linewidth=1)
             elif self.names:
                 axes.set_xticks(range(len(self.names)), self.names)
-            elif len(ticks := self.points["x"].unique().to_list()) <= MOST_TICKS:
+            elif self.points["x"].n_unique() <= MAX_TICKS:
+                ticks = self.points["x"].unique().to_list()
                 axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
             axes.legend()
             figure.savefig(drawn, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
@@ -78,5 +79,5 @@ def write_page(title: str, sections: Sequence[Section], path: Path) -> None:
         finalize=lambda value: "" if value is None else value,
     )
     html = templates.get_template("page.html").render(title=title, sections=sections)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(html.encode())

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
 from starcast.data.arrays import Floats
 from starcast.data.ratings import Ratings
-from starcast.evaluation.lists import BASELINE, Marks, beside_the_baseline
-from starcast.evaluation.outcome import Outcome
+from starcast.evaluation.lists import BASELINE, LIST_METRICS, beside_the_baseline
 from starcast.evaluation.page import Chart, Section, write_page
+from starcast.evaluation.results import Result
+from starcast.metrics import CALIBRATION_BINS, calibration_bins, mean_interval
 
 BANDS = 6  # of the users' activity, and of the items' popularity
-LEAST_IN_A_BIN = 30
+MIN_BIN_SIZE = 30
 HEADINGS = {  # and each column's format
     "rmse": ("RMSE", ".4f"),
     "mae": ("MAE", ".4f"),
@@ -31,10 +31,10 @@ HEADINGS = {  # and each column's format
 }
 INTERVALS = (
     "Each gap is paired on the same users, with its 95% t interval over users. That covers the "
-    "luck of who was tested, and not that of the training seed."
+    "noise from who was tested, and not that of the training seed."
 )
 
-Models = list[list[Outcome]]  # each one's folds
+Models = list[list[Result]]  # each one's folds
 
 
 def write_report(
@@ -45,13 +45,12 @@ def write_report(
     opening = (
         f"{len(ratings):,} ratings from {ratings.scale}, by {ratings.n_users:,} users of "
         f"{ratings.n_items:,} items. The test part is {method}: {tested:,} ratings, of which "
-        f"{unknown:,} have a user or an item that training lacks. {table['model'][best]} has the "
+        f"{unknown:,} have a user or an item that training lacks. {models[best][0].name} has the "
         f"lowest RMSE, {table['rmse'][best]:.4f}."
     )
+    errors = table.drop(LIST_METRICS, strict=False)
     sections = [
-        Section(
-            "Predicted ratings", opening, _shown(table.drop("^(ndcg|recall|catalogue|popularity)$"))
-        ),
+        Section("Predicted ratings", opening, _shown(errors)),
         *_error_gaps(models, best),
         *_lists(models, table, liked),
         *_learning(models),
@@ -62,25 +61,18 @@ def write_report(
     write_page("Models compared", sections, path)
 
 
-def mean_interval(sums: Floats, counts: Floats) -> tuple[float, float]:
-    """The mean of values that come in independent groups, and half of its 95% interval."""
-    mean, n = sums.sum() / counts.sum(), len(sums)
-    if n < 2:
-        return mean, np.inf
-    variance = np.square(sums - mean * counts).sum() / counts.sum() ** 2 * n / (n - 1)
-    return mean, stdtrit(n - 1, 0.975) * variance**0.5
-
-
 def _shown(table: pl.DataFrame) -> pl.DataFrame:
     columns = {
         heading: [None if x is None else format(x, style) for x in table[name]]
         for name, (heading, style) in HEADINGS.items()
         if name in table
     }
-    return pl.DataFrame({"Model": table["model"]} | columns)
+    return pl.DataFrame(
+        {name.title(): table[name] for name in ("model", "ranker") if name in table} | columns
+    )
 
 
-def _errors(folds: list[Outcome]) -> Floats:
+def _errors(folds: list[Result]) -> Floats:
     return np.concatenate([each.predictions - each.test.ratings.values for each in folds])
 
 
@@ -97,11 +89,12 @@ def _gap(name: str, users: pl.Series, differences: Floats, measure: str) -> dict
 
 def _error_gaps(models: Models, best: int) -> Iterator[Section]:
     users = pl.concat(each.test.users.text.gather(each.test.ratings.users) for each in models[0])
-    least, rows = _errors(models[best]) ** 2, []
+    best_squares, rows = _errors(models[best]) ** 2, []
     for folds in models[:best] + models[best + 1 :]:
         squares = _errors(folds) ** 2
-        both = (squares.mean() ** 0.5 + least.mean() ** 0.5) or 1  # a − b = (a² − b²) / (a + b)
-        rows.append(_gap(folds[0].name, users, (squares - least) / both, "Gap in RMSE"))
+        # RMSE a − b = (a² − b²) / (a + b), which makes the gap a mean over ratings.
+        both = (squares.mean() ** 0.5 + best_squares.mean() ** 0.5) or 1
+        rows.append(_gap(folds[0].name, users, (squares - best_squares) / both, "Gap in RMSE"))
     if rows:
         yield Section(f"Behind {models[best][0].name}", INTERVALS, pl.DataFrame(rows))
 
@@ -115,16 +108,16 @@ def _lists(models: Models, table: pl.DataFrame, liked: float) -> Iterator[Sectio
         "users who had rated a listed item."
     )
     yield Section("Lists", text, _shown(beside_the_baseline(table)))
-    marks: list[tuple[str, list[Marks]]] = [
-        (folds[0].name, [each.lists for each in folds if each.lists])
+    baselines = [fold.baseline for fold in models[0] if fold.baseline]
+    users = pl.concat(each.users for each in baselines)
+    ndcgs = [
+        (folds[0].name, np.concatenate([fold.lists.ndcg for fold in folds if fold.lists]))
         for folds in models
         if folds[0].lists
     ]
-    marks.append((BASELINE, [each.baseline for each in models[0] if each.baseline]))
-    users = pl.concat(each.users for each in marks[0][1])
-    gains = [(name, np.concatenate([each.ndcg for each in folds])) for name, folds in marks]
-    (leader, most), *others = sorted(gains, key=lambda each: -each[1].mean())
-    rows = [_gap(name, users, own - most, "Gap in NDCG@10") for name, own in others]
+    ndcgs.append((BASELINE, np.concatenate([each.ndcg for each in baselines])))
+    (leader, best), *others = sorted(ndcgs, key=lambda each: -each[1].mean())
+    rows = [_gap(name, users, own - best, "Gap in NDCG@10") for name, own in others]
     yield Section(f"Lists behind those of {leader}", INTERVALS, pl.DataFrame(rows))
 
 
@@ -147,34 +140,24 @@ def _learning(models: Models) -> Iterator[Section]:
 
 
 def _calibration(models: Models) -> Iterator[Section]:
-    parts = []
-    for each in (each for folds in models for each in folds):
-        if shaped := each.distributions:
-            levels = np.arange(len(shaped.levels))[:, None]
-            happened = shaped.levels.nearest(each.test.ratings.values) == levels
-            cells = pl.DataFrame({"x": shaped.probabilities.ravel(), "y": happened.ravel()})
-            bins = cells.group_by(bin=(pl.col("x") * 10).floor()).agg(pl.sum("x", "y"), n=pl.len())
-            parts.append(bins.with_columns(series=pl.lit(each.name)))
-    if parts:
-        bins = (
-            pl.concat(parts)
-            .sort("bin", maintain_order=True)
-            .group_by("series", "bin", maintain_order=True)
-            .sum()
-        )
-        points = bins.filter(pl.col("n") >= LEAST_IN_A_BIN).with_columns(
-            pl.col("x", "y") / pl.col("n")
-        )
-        points = points.with_columns(
-            spread=1.96 * (pl.col("y") * (1 - pl.col("y")) / pl.col("n")).sqrt()
-        )
-        text = "Each level's chance, against how often it came true. The dotted line is perfect."
-        if len(points):
-            yield Section(
-                "Calibration",
-                text,
-                chart=Chart(points, "stated chance", "came true", diagonal=True),
+    points = []
+    for folds in models:
+        bins = np.zeros((3, CALIBRATION_BINS))
+        for fold in folds:
+            if fold.distributions:
+                bins += calibration_bins(fold.distributions, fold.test.ratings.values).sum(1)
+        for expected, happened, n in bins.T[bins[2] >= MIN_BIN_SIZE]:
+            share = happened / n
+            points.append(
+                (folds[0].name, expected / n, share, 1.96 * (share * (1 - share) / n) ** 0.5)
             )
+    if points:
+        table = pl.DataFrame(points, ["series", "x", "y", "spread"], orient="row")
+        text = (
+            "Each level's probability, against how often it came true. The dotted line is perfect."
+        )
+        chart = Chart(table, "stated probability", "came true", diagonal=True)
+        yield Section("Calibration", text, chart=chart)
 
 
 def _by_support(models: Models, side: int, title: str, label: str) -> Section:

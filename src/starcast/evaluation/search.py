@@ -1,156 +1,101 @@
-"""The search behind `tune`: trials race the defaults over folds, and the winner has a rematch.
+"""The search behind `tune`: trials are compared with the defaults, and the best is confirmed.
 
-The ratings are dealt into ten folds. A trial trains without each of the first five in turn, and is
-scored by how far its RMSE lies above the defaults' on groups of that fold's users. It is pruned
-once a signed-rank test finds it worse than the best so far. The best of many trials is partly
-lucky, so it must beat the defaults again on the other five folds, which had no say in its choice.
+A trial is scored by how far its loss lies above the defaults' on groups of each fold's users. It is
+pruned once a signed-rank test finds it worse than the best so far. The best of many trials is
+partly lucky, so it must beat the defaults again on other folds, which had no part in its choice.
 """
 
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import optuna
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import URL, NullPool, create_engine, inspect
 from sqlalchemy.exc import SQLAlchemyError
 
-from starcast.data.arrays import Floats
-from starcast.data.extras import Extras
-from starcast.data.interactions import Interactions
 from starcast.data.random import seeded_rng
 from starcast.errors import StarcastError, StarcastWarning
-from starcast.evaluation import holdout, spaces
-from starcast.models import Model
-from starcast.recommender.audience import Audience
-from starcast.recommender.fitting import fit, prepared
-from starcast.training.run import Progress, Run
+from starcast.evaluation.objectives import FOLDS, GROUPS, Objective, OutOfTime
+from starcast.settings import Around, Between, Settings, Subsets
 
-FOLDS, GROUPS = 5, 8
-ENOUGH = 250_000  # held-out ratings, to judge by: large data needs fewer folds
-DOUBT = 0.1  # the p-value at which a trial is pruned
-REPEATS = 20
-SURE = 1.0  # standard errors, by which the winner must be ahead in the rematch
-
-
-class OutOfTime(Exception):
-    pass
-
-
-@dataclass
-class Judge:
-    dataset: Interactions
-    extras: Extras
-    run: Run
-    deadline: float = np.inf
-    _known: dict[tuple[str, int], Floats] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        order = seeded_rng(self.run.seed, "tuning").permutation(len(self.dataset.ratings))
-        self._folds = (order % (2 * FOLDS)).astype(np.int8)
-        self.n_folds = min(FOLDS, -(-ENOUGH * 2 * FOLDS // len(order)))
-
-    def errors(self, model: Model, fold: int) -> Floats:
-        """For each group of the fold's users, its part of the mean squared error, times GROUPS."""
-        if (key := (str(model), fold)) not in self._known:
-            training, held_out = (
-                self.dataset[self._folds != fold],
-                self.dataset[self._folds == fold],
-            )
-            scale = self.dataset.ratings.scale
-            training = replace(training, ratings=replace(training.ratings, scale=scale))
-            events = holdout.unaware(self.extras.events, training, held_out)
-            run = replace(self.run, seed=self.run.seed + fold, progress=self._watch)
-            trained = fit(model, training, replace(self.extras, events=events), run)
-            actual = held_out.ratings
-            means, _ = Audience.known(trained).answer(
-                *trained.dataset.pairs_of(held_out), actual.times
-            )
-            squares = np.bincount(actual.users % GROUPS, (means - actual.values) ** 2, GROUPS)
-            self._known[key] = squares * GROUPS / len(actual)
-        return self._known[key]
-
-    def gaps(self, model: Model, default: Model, fold: int) -> Floats:
-        """Each group's estimate of how far the model's RMSE is above the default's."""
-        usual = self.errors(default, fold)
-        return (self.errors(model, fold) - usual) / (2 * np.sqrt(usual.mean()) or 1)
-
-    def _watch(self, _: Progress) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
+PRUNING_P_VALUE = 0.1
+MAX_REPEATS = 20  # trials with no new settings, after which the search space counts as exhausted
+MARGIN = 1.0  # standard errors, by which the best trial must be ahead when it is confirmed
 
 
 @dataclass
 class Search:
-    given: Model
-    default: Model  # `given`, settled
-    judge: Judge
+    given: Settings
+    default: Settings  # `given`, resolved
+    objective: Objective
     study: optuna.Study
 
     def run(self, seconds: float, trials: float, report: Callable[[float], None]) -> None:
-        """Until the study, with its earlier runs, has used either. The rematch's time is kept."""
-        study, judge = self.study, self.judge
+        """Until the study, with its earlier runs, has used either. Time is kept for confirming."""
+        study, objective = self.study, self.objective
         started = time.monotonic() - study.user_attrs.get("seconds", 0)
         if not self.scored():
-            study.enqueue_trial(spaces.start(self.given, self.default))
-        while (done := len(self.scored())) < trials:
-            costs = [trial.user_attrs["cost"] for trial in self._leaders()[:1]]
-            rematch = judge.n_folds * (study.user_attrs.get("default cost", 0) + sum(costs))
-            judge.deadline = started + seconds - rematch if done else np.inf
-            if time.monotonic() > judge.deadline or self._is_exhausted() or not self._try():
+            study.enqueue_trial(self._default_parameters())
+        while len(self.scored()) < trials and not self._is_exhausted():
+            if self.scored():  # the first trial always runs
+                best_cost = sum(trial.user_attrs["cost"] for trial in self._leaders()[:1])
+                confirming = objective.n_folds * (study.user_attrs["default cost"] + best_cost)
+                objective.deadline = started + seconds - confirming
+            if time.monotonic() > objective.deadline or not self._try():
                 break
-            study.set_user_attr("seconds", spent := time.monotonic() - started)
-            report(max((done + 1) / trials, spent / seconds))
+            spent = time.monotonic() - started
+            study.set_user_attr("seconds", spent)
+            report(max(len(self.scored()) / trials, spent / seconds))
         study.set_user_attr("seconds", time.monotonic() - started)
-        judge.deadline = np.inf
+        objective.deadline = np.inf
 
-    def rematch(self) -> tuple[Model, float, float]:
-        """The model to use, its RMSE on the folds that had no say, and the default's."""
-        judge, leaders = self.judge, self._leaders()
-        winner = Model.parse(leaders[0].user_attrs["model"]) if leaders else self.given
-        if (verdict := self.study.user_attrs.get(str(winner))) is None:
-            folds = range(FOLDS, FOLDS + judge.n_folds)
-            gaps = np.concatenate([self._gaps(winner, fold) for fold in folds])
-            holds = gaps.mean() + SURE * gaps.std(ddof=1) / len(gaps) ** 0.5 < 0
-            models = winner if holds else self.given, self.given
-            errors = (np.mean([judge.errors(model, fold) for fold in folds]) for model in models)
-            verdict = [str(models[0]), *(float(error**0.5) for error in errors)]
-            self.study.set_user_attr(str(winner), verdict)
-        return Model.parse(verdict[0]), verdict[1], verdict[2]
+    def confirm(self) -> tuple[Any, float, float]:
+        """The settings to use, their metric on the folds that had no part, and the defaults'."""
+        leaders, objective = self._leaders(), self.objective
+        best = leaders[0].user_attrs["model"] if leaders else str(self.given)
+        if best not in self.study.user_attrs:
+            folds = range(FOLDS, FOLDS + objective.n_folds)
+            gaps = np.concatenate([self._gaps(best, fold) for fold in folds])
+            holds = gaps.mean() + MARGIN * gaps.std(ddof=1) / len(gaps) ** 0.5 < 0
+            both = best if holds else str(self.given), str(self.given)
+            losses = [np.mean([objective.losses(each, fold) for fold in folds]) for each in both]
+            self.study.set_user_attr(best, [both[0], *(objective.metric(float(x)) for x in losses)])
+        chosen, metric, default_metric = self.study.user_attrs[best]
+        return objective.kind.parse(chosen), metric, default_metric
 
-    def scored(self) -> list[optuna.trial.FrozenTrial]:
+    def scored(self) -> list[FrozenTrial]:
         """Not those that were cut short."""
         return self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
 
     def _is_exhausted(self) -> bool:
-        """A small space runs out of new points."""
-        models = [trial.user_attrs["model"] for trial in self.scored()]
-        return len(models) > REPEATS and set(models[-REPEATS:]) <= set(models[:-REPEATS])
+        tried = [trial.user_attrs["model"] for trial in self.scored()]
+        return len(tried) > MAX_REPEATS and set(tried[-MAX_REPEATS:]) <= set(tried[:-MAX_REPEATS])
 
-    def _leaders(self) -> list[optuna.trial.FrozenTrial]:
+    def _leaders(self) -> list[FrozenTrial]:
         """The trials that beat the defaults over all the folds, the best first."""
         ahead = [t for t in self.scored() if t.user_attrs["whole"] and t.values[0] < 0]
         return sorted(ahead, key=lambda trial: trial.values[0])
 
     def _try(self) -> bool:
         """Whether there was time for it. A pruned trial has a score too, to steer the next ones."""
-        study, judge, trial = self.study, self.judge, self.study.ask()
-        model, gaps = spaces.suggested(trial, self.given, self.default), list[float]()
-        trial.set_user_attr("model", str(model))
-        is_first = not self.scored()
+        study, objective, trial = self.study, self.objective, self.study.ask()
+        settings, gaps = self._suggest(trial), list[float]()
+        trial.set_user_attr("model", settings)
         try:
-            for fold in range(judge.n_folds):
+            for fold in range(objective.n_folds):
                 started = time.monotonic()
-                judge.errors(self.given, fold)
-                if is_first:
+                objective.losses(str(self.given), fold)
+                if not self.scored():
                     study.set_user_attr("default cost", time.monotonic() - started)
                 started = time.monotonic()
-                for gap in self._gaps(model, fold):
+                for gap in self._gaps(settings, fold):
                     trial.report(gap, len(gaps))
                     gaps.append(gap)
                 trial.set_user_attr("cost", time.monotonic() - started)
@@ -159,41 +104,80 @@ class Search:
         except OutOfTime:
             study.tell(trial, state=TrialState.FAIL)
             return False
-        trial.set_user_attr("whole", whole := len(gaps) == judge.n_folds * GROUPS)
+        is_whole = len(gaps) == objective.n_folds * GROUPS
+        trial.set_user_attr("whole", is_whole)
         # A pruned trial must not pass for the best, which the next ones are tested against.
-        floor = -np.inf if whole else np.nextafter(study.best_value, np.inf)
+        floor = -np.inf if is_whole else np.nextafter(study.best_value, np.inf)
         study.tell(trial, max(float(np.mean(gaps)), float(floor)))
         return True
 
-    def _gaps(self, model: Model, fold: int) -> list[float]:
-        """Settings that diverge, or do not fit in memory, are as bad as can be."""
+    def _gaps(self, settings: str, fold: int) -> list[float]:
+        """Settings that are refused, diverge or do not fit in memory are as bad as can be."""
         try:
-            return self.judge.gaps(model, self.given, fold).tolist()
+            return self.objective.gaps(settings, str(self.given), fold).tolist()
         except StarcastError:
-            return [self.judge.dataset.ratings.scale.span] * GROUPS
+            return [self.objective.worst_gap] * GROUPS
+
+    def _suggest(self, trial: Trial) -> str:
+        """The trial's settings, as text."""
+        values: dict[str, Any] = {}
+        for key, space in self.given.tunable().items():
+            if isinstance(space, Between):
+                values[key] = round(trial.suggest_float(key, *space), 2)
+            elif isinstance(space, Subsets):
+                first, *others = space.names
+                values[key] = (
+                    first,
+                    *(n for n in others if trial.suggest_categorical(n, [True, False])),
+                )
+            elif isinstance(space, Around):
+                factor = trial.suggest_float(key, *space, log=True)
+                values[key] = _scaled(getattr(self.default, key), factor)
+            else:
+                values[key] = trial.suggest_categorical(key, space)
+        return str(self.given.model_copy(update=values))
+
+    def _default_parameters(self) -> dict[str, Any]:
+        """The trial's parameters that give the defaults, where there are such."""
+        parameters: dict[str, Any] = {}
+        for key, space in self.given.tunable().items():
+            value = getattr(self.default, key)
+            if isinstance(space, Around):
+                parameters[key] = 1.0
+            elif isinstance(space, list):
+                parameters[key] = value if value in space else space[0]
+            elif isinstance(space, Between) and value is not None:
+                parameters[key] = value
+        return parameters
+
+
+def _scaled(default: Any, factor: float) -> float:
+    """Of several layers' widths, the first is scaled, and becomes the only one."""
+    if isinstance(default, float):
+        return float(f"{default * factor:.3g}")
+    return max(round((default[0] if isinstance(default, tuple) else default) * factor), 1)
 
 
 @contextmanager
-def opened(given: Model, judge: Judge, path: Path | None) -> Iterator[Search]:
+def opened(given: Settings, objective: Objective, path: Path | None) -> Iterator[Search]:
     """A file holds a study for each model, data, seed and release that it has been used with."""
-    _, _, ratings = prepared(given, judge.dataset, judge.extras)
-    name = f"{given}, data {ratings.checksum()}, seed {judge.run.seed}, {version('starcast')}"
+    default, data = objective.resolve(given)
+    seed = objective.run.seed
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with warnings.catch_warnings():
             for noise in (optuna.exceptions.ExperimentalWarning, StarcastWarning, RuntimeWarning):
                 warnings.simplefilter("ignore", noise)
-            pruner = optuna.pruners.WilcoxonPruner(p_threshold=DOUBT)
             study = optuna.create_study(
                 storage=_storage(path) if path else None,
-                study_name=name,
-                pruner=pruner,
+                study_name=f"{given}, data {data}, seed {seed}, {version('starcast')}",
+                pruner=optuna.pruners.WilcoxonPruner(p_threshold=PRUNING_P_VALUE),
                 load_if_exists=True,
             )
-            seed = seeded_rng(judge.run.seed, f"trials {len(study.trials)}").integers(2**31)
-            study.sampler = optuna.samplers.TPESampler(seed=int(seed), multivariate=True)
-            yield Search(given, given.resolved(ratings), judge, study)
+            sampler_seed = int(seeded_rng(seed, f"trials {len(study.trials)}").integers(2**31))
+            study.sampler = optuna.samplers.TPESampler(seed=sampler_seed, multivariate=True)
+            yield Search(given, default, objective, study)
     finally:
         optuna.logging.set_verbosity(verbosity)
 

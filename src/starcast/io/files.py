@@ -1,10 +1,11 @@
-"""Writing a file safely: by one writer at a time, over its own kind only, and whole or not at all.
+"""Atomic writes, by one writer at a time, and never over a file of another kind.
 
-A writer keeps a lock file and a folder for its draft beside the target, under a hidden name.
+A writer keeps a lock file and a temporary folder beside its target, under hidden names.
 """
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -12,95 +13,26 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Literal, TypeAlias
 
 from starcast.errors import StarcastError, quote
-from starcast.io.kinds import Kind, check_replaceable
-from starcast.io.sources import bare, is_path
+from starcast.io.sources import is_path, unwrap
 
 FilePath: TypeAlias = str | os.PathLike[str]
+Kind: TypeAlias = Literal["model", "database", "other"]
 
-DRAFTS = ".starcast-{}.part"
-OWNER, OWNER_AND_GROUP = 0o600, 0o770
+KIND_NAMES = {"model": "a model", "database": "a database", "other": "a data file"}
+MODEL_KEY = "starcast"  # the one key of a model file's metadata
+SQLITE_MAGIC = b"SQLite format 3\0"
+TEMP_DIR = ".starcast-{}.part"
 
-_held: set[tuple[int, Path]] = set()  # the locks of this process, each with its thread
-
-
-class Busy(StarcastError):
-    """Another writer has the file."""
+_held_locks: set[tuple[int, Path]] = set()  # by this process, as (thread, temporary folder)
 
 
 def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise StarcastError(f"Expected a path, not {quote(path)}.")
     return Path(path).expanduser()
-
-
-@contextmanager
-def locked(path: Path, on_busy: Callable[[], object] = lambda: None) -> Iterator[None]:
-    """Keep other writers from `path`. If one has it, call `on_busy`, and then wait for it."""
-    with ExitStack() as stack:
-        with _named_faults(path):
-            stack.enter_context(_lock(_drafts_of(path), on_busy))
-        yield
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on disk."""
-    with drafting(path, "other") as draft, draft.open("wb") as file:
-        yield file
-
-
-@contextmanager
-def drafting(path: Path, kind: Kind) -> Iterator[Path]:
-    """The same, for a library that writes to a path."""
-    with scratch(path) as folder, _named_faults(path):
-        draft, target = folder / "draft", path.resolve()
-        check_replaceable(path, kind)
-        yield draft
-        _sync(draft, os.O_RDWR)
-        check_replaceable(path, kind)  # writing may have taken long
-        _set_permissions(draft, target, kind)
-        draft.replace(target)
-        with suppress(OSError):  # not every system can sync a folder
-            _sync(target.parent, os.O_RDONLY)
-
-
-@contextmanager
-def scratch(path: Path) -> Iterator[Path]:
-    """A private folder in which to make `path`. If a kill leaves it, the next writer removes it."""
-    folder = _drafts_of(path)
-    with locked(path):
-        try:
-            with _named_faults(path):
-                _remove(folder)
-                remove_abandoned_drafts(folder.parent)
-                folder.mkdir(0o700)
-            yield folder
-        finally:
-            _remove(folder)
-
-
-def remove_abandoned_drafts(folder: Path) -> None:
-    def skip() -> None:
-        raise Busy("Its writer is alive.")
-
-    for drafts in folder.glob(DRAFTS.format("*")):
-        if (threading.get_ident(), drafts) not in _held:
-            with suppress(Busy, OSError), _lock(drafts, on_busy=skip):
-                _remove(drafts)
-
-
-def check_output(path: Path, inputs: Iterable[object] = (), kind: Kind = "other") -> None:
-    """Refuse, before any work, an output that cannot be written or would destroy something."""
-    sources = [as_path(bare(source)) for source in inputs if is_path(source)]
-    for other in (each for source in sources for each in (source, *_within(source))):
-        if path.exists() and os.path.exists(other) and path.samefile(other):  # noqa: PTH110
-            raise StarcastError(f"{path} is also an input. Choose another name for the output.")
-    check_replaceable(path, kind)
-    with _named_faults(path), tempfile.TemporaryFile(dir=path.resolve().parent):
-        pass
 
 
 def make_folder(path: Path) -> None:
@@ -110,28 +42,100 @@ def make_folder(path: Path) -> None:
         raise StarcastError(f"Cannot make the folder {path}: {error.strerror}.") from None
 
 
-def _within(source: Path) -> list[Path]:
-    """The data files of a folder that is an input."""
-    files = source.glob("*") if os.path.isdir(source) else ()  # noqa: PTH112
-    return [file for file in files if file.suffix not in (".starcast", ".html")]
+def kind_of(path: Path) -> Kind | None:
+    """What a file holds, by its first bytes and whatever its name. None if absent or empty."""
+    sidecar = re.fullmatch("(.+)-(?:wal|shm|journal)", path.name)
+    if sidecar and _first_bytes(path.with_name(sidecar[1])).startswith(SQLITE_MAGIC):
+        return "database"
+    start = _first_bytes(path)
+    if start.startswith(SQLITE_MAGIC):
+        return "database"
+    # A safetensors file starts with the length of its JSON header, in 8 bytes.
+    if start[7:9] == b"\0{" and f'"{MODEL_KEY}":'.encode() in start:
+        return "model"
+    return "other" if start else None
 
 
-def _drafts_of(path: Path) -> Path:
-    target = path.resolve()
-    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()
-    return target.parent / DRAFTS.format(digest[:16])
+def check_output(path: Path, inputs: Iterable[object] = (), kind: Kind = "other") -> None:
+    """Refuse, before any work, an output that cannot be written or would destroy something."""
+    for file in _input_files(inputs):
+        if path.exists() and path.samefile(file):
+            raise StarcastError(f"{path} is also an input. Choose another name for the output.")
+    _check_replaceable(path, kind)
+    with _write_errors(path), tempfile.TemporaryFile(dir=path.resolve().parent):
+        pass
 
 
 @contextmanager
-def _lock(drafts: Path, on_busy: Callable[[], object]) -> Iterator[None]:
-    """The system frees it when its process dies. A thread may take one that it holds already."""
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Yield an open file that replaces `path` once it is complete and on disk."""
+    with atomic_path(path, "other") as temp, temp.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def atomic_path(path: Path, kind: Kind) -> Iterator[Path]:
+    """Like `atomic_write`, for a library that writes to a path."""
+    with temp_dir(path) as folder, _write_errors(path):
+        temp = folder / "output"
+        target = path.resolve()
+        _check_replaceable(path, kind)
+        yield temp
+        _fsync(temp, os.O_RDWR)
+        _check_replaceable(path, kind)  # writing may have taken long
+        _copy_permissions(target, temp, kind)
+        temp.replace(target)
+        with suppress(OSError):  # not every system can sync a folder
+            _fsync(target.parent, os.O_RDONLY)
+
+
+@contextmanager
+def temp_dir(path: Path) -> Iterator[Path]:
+    """Lock `path`, and yield a private folder beside it, which is removed afterwards."""
+    folder = _temp_dir_of(path)
+    with locked(path):
+        try:
+            with _write_errors(path):
+                shutil.rmtree(folder, ignore_errors=True)
+                remove_stale_temp_dirs(folder.parent)
+                folder.mkdir(0o700)
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_stale_temp_dirs(parent: Path) -> None:
+    """Remove the temporary folders that killed writers left: those whose lock is free."""
+
+    def skip() -> None:
+        raise BlockingIOError
+
+    for folder in parent.glob(TEMP_DIR.format("*")):
+        if (threading.get_ident(), folder) not in _held_locks:
+            with suppress(OSError), _lock(folder, on_busy=skip):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def locked(path: Path, on_busy: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Keep other writers from `path`. If one has it, call `on_busy`, and then wait for it."""
+    with ExitStack() as stack:
+        with _write_errors(path):
+            stack.enter_context(_lock(_temp_dir_of(path), on_busy))
+        yield
+
+
+@contextmanager
+def _lock(folder: Path, on_busy: Callable[[], object]) -> Iterator[None]:
+    """A re-entrant lock on a temporary folder, which the system frees if the process dies."""
     from filelock import FileLock, Timeout
 
-    holder, file = (threading.get_ident(), drafts), drafts.with_suffix(".lock")
-    if holder in _held:
+    holder = (threading.get_ident(), folder)
+    if holder in _held_locks:
         yield
         return
-    file.parent.stat()  # or FileLock would make a folder that is missing
+    folder.parent.stat()  # raises if it is missing, where FileLock would create it
+    file = folder.with_suffix(".lock")
     lock = FileLock(file)
     try:
         lock.acquire(blocking=False)
@@ -139,36 +143,65 @@ def _lock(drafts: Path, on_busy: Callable[[], object]) -> Iterator[None]:
         on_busy()
         lock.acquire()
     try:
-        _held.add(holder)
+        _held_locks.add(holder)
         yield
     finally:
-        _held.discard(holder)
+        _held_locks.discard(holder)
         with suppress(OSError):
             file.unlink()  # while it is held: whoever waits for it then opens a new one
         lock.release()
 
 
-def _remove(drafts: Path) -> None:
-    shutil.rmtree(drafts, ignore_errors=True)
-    with suppress(OSError):
-        drafts.unlink()  # a plain file, if release 0.1 left it
+def _temp_dir_of(path: Path) -> Path:
+    target = path.resolve()
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()
+    return target.parent / TEMP_DIR.format(digest[:16])
 
 
-def _set_permissions(draft: Path, target: Path, kind: Kind) -> None:
-    """Those of the file that it replaces. A model holds every rating, so never everyone's."""
-    if not target.exists():
+def _first_bytes(path: Path) -> bytes:
+    try:
+        if not path.is_file():  # reading from a pipe would use up its start
+            return b""
+        with path.open("rb") as file:
+            return file.read(2**16)
+    except OSError as error:
+        raise StarcastError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _input_files(inputs: Iterable[object]) -> Iterator[Path]:
+    """The inputs that exist on disk, and the data files in those that are folders."""
+    for source in filter(is_path, inputs):
+        path = as_path(unwrap(source))
+        files = [path]
+        # Unlike pathlib, os.path does not raise for a long URL, which is no valid path.
+        if os.path.isdir(path):  # noqa: PTH112
+            files += [file for file in path.glob("*") if file.suffix not in (".starcast", ".html")]
+        yield from filter(os.path.exists, files)
+
+
+def _check_replaceable(path: Path, kind: Kind) -> None:
+    if path.exists() and not path.is_file():
+        raise StarcastError(f"Cannot write {path}: it is not a plain file. Name a file.")
+    found = kind_of(path.resolve())
+    if found and found != kind:
+        raise StarcastError(f"{path} is {KIND_NAMES[found]}. Choose another name for the output.")
+
+
+def _copy_permissions(old: Path, new: Path, kind: Kind) -> None:
+    """Keep the old file's owner and mode. A model holds every rating, so is never public."""
+    if not old.exists():
         if kind == "model":
-            draft.chmod(OWNER)
+            new.chmod(0o600)
         return
-    old = target.stat()
+    status = old.stat()
     if sys.platform != "win32":
         with suppress(PermissionError):
-            os.chown(draft, -1, old.st_gid)
-            os.chown(draft, old.st_uid, -1)
-    draft.chmod(old.st_mode & OWNER_AND_GROUP if kind == "model" else old.st_mode)
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    new.chmod(status.st_mode & 0o770 if kind == "model" else status.st_mode)
 
 
-def _sync(path: Path, flags: int) -> None:
+def _fsync(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)
@@ -182,7 +215,7 @@ def _sync(path: Path, flags: int) -> None:
 
 
 @contextmanager
-def _named_faults(path: Path) -> Iterator[None]:
+def _write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

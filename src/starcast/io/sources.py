@@ -1,15 +1,19 @@
-"""Where a table comes from, and how to read it where that is not plain to see."""
+"""Where a table comes from, and the options for reading it."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, Self, TypeAlias, TypedDict
+from typing import Any, Protocol, Self, TypeAlias, TypedDict
+
+import numpy as np
+import polars as pl
+from typing_extensions import TypeVar
 
 from starcast.errors import unknown_name
 
 # A path, a database's URL, a table, an array, a sparse matrix, a list of rows, or an `Input`.
 Source: TypeAlias = Any
-Column: TypeAlias = str | int  # a heading, or a place counted from 1
+Column: TypeAlias = str | int  # a heading, or a position counted from 1
 
 
 class ReadOptions(TypedDict, total=False):
@@ -25,14 +29,14 @@ class ReadOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Input:
-    """A source with options for reading it. It serves wherever a file or a table does.
+    """A source with options for reading it. It is accepted wherever a file or a table is.
 
     Args:
         columns: Which column has which role, such as `{"user": "cust_no", "rating": 4}`.
-        drop: Columns to do without.
+        drop: Columns to ignore.
         missing: What stands for "not rated", such as 0, 99 or "NA".
-        wide: It has a row for each user and a column for each item.
-        date_format: Of its times, such as "%d/%m/%Y".
+        wide: Whether it has a row for each user and a column for each item.
+        date_format: The format of its times, such as "%d/%m/%Y".
         query: The SQL that selects its rows, from a PostgreSQL URL or a SQLite file.
     """
 
@@ -47,6 +51,7 @@ class Input:
 
     @classmethod
     def of(cls, source: Source, options: Mapping[str, Any] | None = None) -> Self:
+        """A source as an `Input`, with `options` overriding any that it has."""
         known = [each.name for each in fields(cls)[1:]]
         for name in set(options or ()).difference(known):
             raise unknown_name("option", name, known)
@@ -58,9 +63,26 @@ class Input:
         return [self.drop] if isinstance(self.drop, str | int) else list(self.drop)
 
 
-def bare(source: Source) -> Source:
+class AnyTable(Protocol):
+    """A pandas, Polars or Arrow table."""
+
+    @property
+    def columns(self) -> Any: ...
+    @property
+    def shape(self) -> Any: ...
+
+
+# For functions that return the kind of table that they are given, and Polars for any other source.
+TableT = TypeVar("TableT", bound=AnyTable, default=pl.DataFrame)
+NoTable: TypeAlias = (
+    str | os.PathLike[str] | Input | Sequence[Any] | Mapping[Any, Any] | np.ndarray | pl.LazyFrame
+)
+
+
+def unwrap(source: Source) -> Source:
+    """A source without the `Input` that may be around it."""
     return source.source if isinstance(source, Input) else source
 
 
 def is_path(source: Source) -> bool:
-    return isinstance(bare(source), str | os.PathLike)
+    return isinstance(unwrap(source), str | os.PathLike)

@@ -6,22 +6,24 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from starcast.data import deletions
 from starcast.data.arrays import Floats
-from starcast.data.history import History
+from starcast.data.deletions import Deletions
+from starcast.data.events import SCHEMA as EVENT_COLUMNS
+from starcast.data.events import Events
 from starcast.data.ids import canonical, spellings
+from starcast.data.interactions import Interactions
 from starcast.data.ratings import NO_TIMES
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, option
 
 MARK, VERSION = int.from_bytes(b"Star"), 2
-PATIENCE = 3.0  # seconds, for a lock
+LOCK_TIMEOUT = 3.0  # seconds, for a lock
 SETTINGS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -39,17 +41,17 @@ SCHEMA = (
     "CREATE INDEX events_by_user ON events (user)",
     f"PRAGMA application_id = {MARK}",
 )
-# Schema 2 adds the timestamps that a served model had in the future; see `TrainingData`.
+# Schema 2 adds the timestamps that a served model had in the future; see `Interactions`.
 UPGRADE = "CREATE TABLE premature (timestamp REAL PRIMARY KEY) WITHOUT ROWID"
+# The rule of `data/merge.py`, in SQL so that it is atomic: the later rating wins.
 RATE = """
 INSERT INTO ratings VALUES (?, ?, ?, ?, NULL)
 ON CONFLICT (user, item) DO UPDATE SET rating = excluded.rating, timestamp = excluded.timestamp
 WHERE rating IS NULL OR excluded.timestamp >= timestamp OR ?
 """
-TOUCH = """
+RAISE_REVISION = """
 INSERT INTO users VALUES (?, 1, NULL) ON CONFLICT (user) DO UPDATE SET revision = revision + 1
 """
-EVENTS = {"user": pl.String, "item": pl.String, "weight": pl.Float64, "timestamp": pl.Float64}
 
 Row = tuple[str, str, float | None, float | None]  # user, item, rating or weight, time
 
@@ -74,7 +76,7 @@ class Store:
                 path.touch(0o600)
         except OSError as error:
             raise StarcastError(
-                f"Cannot make {path}: {error.strerror}. Name another --db."
+                f"Cannot make {path}: {error.strerror}. Name another {option('db')}."
             ) from None
         with self._faults():
             self._reader, self._writer = _Connection(path), _Connection(path)
@@ -89,15 +91,14 @@ class Store:
         self._reader.close()
         self._writer.close()
 
-    def rate(self, rows: Sequence[Row]) -> int:
+    def add_ratings(self, rows: Sequence[Row]) -> int:
         """Returns how many were stored. One loses only if its own time is before its pair's."""
         with self._changing({row[0] for row in rows}) as (db, now):
             # One with no time of its own wins even if the clock has been set back.
-            always = (row[3] is None or row[3] >= now for row in rows)
-            stamped = ((*row, wins) for row, wins in zip(_stamped(rows, now), always, strict=True))
+            stamped = [(*row, row[3] == now) for row in _stamped(rows, now)]
             return db.executemany(RATE, stamped).rowcount
 
-    def notice(self, rows: Sequence[Row]) -> None:
+    def add_events(self, rows: Sequence[Row]) -> None:
         with self._changing({row[0] for row in rows}) as (db, now):
             db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", _stamped(rows, now))
 
@@ -123,20 +124,20 @@ class Store:
         with self._changing(set()) as (db, _):
             db.executemany("INSERT OR IGNORE INTO premature VALUES (?)", times[:, None].tolist())
 
-    def flush(self, patience: float = 0) -> None:
+    def flush(self, timeout: float = 0) -> None:
         """Move the write-ahead log into the database's file, and empty the log.
 
         A plain copy of that file then has every write, and deleted rows are gone from both.
-        It waits `patience` seconds for readers, and keeps writers out meanwhile.
+        It waits `timeout` seconds for readers, and keeps writers out meanwhile.
         """
         with suppress(OSError, StoreError):  # the log is safe on disk, and a later call tries again
             if Path(f"{self.path.resolve()}-wal").stat().st_size:
                 with self._using(self._writer) as db:
-                    db.set_patience(patience)
+                    db.set_timeout(timeout)
                     try:
                         db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
                     finally:
-                        db.set_patience(PATIENCE)
+                        db.set_timeout(LOCK_TIMEOUT)
 
     def revision(self, user: str) -> int:
         """0 for a user of whom nothing is stored."""
@@ -144,23 +145,24 @@ class Store:
         with self._using(self._reader) as db:
             return db.execute(f"SELECT sum(revision) FROM users {where}", names).fetchone()[0] or 0
 
-    def history(self, users: Sequence[str] | None = None) -> History:
-        """Of these users or of all, as it stands at one moment."""
+    def interactions(self, users: Sequence[str] | None = None) -> Interactions:
+        """Of these users or of all, as they stand at one moment."""
         where, names = ("", []) if users is None else _of_users(users)
         with self._using(self._reader) as db, db:
             db.execute("BEGIN")
-            people, rated, events = (
-                db.execute(f"SELECT * FROM {table} {where}", names).fetchall()
-                for table in ("users", "ratings", "events")
-            )
-        deleted = [(user, None, erased) for user, _, erased in people if erased is not None]
-        deleted += [(user, item, when) for user, item, _, _, when in rated if when is not None]
-        return History(
-            pl.Series(list(dict.fromkeys(canonical(row[0]) for row in people)), dtype=pl.String),
-            _table(_latest([row[:4] for row in rated if row[2] is not None]), History.RATINGS),
-            _table([_with_canonical_ids(row) for row in events], EVENTS),
-            _table(deleted, deletions.SCHEMA),
+            people = db.execute(f"SELECT user, erased FROM users {where}", names).fetchall()
+            pairs = db.execute(f"SELECT * FROM ratings {where}", names).fetchall()
+            events = db.execute(f"SELECT * FROM events {where}", names).fetchall()
+        deleted = [(user, None, when) for user, when in people if when is not None]
+        deleted += [(user, item, when) for user, item, _, _, when in pairs if when is not None]
+        ratings = [_with_canonical_ids(row) for row in pairs if row[2] is not None]
+        events = [_with_canonical_ids(row) for row in events]
+        return replace(
+            Interactions.from_rows(ratings),
+            events=Events(pl.DataFrame(events, EVENT_COLUMNS, orient="row")) if events else None,
+            deletions=Deletions.of(deleted),
             premature=self.premature() if users is None else NO_TIMES,
+            is_live=True,
         )
 
     def _prepare(self, create: bool) -> None:
@@ -186,13 +188,13 @@ class Store:
             db.execute("BEGIN IMMEDIATE")
             if not os.path.samestat(self._opened, self.path.stat()):
                 raise OSError("its file has been replaced")
-            db.executemany(TOUCH, ([canonical(user)] for user in users))
+            db.executemany(RAISE_REVISION, ([canonical(user)] for user in users))
             yield db, time.time()
         self.flush()
 
     @contextmanager
     def _using(self, connection: "_Connection") -> Iterator["_Connection"]:
-        if not connection.lock.acquire(timeout=PATIENCE):
+        if not connection.lock.acquire(timeout=LOCK_TIMEOUT):
             raise StoreError("The rating database is busy. Try again.")
         try:
             with self._faults():
@@ -213,16 +215,16 @@ class Store:
 
 class _Connection(sqlite3.Connection):
     def __init__(self, path: Path) -> None:
-        super().__init__(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+        super().__init__(path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
         self.lock = threading.Lock()
 
-    def set_patience(self, seconds: float) -> None:
+    def set_timeout(self, seconds: float) -> None:
         self.execute(f"PRAGMA busy_timeout = {1000 * seconds:.0f}")
 
 
-def read_store(path: Path) -> History:
+def read_store(path: Path) -> Interactions:
     with closing(Store(path)) as store:
-        return store.history()
+        return store.interactions()
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> int:
@@ -247,19 +249,7 @@ def _with_canonical_ids(row: Row) -> Row:
     return canonical(row[0]), canonical(row[1]), row[2], row[3]
 
 
-def _latest(ratings: list[Row]) -> list[Row]:
-    """One for each pair, of those under its several spellings."""
-    if not any(row[0].endswith(".0") or row[1].endswith(".0") for row in ratings):
-        return ratings
-    in_order = map(_with_canonical_ids, sorted(ratings, key=lambda row: row[3] or 0))
-    return list({row[:2]: row for row in in_order}.values())
-
-
 def _stamped(rows: Sequence[Row], now: float) -> Iterator[Row]:
     """No time lies ahead, or a fast clock would outrank every later rating and deletion."""
     for user, item, value, given in map(_with_canonical_ids, rows):
         yield user, item, value, now if given is None else min(given, now)
-
-
-def _table(rows: list[Any], schema: dict[str, Any]) -> pl.DataFrame | None:
-    return pl.DataFrame(rows, schema, orient="row") if rows else None

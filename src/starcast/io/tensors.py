@@ -1,7 +1,6 @@
 """Named arrays and a JSON header in one safetensors file, with a version and a checksum."""
 
 import json
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,35 +9,36 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from starcast.data.arrays import Arrays
+from starcast.data.arrays import Arrays, checksum
 from starcast.errors import StarcastError
 from starcast.io import format_1
-from starcast.io.files import drafting
-from starcast.io.kinds import MODEL_MARK, kind_of
+from starcast.io.files import MODEL_KEY, atomic_path, kind_of
 
 FORMAT_VERSION = 2
 
 
 def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    envelope = {"version": FORMAT_VERSION, "crc32": _checksum(header, arrays), "header": header}
-    with drafting(path, "model") as draft:
+    crc32 = checksum(arrays, json.dumps(header))
+    envelope = {"version": FORMAT_VERSION, "crc32": crc32, "header": header}
+    with atomic_path(path, "model") as temp:
         try:
-            safetensors.numpy.save_file(arrays, draft, {MODEL_MARK: json.dumps(envelope)})
+            safetensors.numpy.save_file(arrays, temp, {MODEL_KEY: json.dumps(envelope)})
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from None
 
 
 def load(path: Path) -> tuple[dict[str, Any], Arrays]:
+    """A file's header and arrays, once its version and checksum have been checked."""
     if not path.exists():
         raise StarcastError(f"Cannot read {path}: there is no such file.")
     if kind_of(path) != "model":
         raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
     try:
-        # Not mapped: a file that is overwritten meanwhile would end the process.
+        # Not memory-mapped: a file that is overwritten meanwhile would crash the process.
         with safetensors.safe_open(path, "numpy", backend="pread") as file:
-            envelope = json.loads(file.metadata()[MODEL_MARK])
-            version, header = int(envelope["version"]), envelope.get("header")
+            envelope = json.loads(file.metadata()[MODEL_KEY])
+            version = int(envelope["version"])
             names = file.keys() if version <= FORMAT_VERSION else []
             arrays = {name: file.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
@@ -48,9 +48,10 @@ def load(path: Path) -> tuple[dict[str, Any], Arrays]:
             f"{path} has format {version}, from a newer Starcast; this one reads up to "
             f"{FORMAT_VERSION}. Upgrade Starcast."
         )
-    if envelope.get("crc32") != _checksum(header, arrays):
+    header = envelope.get("header")
+    if envelope.get("crc32") != checksum(arrays, json.dumps(header)):
         raise damaged(path)
-    return header, format_1.upgraded(arrays) if version == 1 else arrays
+    return format_1.upgraded(header, arrays) if version == 1 else (header, arrays)
 
 
 def damaged(path: Path) -> StarcastError:
@@ -58,17 +59,9 @@ def damaged(path: Path) -> StarcastError:
 
 
 def checksum_of(path: Path) -> int | None:
-    """The one that a file states, which tells its versions apart. None unless it is readable."""
+    """The checksum that a file states, to tell if it has changed. None if it is unreadable."""
     with suppress(OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError):
         if kind_of(path) == "model":
             with safetensors.safe_open(path, "numpy", backend="pread") as file:
-                return int(json.loads(file.metadata()[MODEL_MARK])["crc32"])
+                return int(json.loads(file.metadata()[MODEL_KEY])["crc32"])
     return None
-
-
-def _checksum(header: dict[str, Any], arrays: Arrays) -> int:
-    checksum = zlib.crc32(json.dumps(header).encode())
-    for name, array in sorted(arrays.items()):
-        checksum = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), checksum)
-        checksum = zlib.crc32(array.data, checksum)
-    return checksum

@@ -1,4 +1,4 @@
-"""How kernels are compiled and launched."""
+"""How Numba kernels are compiled and spread over threads. Only threaded ones load PyTorch."""
 
 import contextlib
 import functools
@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
 import numba
-import torch
+import numpy as np
+
+from starcast.data.arrays import Indices
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,7 +24,7 @@ if sys.platform == "darwin" and "NUMBA_THREADING_LAYER" not in os.environ:
     numba.config.THREADING_LAYER = "workqueue"  # type: ignore[attr-defined]
 
 # Numba's workqueue threading layer aborts the process if two threads launch at once.
-_launching = threading.Lock()
+_launch_lock = threading.Lock()
 
 
 def compiled(function: Callable[P, R], parallel: bool = False) -> Callable[P, R]:
@@ -39,21 +41,42 @@ def threaded(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def launch(*args: P.args, **kwargs: P.kwargs) -> R:
-        with _launching:
+        with _launch_lock:
             numba.set_num_threads(thread_count())
             return kernel(*args, **kwargs)
 
     return launch
 
 
+def thread_count() -> int:
+    import torch
+
+    return min(_pool_size(), torch.get_num_threads())
+
+
 @functools.cache
-def _start_threads() -> None:
-    """Numba's pool resets OpenMP's thread count as it starts, and PyTorch's with it. Undo that."""
+def _pool_size() -> int:
+    """Start Numba's pool. That resets OpenMP's thread count and so PyTorch's, which is put back."""
+    import torch
+
     before = torch.get_num_threads()
     numba.get_num_threads()
     torch.set_num_threads(before)
+    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
-def thread_count() -> int:
-    _start_threads()
-    return min(torch.get_num_threads(), int(numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+@compiled
+def split_work(starts: Indices, overhead: int, n_parts: int) -> Indices:
+    """The bounds that split the rows of a CSR matrix (or columns of a CSC) into equal work.
+
+    A row costs as much as its non-zeros, and `overhead` more.
+    """
+    n_rows = len(starts) - 1
+    bounds = np.full(n_parts + 1, n_rows)
+    total = starts[-1] + overhead * n_rows
+    part = 0
+    for row, start in enumerate(starts):
+        while part < n_parts and (start + overhead * row) * n_parts >= total * part:
+            bounds[part] = row
+            part += 1
+    return bounds

@@ -1,8 +1,8 @@
-"""A vector of float32 that Numba keeps in registers.
+"""SIMD for Numba: vectors of float32 that stay in registers, as LLVM intrinsics.
 
 Numba's own vectoriser sends a running sum through memory, and stops at 256 bits. These few
 operations let a kernel hold LANES floats, or NARROW, in whichever registers the processor has. A
-stack is a tuple of such vectors, one for each channel; its length is fixed as a kernel compiles.
+stack is a tuple of such vectors, with a length that is fixed when the kernel compiles.
 """
 
 from collections.abc import Callable
@@ -14,67 +14,68 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 LANES = 64  # 4 registers of AVX-512, 8 of AVX2 or 16 of NEON
-NARROW = 16
+NARROW = 16  # one cache line
 
+_INT32 = ir.IntType(32)
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 
-class _Lanes(types.Type):
+class _Vector(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width
-        super().__init__(f"Lanes({width})")
+        super().__init__(f"Vector({width})")
 
 
-@register_model(_Lanes)
-class _LanesModel(models.PrimitiveModel):
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _vector(numba_type.width))  # type: ignore[no-untyped-call]
+        super().__init__(manager, numba_type, _llvm_vector(numba_type.width))  # type: ignore[no-untyped-call]
 
 
-def _sources(width: int) -> tuple[Callable[..., Any], ...]:
+def _constructors(width: int) -> tuple[Callable[..., Any], ...]:
     """The operations that make vectors of this width. The others take any width."""
-    lanes, vector = _Lanes(width), _vector(width)
+    vector = _Vector(width)
+    llvm_vector = _llvm_vector(width)
 
     @intrinsic
     def load(_: Any, matrix: Any, row: Any, start: Any) -> Any:
         """matrix[row, start : start + width], unchecked."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.load(
-                _pointer(context, builder, signature, args, vector), align=4, typ=vector
-            )
+            address = _pointer(context, builder, signature, args, llvm_vector)
+            return builder.load(address, align=4, typ=llvm_vector)
 
-        return lanes(matrix, row, start), generate
+        return vector(matrix, row, start), generate
 
     @intrinsic
     def splat(_: Any, number: Any) -> Any:
         """The number in every lane."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            first = builder.insert_element(vector(None), args[0], ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
+            first = builder.insert_element(llvm_vector(None), args[0], _INT32(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(_INT32, width)(None))
 
-        return lanes(types.float32), generate
+        return vector(types.float32), generate
 
     @intrinsic
-    def empty_stack(_: Any, channels: Any) -> Any:
-        """Zeros, for each member of a tuple."""
-        stack = types.UniTuple(lanes, len(channels))
+    def zero_stack(_: Any, channels: Any) -> Any:
+        """A stack of zero vectors, as long as the tuple `channels`."""
+        stack = types.UniTuple(vector, len(channels))
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return context.get_constant_null(stack)
 
         return stack(channels), generate
 
-    return load, splat, empty_stack
+    return load, splat, zero_stack
 
 
-def _vector(width: int) -> Any:
+def _llvm_vector(width: int) -> Any:
     return ir.VectorType(ir.FloatType(), width)
 
 
-load, splat, empty_stack = _sources(LANES)
-load_narrow, splat_narrow, empty_narrow_stack = _sources(NARROW)
+load, splat, zero_stack = _constructors(LANES)
+load_narrow, splat_narrow, zero_stack_narrow = _constructors(NARROW)
 
 
 @intrinsic
@@ -92,20 +93,21 @@ def prefetch(_: Any, matrix: Any, row: Any, start: Any) -> Any:
     """Start fetching what `load` would read. Any address is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        first = _pointer(context, builder, signature, args, _vector(16))
-        for number in range(LANES // 16):
-            _fetch(builder, builder.gep(first, [ir.IntType(32)(number)]))
+        first = _pointer(context, builder, signature, args, _llvm_vector(NARROW))
+        for number in range(LANES // NARROW):
+            _prefetch(builder, builder.gep(first, [_INT32(number)]))
 
     return types.void(matrix, row, start), generate
 
 
 @intrinsic
-def prefetch_at(_: Any, array: Any, place: Any) -> Any:
-    """Start fetching one cache line: that of array[place], counted as if it were flat."""
+def prefetch_line(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching one cache line: that of array[index], counted as if it were flat."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        _fetch(builder, builder.bitcast(builder.gep(data, [args[1]]), _vector(16).as_pointer()))
+        address = builder.gep(data, [args[1]])
+        _prefetch(builder, builder.bitcast(address, _llvm_vector(NARROW).as_pointer()))
 
     return types.void(array, types.intp), generate
 
@@ -122,9 +124,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def across(_: Any, value: Any) -> Any:
-    """The sum of the lanes."""
-
+def sum_lanes(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), args[0].type])
         name = f"llvm.vector.reduce.fadd.v{value.width}f32"
@@ -135,8 +135,8 @@ def across(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def with_lanes(_: Any, stack: Any, place: Any, value: Any) -> Any:
-    """The stack with one member replaced. Once a loop over it is unrolled, this costs nothing."""
+def with_vector(_: Any, stack: Any, index: Any, value: Any) -> Any:
+    """The stack with one vector replaced. Once a loop over it is unrolled, this costs nothing."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         members = [
@@ -149,6 +149,7 @@ def with_lanes(_: Any, stack: Any, place: Any, value: Any) -> Any:
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> Any:
+    """The address of matrix[row, start], which are the first three arguments."""
     matrix_type = signature.args[0]
     matrix = context.make_array(matrix_type)(context, builder, args[0])
     index = [context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2)]
@@ -156,8 +157,7 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> 
     return builder.bitcast(address, to.as_pointer())
 
 
-def _fetch(builder: Any, address: Any) -> None:
-    integer = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [address.type, integer, integer, integer])
+def _prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
     fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(fetch, [address, integer(0), integer(2), integer(1)])  # read, L2, data
+    builder.call(fetch, [address, _INT32(0), _INT32(2), _INT32(1)])  # read, L2, data

@@ -1,4 +1,4 @@
-"""The leading singular vectors of a sparse matrix."""
+"""The randomised SVD of a sparse matrix (Halko et al., 2011)."""
 
 from collections.abc import Callable
 
@@ -7,64 +7,66 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from starcast.kernels import cpu
-from starcast.kernels.cells import Cells
+from starcast.kernels.sparse import cpu
+from starcast.kernels.sparse.nonzeros import NonZeros
 
 Product = Callable[[Tensor], Tensor]
 
-POWER_STEPS = 2
-ROWS_AT_ONCE = 2**13
+POWER_ITERATIONS = 2
+ROW_CHUNK = 2**13
 
 
-def principal(
+def randomised_svd(
     matrix: scipy.sparse.sparray, size: int, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """The leading right singular vectors, and the rows in their terms (Halko et al., 2011)."""
-    basis = torch.from_numpy(rng.standard_normal((matrix.shape[1], size + size // 8), np.float32))
+    """The `size` leading right singular vectors V, as columns, and matrix @ V."""
+    oversampled = size + size // 8
+    basis = torch.from_numpy(rng.standard_normal((matrix.shape[1], oversampled), np.float32))
     if not size:
         return basis, basis.new_zeros(matrix.shape[0], 0)
     times, transpose_times = _products(matrix)
-    for _ in range(POWER_STEPS):
+    for _ in range(POWER_ITERATIONS):
         basis = transpose_times(times(basis))
-        powers, directions = _spectrum(basis)
-        # Orthonormal, but for directions that the matrix lacks, which become 0.
-        basis = (
-            basis @ (directions * torch.where(powers > 1e-9 * powers[0], powers.rsqrt(), 0)).float()
-        )
-    images = times(basis)
-    leading = _spectrum(images)[1][:, :size].float()
-    return basis @ leading, images @ leading
+        # Orthonormalise. Directions past the matrix's rank become 0.
+        squares, vectors = _spectrum(basis)
+        scales = torch.where(squares > 1e-9 * squares[0], squares.rsqrt(), 0)
+        basis = basis @ (vectors * scales).float()
+    projected = times(basis)
+    _, vectors = _spectrum(projected)
+    leading = vectors[:, :size].float()
+    return basis @ leading, projected @ leading
 
 
 def gram(matrix: Tensor) -> Tensor:
     """matrix.T @ matrix in double precision, without a copy of it all."""
-    total = matrix.new_zeros((matrix.shape[1],) * 2, dtype=torch.float64)
-    for block in matrix.split(ROWS_AT_ONCE):
-        total.addmm_((wide := block.double()).T, wide)
+    total = matrix.new_zeros(matrix.shape[1], matrix.shape[1], dtype=torch.float64)
+    for chunk in map(Tensor.double, matrix.split(ROW_CHUNK)):
+        total.addmm_(chunk.T, chunk)
     return total
 
 
 def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Its squared singular values, descending, and its right singular vectors."""
-    powers, directions = torch.linalg.eigh(gram(matrix))
-    return powers.flip(0), directions.flip(1)
+    """The squared singular values, descending, and the right singular vectors."""
+    squares, vectors = torch.linalg.eigh(gram(matrix))
+    return squares.flip(0), vectors.flip(1)
 
 
 def _products(matrix: scipy.sparse.sparray) -> tuple[Product, Product]:
-    """With the matrix and with its transpose, on all threads.
+    """Functions for matrix @ dense and matrix.T @ dense, on all threads.
 
-    Both walk along the longer side, so that only the shorter is met at random, and stays cached.
+    Both stream the longer side, so that only the shorter is read at random, and stays cached.
     """
     is_tall = matrix.shape[0] >= matrix.shape[1]
     tall = (matrix if is_tall else matrix.T).tocsr()
-    layout = tall.indptr.astype(np.int64), tall.indices.astype(np.int32, copy=False)
-    cells = Cells(tall.shape[::-1], np.arange(tall.shape[0]), *layout)
+    # The tall matrix in CSR is the wide one in CSC.
+    indices = tall.indptr.astype(np.int64), tall.indices.astype(np.int32, copy=False)
+    wide = NonZeros(tall.shape[::-1], np.arange(tall.shape[0]), *indices)
     values = torch.from_numpy(tall.data[None])
 
-    def lengthen(dense: Tensor) -> Tensor:
-        return cpu.gather(cells, values, dense)[:, 0]
+    def tall_times(dense: Tensor) -> Tensor:
+        return cpu.spmm_transposed(wide, values, dense)[:, 0]
 
-    def shorten(dense: Tensor) -> Tensor:
-        return cpu.scatter(cells, values, dense[:, None])
+    def wide_times(dense: Tensor) -> Tensor:
+        return cpu.spmm(wide, values, dense[:, None])
 
-    return (lengthen, shorten) if is_tall else (shorten, lengthen)
+    return (tall_times, wide_times) if is_tall else (wide_times, tall_times)

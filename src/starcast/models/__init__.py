@@ -3,14 +3,14 @@
 Importing them here puts their names in `Model.registry`, which holds users' own too.
 """
 
-from starcast.models.autorec import AutoRec
+from starcast.models.autorec.model import AutoRec
 from starcast.models.base import Model
-from starcast.models.bayes import Bayes
+from starcast.models.bayes.model import Bayes
 from starcast.models.bias import Bias
-from starcast.models.blend import Blend
-from starcast.models.nade import CFNade, CFNsvade
-from starcast.models.nmf import NMF
-from starcast.models.rbm import RBM
+from starcast.models.blend.model import Blend
+from starcast.models.nade.model import CFNade, CFNsvade
+from starcast.models.nmf.model import NMF
+from starcast.models.rbm.model import RBM
 
 MODELS: dict[str, type[Model]] = {
     model.name: model for model in (Blend, Bayes, AutoRec, CFNade, CFNsvade, RBM, NMF, Bias)

@@ -4,11 +4,10 @@ Both see users and items numbered from 0. Ids, the validation split, cold-start 
 calibration and clipping are done outside them.
 """
 
-import warnings
 from abc import ABC, abstractmethod
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib import import_module
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import ClassVar, Literal, Self, get_args
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from starcast.data.arrays import Arrays, Floats, Indices, Mask, from_arrays, to_
 from starcast.data.distributions import Prediction
 from starcast.data.random import seeded_rng
 from starcast.data.ratings import Ratings, SideFeatures
-from starcast.errors import StarcastWarning, unknown_name
+from starcast.errors import StarcastError, unknown_name, warn
 from starcast.settings import Settings
 from starcast.training.run import Run
 
@@ -64,6 +63,7 @@ class Model(Settings):
     kind: ClassVar[str] = "model"
     registry: ClassVar[dict[str, type["Model"]]] = {}
     fitted: ClassVar[type[Predictor]]  # what `fit` returns
+    has_members: ClassVar[bool] = False  # whether it trains other models, as a blend does
     max_validation: ClassVar[int] = 30_000  # ratings: enough to compare epochs and to calibrate
 
     def fit(self, ratings: Ratings, rng: np.random.Generator) -> Predictor:
@@ -77,7 +77,15 @@ class Model(Settings):
         blending are fitted to it.
         """
         held_out = self.fit(ratings[~validation], seeded_rng(run.seed, self.name))
+        self.check_fitted(held_out)
         prediction = held_out.predict(*ratings[validation].validation_pairs())
+        if not isinstance(prediction, Prediction) or np.shape(prediction.means) != (
+            validation.sum(),
+        ):
+            raise StarcastError(
+                f"{type(held_out).__name__}.predict must return starcast.Prediction(means), with a "
+                "number for each pair."
+            )
         return self.fit(ratings, seeded_rng(run.seed, self.name)), prediction
 
     def update(self, old: Predictor, ratings: Ratings, new_share: float, run: Run) -> Predictor:
@@ -86,9 +94,7 @@ class Model(Settings):
 
     def restore(self, arrays: Arrays) -> Predictor:
         """The predictor that gave these arrays."""
-        fitted: Any = self.fitted
-        needs_settings = any(field.name == "model" for field in fields(fitted))
-        return from_arrays(fitted, arrays, **({"model": self} if needs_settings else {}))
+        return from_arrays(self.fitted, arrays, model=self)
 
     @property
     def uses(self) -> frozenset[str]:
@@ -116,8 +122,7 @@ class Model(Settings):
             raise unknown_name("effort", str(effort), get_args(Effort))
         if "effort" in type(self).model_fields:
             return type(self)(**self.explicit() | {"effort": effort})
-        message = f"{self.name} has no effort to set; blend and bayes have."
-        warnings.warn(message, StarcastWarning, stacklevel=3)
+        warn(f"{self.name} has no effort to set; blend and bayes have.")
         return self
 
     def memory(self, ratings: Ratings) -> tuple[float, float]:

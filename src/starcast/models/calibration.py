@@ -1,12 +1,12 @@
-"""From any model's forecast to a distribution that holds on ratings it has not seen.
+"""Calibration: from any model's prediction to a distribution that holds on unseen ratings.
 
-    mean     = the model's mean, through a line with one bend
+    mean     = the model's mean + a piecewise linear correction
     p(level) ∝ exp(Σ weight × term(level, pair) + tilt × level)
 
-The line undoes means that spread too far or not far enough, and is the identity unless validation
-ratings clearly say otherwise. The tilt keeps that mean, so the weights decide only the shape around
-it. They are fitted by maximum likelihood, and start from the model's own logits or, lacking those,
-from the levels' shares.
+The correction mends means that spread too far or not far enough, and is 0 unless the validation
+ratings clearly call for it. Exponential tilting keeps that mean, so the weights decide only the
+shape around it. They are fitted by maximum likelihood, starting from the model's own logits or,
+lacking those, from the levels' shares.
 """
 
 from dataclasses import dataclass, replace
@@ -14,49 +14,62 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.arrays import Arrays, Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction, softmax, tilted
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
-from starcast.models.shrinkage import correction
 
 MARGIN = 0.03  # of the way from each end of the scale to the mean rating: nothing is certain
-HABIT_PRIOR = 6  # ratings, spread as everyone's are, that are added to each user's and item's
-PENALTY = 4.0  # on the weights, which keeps a calibrator with few ratings near its start
-MOST_STEPS = 25
-ENOUGH = 1e-4  # the gain in log loss at which fitting stops
-LEAST_CHANCE = 1e-6
+PSEUDO_COUNT = 6  # ratings, spread as everyone's are, that are added to each histogram
+L2 = 4.0  # on the weights, which keeps a calibrator with few ratings near its start
+MAX_STEPS = 25
+TOLERANCE = 1e-4  # the gain in mean log loss at which fitting stops
+MIN_PROBABILITY = 1e-6
+NOISE_MARGIN = 2.0  # a regression counts once it gains this many times what a fit to noise would
 
 
-def bounded(levels: Levels, means: Floats) -> Floats:
-    """Means that a distribution can have while it leaves every level possible."""
-    return means.astype(np.float64).clip(
-        *np.add(levels.values[[0, -1]] * (1 - MARGIN), levels.mean * MARGIN)
-    )
+def clip_means(levels: Levels, means: Floats) -> Floats:
+    """Clip to the means that a distribution can have while it leaves every level possible."""
+    low, high = levels.values[[0, -1]] * (1 - MARGIN) + levels.mean * MARGIN
+    return means.astype(np.float64).clip(low, high)
+
+
+def shrunk_regression(features: Floats, targets: Floats, users: Indices) -> Floats:
+    """Ridge coefficients for features × ratings, with James-Stein shrinkage towards 0.
+
+    One user's errors go together, so the variance is clustered by user.
+    """
+    user_sums = np.array([np.bincount(users, feature * targets) for feature in features])
+    user_shares = np.linalg.solve(features @ features.T + np.eye(len(features)), user_sums)
+    coefficients = user_shares.sum(1)
+    gain = coefficients @ user_sums.sum(1)
+    noise = NOISE_MARGIN * np.vdot(user_shares, user_sums)
+    return coefficients * (1 - noise / gain) if gain > noise else np.zeros(len(features))
 
 
 @dataclass(frozen=True)
-class Habits:
-    """How often each user gave each level, and each item got it. A last one is for unknown ids."""
+class RatingHistograms:
+    """How often each user gave each level, and each item got it. Column -1 is for unknown ids."""
 
-    users: Indices
+    users: Indices  # levels × users
     items: Indices
 
     @classmethod
     def of(cls, ratings: Ratings, levels: Levels) -> Self:
         given = levels.nearest(ratings.values)
         users = levels.histograms(given, ratings.users, ratings.n_users + 1)
-        return cls(users, levels.histograms(given, ratings.items, ratings.n_items + 1))
+        items = levels.histograms(given, ratings.items, ratings.n_items + 1)
+        return cls(users, items)
 
     def at(self, users: Indices, items: Indices) -> Self:
-        """With a user and an item for each pair."""
+        """With a column for each pair."""
         return type(self)(self.users.take(users, axis=1), self.items.take(items, axis=1))
 
 
 @dataclass(frozen=True)
 class Calibrator:
     levels: Levels
-    line: Floats  # added to the standard mean z: a constant, and multiples of z below and above 0
+    correction: Floats  # of the mean's z-score: a constant, and a slope below and above 0
     weights: Floats
 
     @classmethod
@@ -64,111 +77,94 @@ class Calibrator:
         cls,
         levels: Levels,
         prediction: Prediction,
-        habits: Habits,
+        histograms: RatingHistograms,
         actual: Ratings,
-        bend: bool = True,
+        correct_means: bool = True,
     ) -> Self:
-        line = (
-            _line(
-                levels.standardise(prediction.means),
-                levels.standardise(actual.values),
-                actual.users,
-            )
-            * bend
-        )
-        unshaped = cls(levels, line, np.zeros(0))
-        return cls(
-            levels, line, _weights(levels, unshaped._terms(prediction, habits), actual.values)
-        )
+        """From a prediction of the `actual` ratings that was made without them."""
+        correction = np.zeros(3)
+        if correct_means:
+            z = levels.standardise(prediction.means)
+            features = np.stack([np.ones(len(z)), z.clip(max=0), z.clip(min=0)])
+            errors = levels.standardise(actual.values) - z
+            correction = shrunk_regression(features, errors, actual.users).clip(min=-0.9)
+        means_only = cls(levels, correction, np.zeros(0))
+        terms = means_only._terms(prediction, histograms)
+        return replace(means_only, weights=_fit_weights(levels, terms, actual.values))
 
-    def means(self, scores: Floats) -> Floats:
-        if not self.line.any():
-            return scores
-        (shift, below, above), gaps = self.line.tolist(), scores - self.levels.mean
-        return scores + shift * self.levels.std + gaps * np.where(gaps < 0, below, above)
+    def means(self, raw: Floats) -> Floats:
+        """The calibrated means, for a model's own."""
+        if not self.correction.any():
+            return raw
+        shift, below, above = self.correction.tolist()
+        centred = raw - self.levels.mean
+        return raw + shift * self.levels.std + centred * np.where(centred < 0, below, above)
 
-    def shape(self, prediction: Prediction, habits: Habits) -> Floats:
+    def logits(self, prediction: Prediction, histograms: RatingHistograms) -> Floats:
         """The calibrated logits, before the tilt."""
-        return self._terms(prediction, habits).logits(self.weights)
+        return self._terms(prediction, histograms).logits(self.weights)
 
-    def _terms(self, prediction: Prediction, habits: Habits) -> "_Terms":
-        return _Terms.of(
-            self.levels, replace(prediction, means=self.means(prediction.means)), habits
-        )
-
-    def arrays(self) -> Arrays:
-        return {"line": self.line, "weights": self.weights}
-
-    @classmethod
-    def restore(cls, levels: Levels, arrays: Arrays) -> Self:
-        return cls(levels, arrays["line"], arrays["weights"])
-
-
-def _line(means: Floats, actual: Floats, users: Indices) -> Floats:
-    features = np.stack([np.ones(len(means)), means.clip(max=0), means.clip(min=0)])
-    return correction(features, actual - means, users).clip(min=-0.9)
-
-
-def _weights(levels: Levels, terms: "_Terms", actual: Floats) -> Floats:
-    """Fisher scoring, with the information estimated from the ratings' own gradients."""
-    given = levels.nearest(actual), np.arange(len(actual))
-    offsets = levels.z_scores - levels.standardise(terms.means)
-    weights, step = np.zeros((2, terms.size))
-    least, tilts = np.inf, None
-    for _ in range(MOST_STEPS):
-        trial = weights + step
-        chances, tilts = tilted(levels, terms.logits(trial), terms.means, tilts)
-        loss = PENALTY / 2 * trial @ trial - np.log(chances[given] + LEAST_CHANCE).sum()
-        if loss > least:
-            step = step / 2
-            continue
-        weights, gain, least = trial, least - loss, loss
-        if gain <= ENOUGH * len(actual):
-            break
-        # The log likelihood's slope in the logits, less the part that the tilt undoes.
-        variances = (chances * offsets**2).sum(0) + LEAST_CHANCE
-        slopes = -chances * (1 + offsets * (offsets[given] / variances))
-        slopes[given] += 1
-        gradients = terms.gradients(slopes.astype(np.float32))
-        information = gradients @ gradients.T + PENALTY * np.eye(terms.size)
-        step = np.linalg.solve(information, gradients.sum(1) - PENALTY * weights)
-    return weights
+    def _terms(self, prediction: Prediction, histograms: RatingHistograms) -> "_Terms":
+        levels = self.levels
+        means = clip_means(levels, self.means(prediction.means))
+        z = levels.standardise(means)
+        distances = np.abs(levels.z_scores - z)
+        shares = levels.shares[:, None].astype(np.float32)
+        if prediction.logits is None:
+            base = np.broadcast_to(np.log(shares), distances.shape)
+        else:
+            base = np.log(softmax(prediction.logits) + MIN_PROBABILITY, dtype=np.float32)
+        shapes = [base, distances, distances**2]
+        for counts in (histograms.users.astype(np.float32), histograms.items.astype(np.float32)):
+            total = counts.sum(0) + PSEUDO_COUNT
+            log_lift = np.log1p(counts / (PSEUDO_COUNT * shares))
+            shapes += [log_lift, counts / total, distances**2 / np.sqrt(total)]
+        return _Terms(means, base, np.stack([np.ones_like(z), z, z**2]), np.stack(shapes))
 
 
 @dataclass(frozen=True)
 class _Terms:
+    """What the logits of some pairs are a linear function of."""
+
     means: Floats
-    start: Floats  # levels × pairs
+    base: Floats  # levels × pairs: the logits when every weight is 0
     trends: Floats  # trends × pairs, each with a weight for every level
     shapes: Floats  # shapes × levels × pairs, each with one weight
 
-    @classmethod
-    def of(cls, levels: Levels, prediction: Prediction, habits: Habits) -> Self:
-        means = bounded(levels, prediction.means)
-        centres = levels.standardise(means)
-        distances = np.abs(levels.z_scores - centres)
-        shares = levels.shares[:, None].astype(np.float32)
-        start = np.broadcast_to(np.log(shares), distances.shape)
-        if prediction.logits is not None:
-            start = np.log(softmax(prediction.logits) + LEAST_CHANCE, dtype=np.float32)
-        shapes = [start, distances, distances**2]
-        for counts in (habits.users.astype(np.float32), habits.items.astype(np.float32)):
-            evidence = counts.sum(0) + HABIT_PRIOR
-            habit = np.log1p(counts / (HABIT_PRIOR * shares))
-            shapes += [habit, (counts / evidence), distances**2 / np.sqrt(evidence)]
-        trends = np.stack([np.ones_like(centres), centres, centres**2])
-        return cls(means, start, trends, np.stack(shapes))
-
-    @property
-    def size(self) -> int:
-        return len(self.shapes) + len(self.start) * len(self.trends)
-
     def logits(self, weights: Floats) -> Floats:
-        of_shapes, of_trends = np.split(weights.astype(np.float32), [len(self.shapes)])
-        by_level = of_trends.reshape(len(self.start), -1) @ self.trends
-        return self.start + np.tensordot(of_shapes, self.shapes, 1) + by_level
+        shape_weights, trend_weights = np.split(weights.astype(np.float32), [len(self.shapes)])
+        by_level = trend_weights.reshape(len(self.base), -1) @ self.trends
+        return self.base + np.tensordot(shape_weights, self.shapes, 1) + by_level
 
     def gradients(self, slopes: Floats) -> Floats:
         """Each pair's gradient in the weights, from its gradient in the logits."""
         by_level = np.vstack([slope * self.trends for slope in slopes])
         return np.vstack([np.einsum("slp,lp->sp", self.shapes, slopes), by_level])
+
+
+def _fit_weights(levels: Levels, terms: _Terms, actual: Floats) -> Floats:
+    """Fisher scoring, with the information estimated from the ratings' own gradients."""
+    given = levels.nearest(actual), np.arange(len(actual))
+    deviations = levels.z_scores - levels.standardise(terms.means)
+    size = len(terms.shapes) + len(levels) * len(terms.trends)
+    weights, step = np.zeros((2, size))
+    best_loss = np.inf
+    tilts = None
+    for _ in range(MAX_STEPS):
+        trial = weights + step
+        probabilities, tilts = tilted(levels, terms.logits(trial), terms.means, tilts)
+        loss = L2 / 2 * trial @ trial - np.log(probabilities[given] + MIN_PROBABILITY).sum()
+        if loss > best_loss:
+            step = step / 2
+            continue
+        if best_loss - loss <= TOLERANCE * len(actual):
+            return trial
+        weights, best_loss = trial, loss
+        # The log likelihood's slope in the logits, less the part that the tilt undoes.
+        variances = (probabilities * deviations**2).sum(0) + MIN_PROBABILITY
+        slopes = -probabilities * (1 + deviations * (deviations[given] / variances))
+        slopes[given] += 1
+        gradients = terms.gradients(slopes.astype(np.float32))
+        information = gradients @ gradients.T + L2 * np.eye(size)
+        step = np.linalg.solve(information, gradients.sum(1) - L2 * weights)
+    return weights

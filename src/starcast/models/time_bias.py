@@ -1,128 +1,153 @@
-"""Time, cut into periods: a user's sittings and days, and an item's seasons. Each has an offset."""
+"""Time-binned biases, as in timeSVD++ (Koren, 2009).
+
+A user has a bias for each burst of ratings and for each day, and an item has one for each season.
+The setting `time_bins` says how long those three are.
+"""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from starcast.data.arrays import Arrays, Floats, Indices, nest, unnest
+from starcast.data.arrays import Floats, Indices
 from starcast.data.ratings import DAY, Ratings
+from starcast.models.base import Model
+from starcast.settings import listed
 
-USUAL_VARIANCE = 0.02  # of the offsets, in standard units
-
-
-class Span(NamedTuple):
-    of_users: bool  # or of items
-    seconds: int
-
-    def owners(self, users: Indices, items: Indices) -> Indices:
-        return users if self.of_users else items
-
-    def keys(self, users: Indices, items: Indices, times: Floats) -> Indices:
-        """The owner and the period, in one number that sorts by both."""
-        return _keys(self.owners(users, items), self._periods(times))
-
-    def numbered(self, ratings: Ratings) -> tuple[Indices, Indices]:
-        """The keys of these ratings in order, each once, and every rating's place among them."""
-        assert ratings.times is not None
-        places, keys, count = np.empty(len(ratings), np.int32), [np.zeros(0, np.int64)], 0
-        for block in ratings.blocks() if self.of_users else [slice(None)]:
-            if len(owners := self.owners(ratings.users, ratings.items)[block]):
-                own, places[block] = _numbered(owners, self._periods(ratings.times[block]))
-                places[block] += count
-                keys.append(own)
-                count += len(own)
-        return np.concatenate(keys), places
-
-    def _periods(self, times: Floats) -> Indices:
-        periods = times / self.seconds
-        return np.floor(periods, out=periods).astype(np.int32)
-
-
-def _keys(owners: Indices, periods: Indices) -> Indices:
-    return owners.astype(np.int64) << 32 | periods.astype(np.int64) + 2**31
-
-
-def _numbered(owners: Indices, periods: Indices) -> tuple[Indices, Indices]:
-    """Through a table of owners × periods where that is small, which spares a sort."""
-    least, first = owners.min(), periods.min()
-    shape = int(owners.max() - least) + 1, int(periods.max() - first) + 1
-    if shape[0] * shape[1] > len(owners):
-        return np.unique(_keys(owners, periods), return_inverse=True)
-    cells, taken = (owners - least) * shape[1] + (periods - first), np.zeros(shape, bool)
-    taken.ravel()[cells] = True
-    rows, columns = taken.nonzero()
-    return _keys(rows + least, columns + first), (taken.cumsum(dtype=np.int32) - 1)[cells]
-
-
-SPANS = {"sitting": Span(True, 600), "day": Span(True, DAY), "season": Span(False, 91 * DAY)}
+DEFAULT_TIME_BINS = (600, DAY, 91 * DAY)
+TIME_BIAS_VARIANCE = 0.02  # the prior's, for z-scored ratings
+BIN_BITS = 32  # a key is a user or an item, above so many bits for the bin
 
 
 @dataclass(frozen=True)
-class Periods:
+class Span:
+    """A way to cut time into bins: for each user or for each item, and how long they are."""
+
+    of_users: bool
+    seconds: int
+
+    def side(self, users: Indices, items: Indices) -> Indices:
+        return users if self.of_users else items
+
+    def keys(self, users: Indices, items: Indices, times: Floats) -> Indices:
+        """Each pair's id and bin, in one number that sorts by both."""
+        return _keys(self.side(users, items), self._bins(times))
+
+    def unique_keys(self, ratings: Ratings) -> tuple[Indices, Indices]:
+        """The distinct keys of these ratings in order, and each rating's place among them."""
+        assert ratings.times is not None
+        ids = self.side(ratings.users, ratings.items)
+        places = np.empty(len(ratings), np.int32)
+        keys = [np.zeros(0, np.int64)]
+        count = 0
+        # The ratings are in order of user, so users' keys can be sorted a block at a time.
+        for block in ratings.blocks() if self.of_users else [slice(None)]:
+            if len(ids[block]):
+                found, places[block] = _unique_keys(ids[block], self._bins(ratings.times[block]))
+                places[block] += count
+                keys.append(found)
+                count += len(found)
+        return np.concatenate(keys), places
+
+    def _bins(self, times: Floats) -> Indices:
+        bins = times / self.seconds
+        bins.clip(-(2**31), 2**31 - 1, out=bins)
+        return np.floor(bins, out=bins).astype(np.int32)
+
+
+def _keys(ids: Indices, bins: Indices) -> Indices:
+    return (ids.astype(np.int64) << BIN_BITS) | (bins.astype(np.int64) + 2**31)
+
+
+def _unique_keys(ids: Indices, bins: Indices) -> tuple[Indices, Indices]:
+    """Through a table of ids × bins where that is small, which spares a sort."""
+    first_id, first_bin = int(ids.min()), int(bins.min())
+    n_ids, n_bins = int(ids.max()) - first_id + 1, int(bins.max()) - first_bin + 1
+    if n_ids * n_bins > len(ids):
+        return np.unique(_keys(ids, bins), return_inverse=True)
+    cells = (ids - first_id) * n_bins + (bins - first_bin)
+    taken = np.zeros((n_ids, n_bins), bool)
+    taken.ravel()[cells] = True
+    rows, columns = taken.nonzero()
+    places = taken.cumsum(dtype=np.int32) - 1
+    return _keys(rows + first_id, columns + first_bin), places[cells]
+
+
+def _nested(seconds: tuple[int, ...]) -> tuple[int, ...]:
+    if len(seconds) != 3 or seconds[1] % seconds[0]:
+        raise ValueError("should be three numbers of seconds, the second a multiple of the first")
+    return seconds
+
+
+class TimeBinned(Model):
+    """The setting of a model that has time-binned biases."""
+
+    time_bins: Annotated[
+        tuple[PositiveInt, ...], BeforeValidator(listed), AfterValidator(_nested)
+    ] = Field(
+        DEFAULT_TIME_BINS, description="Seconds in a user's short and long bins, and an item's."
+    )
+
+    def spans(self) -> dict[str, Span]:
+        """The finest first. The names sort that way too, so a model file keeps the order."""
+        burst, day, season = self.time_bins
+        return {"burst": Span(True, burst), "day": Span(True, day), "season": Span(False, season)}
+
+
+@dataclass(frozen=True)
+class TimeBias:
+    """The biases of one span's bins. Only bins that hold ratings have one."""
+
     span: Span
     keys: Indices  # ascending
-    offsets: Floats
-    usual: Floats  # each owner's mean offset over their ratings, for an unknown time or period
-    variance: float  # of the offsets, before any rating is seen
+    biases: Floats
+    averages: Floats  # each id's mean bias over its ratings, for an unknown time or an empty bin
+    variance: float  # of a bias, before any rating is seen
 
     @classmethod
     def over(cls, span: Span, ratings: Ratings, old: Self | None = None) -> tuple[Self, Indices]:
-        """The periods that have ratings, at their old offsets or 0, and each rating's period."""
-        keys, groups = span.numbered(ratings)
-        offsets = np.nan_to_num(old.find(keys)) if old else np.zeros(len(keys), np.float32)
-        periods = cls(span, keys, offsets, offsets[:0], old.variance if old else USUAL_VARIANCE)
-        return periods, groups
+        """The bins of these ratings, at their `old` biases or 0, and each rating's bin."""
+        keys, bins = span.unique_keys(ratings)
+        biases = np.nan_to_num(old.find(keys)) if old else np.zeros(len(keys), np.float32)
+        variance = old.variance if old else TIME_BIAS_VARIANCE
+        return cls(span, keys, biases, np.zeros(0, np.float32), variance), bins
 
-    def with_offsets(
-        self, offsets: Floats, groups: Indices, counts: tuple[Indices, Indices]
-    ) -> Self:
-        """Ready to answer, with only the periods in `groups`. `counts` are of both sides."""
-        own, sizes = self.span.owners(*counts), np.bincount(groups, minlength=len(offsets))
-        usual = np.bincount(self.keys >> 32, sizes * offsets, len(own)) / own.clip(min=1)
-        kept = sizes > 0
-        return replace(
-            self, keys=self.keys[kept], offsets=offsets[kept], usual=usual.astype(np.float32)
-        )
+    @property
+    def ids(self) -> Indices:
+        """The user or the item of each bin."""
+        return self.keys >> BIN_BITS
+
+    def with_biases(self, biases: Floats, bins: Indices, counts: tuple[Indices, Indices]) -> Self:
+        """Ready to predict, given each training rating's bin and the users' and items' counts."""
+        id_counts = self.span.side(*counts)
+        sizes = np.bincount(bins, minlength=len(biases))
+        sums = np.bincount(self.ids, sizes * biases, len(id_counts))
+        averages = (sums / id_counts.clip(min=1)).astype(np.float32)
+        return replace(self, keys=self.keys[sizes > 0], biases=biases[sizes > 0], averages=averages)
 
     def find(self, keys: Indices) -> Floats:
-        """The offsets of these keys; NaN for a period without ratings."""
+        """The biases of these keys; NaN for a bin without ratings."""
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[places] == keys, self.offsets[places], np.nan)
+        return np.where(self.keys[places] == keys, self.biases[places], np.nan)
 
     def at(self, users: Indices, items: Indices, times: Floats | None) -> tuple[Floats, Floats]:
-        """Each pair's offset, and the variance that it has for being unknown."""
-        offsets = self.usual[self.span.owners(users, items)]
-        doubts = np.full(len(users), self.variance, np.float32)
-        if times is not None and len(self.keys) and (timed := ~np.isnan(times)).any():
+        """Each pair's bias, and its variance, which is 0 where the bin has ratings."""
+        biases = self.averages[self.span.side(users, items)]
+        variances = np.full(len(users), self.variance, np.float32)
+        if times is not None and len(self.keys) and not np.isnan(times).all():
+            timed = ~np.isnan(times)
             found = self.find(self.span.keys(users[timed], items[timed], times[timed]))
-            offsets[timed] = np.where(np.isnan(found), offsets[timed], found)
-            doubts[timed] *= np.isnan(found)
-        return offsets, doubts
-
-    def arrays(self) -> Arrays:
-        own = {"keys": self.keys, "offsets": self.offsets, "usual": self.usual}
-        return own | {"variance": np.array(self.variance)}
+            biases[timed] = np.where(np.isnan(found), biases[timed], found)
+            variances[timed] *= np.isnan(found)
+        return biases, variances
 
 
-def at_periods(
-    periods: dict[str, Periods], users: Indices, items: Indices, times: Floats | None
+def total_time_bias(
+    time_biases: dict[str, TimeBias], users: Indices, items: Indices, times: Floats | None
 ) -> Floats:
-    """`Periods.at`, summed."""
+    """2 × pairs: the biases and the variances of `TimeBias.at`, summed over the spans."""
     total = np.zeros((2, len(users)), np.float32)
-    for each in periods.values():
-        total += each.at(users, items, times)
+    for time_bias in time_biases.values():
+        total += time_bias.at(users, items, times)
     return total
-
-
-def periods_to_arrays(periods: dict[str, Periods]) -> Arrays:
-    return nest(**{name: each.arrays() for name, each in periods.items()})
-
-
-def periods_from_arrays(arrays: Arrays) -> dict[str, Periods]:
-    stored = {name: unnest(arrays, name) for name in SPANS}
-    return {
-        name: Periods(SPANS[name], a["keys"], a["offsets"], a["usual"], a["variance"].item())
-        for name, a in stored.items()
-        if a
-    }

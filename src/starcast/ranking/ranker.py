@@ -1,148 +1,146 @@
-"""The chance that an item is the next one that a user picks up. It answers in NumPy alone.
+"""A fitted ranker: candidates for a query, explanations of them, and similar items."""
 
-A trail pulls on every item through each kind of link. The sum of the pulls finds candidates, and a
-small network turns theirs, with the demand and the trail's length and age, into chances.
-"""
-
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from starcast.data.arrays import Arrays, Floats, Indices, Mask, nest, unnest
-from starcast.data.ratings import Ratings
-from starcast.ranking import trails
-from starcast.ranking.board import HOST, Board, Wide
-from starcast.ranking.demand import LONG, MEMORIES, SHORT, Demand
-from starcast.ranking.links import Dense, Factored, Links, Sparse
+from starcast.data.arrays import Arrays, Floats, Indices, from_arrays, unnest
+from starcast.data.histories import Histories
+from starcast.data.query import Query
+from starcast.errors import StarcastError, option
+from starcast.ranking import topn
+from starcast.ranking.base import FittedScorer, RankerSettings, scores_of
+from starcast.ranking.hybrid import Features, Hybrid, Reranker
+from starcast.ranking.scorers.popular import Popular, Popularity
+from starcast.ranking.scorers.svd import Embeddings
 
-HOUR, MONTH = 3600, 30 * 86_400
-RECENT = ((3, 24 * HOUR), (15, MONTH))  # entries that count, and the age at which they have faded
-FAINT = 1e-3  # of a user's weights in all: entries below it are passed over
-
-
-def network(weights: Mapping[str, Any], inputs: Any) -> Any:
-    """The log odds. This serves NumPy's arrays and PyTorch's tensors alike."""
-    hidden = (weights["first"] @ inputs + weights["first_bias"]).clip(min=0)
-    return weights["last"] @ hidden + weights["direct"] @ inputs + weights["bias"]
-
-
-@dataclass(frozen=True)
-class Signals:
-    """What the network hears of some users and every item."""
-
-    board: Board
-    pulls: list[Wide]  # each users × items
-    demand: Demand
-    moments: Floats
-    context: Floats  # features × users
-    sources: list[tuple[Links, Floats]]  # of each pull: the links, and the entries' scaled weights
-
-    def rough(self) -> Wide:
-        stretches, own = np.unique(self.demand.stretches(self.moments), return_inverse=True)
-        lately = self.demand.shares[SHORT, stretches] / _length(HOST, self.demand.overall[None])
-        total = self.board.put(lately)[self.board.put(own)]
-        for pull in self.pulls:
-            total += pull
-        return total
-
-    def inputs(self, users: Indices, items: Indices) -> Floats:
-        pulls = np.stack([self.board.at(pull, users, items) for pull in self.pulls])
-        return self.inputs_from(pulls, users, items)
-
-    def lately(self, users: Indices, items: Indices) -> Floats:
-        """Memories × pairs."""
-        cells = self.demand.stretches(self.moments)[users] * len(self.demand.totals) + items
-        return self.demand.shares.reshape(len(MEMORIES), -1).take(cells, axis=1)
-
-    def inputs_from(self, pulls: Floats, users: Indices, items: Indices) -> Floats:
-        overall = self.demand.overall[items]
-        lifts = np.log(self.lately(users, items) / overall)
-        popularity = np.log(overall * len(self.demand.overall))
-        return np.vstack([np.arcsinh(pulls), popularity, lifts, self.context.take(users, axis=1)])
+SIMILARITY_SHRINKAGE = 10  # interactions, at which an item's cosines count for half
+TIE_BREAK = 1e-12  # times popularity, which orders the items that a sparse scorer leaves at 0
 
 
 @dataclass(frozen=True)
 class Ranker:
-    regression: Dense
-    neighbours: Sparse
-    factors: Factored
-    sequels: Sparse  # none without times
-    demand: Demand
-    weights: Arrays = field(default_factory=dict)  # of the network
-    # The lowest and highest context in training, beyond which it does not go.
-    ranges: Floats = field(default_factory=lambda: np.array([-np.inf, np.inf], np.float32))
+    settings: RankerSettings
+    popularity: Popularity  # for cold-start users, whatever the scorers
+    scorers: list[FittedScorer]
+    reranker: Reranker | None = None  # the hybrid's
+    on_device: list[FittedScorer] | None = None  # copies of the scorers on a GPU, for bulk lists
+
+    @classmethod
+    def restore(cls, settings: RankerSettings, arrays: Arrays) -> Self:
+        scorers = [
+            from_arrays(scorer.fitted, unnest(arrays, f"scorers.{number}"), model=scorer)
+            for number, scorer in enumerate(settings.scorers)
+        ]
+        popularity = from_arrays(Popularity, unnest(arrays, "popularity"), model=Popular())
+        return from_arrays(cls, arrays, settings=settings, popularity=popularity, scorers=scorers)
 
     @property
     def is_timed(self) -> bool:
-        return len(self.demand.ends) > 0
+        return len(self.popularity.ends) > 0
 
-    def signals(self, met: Ratings, moments: Floats, board: Board = HOST) -> Signals:
-        kinds = [self.regression, self.neighbours, self.factors]
-        warmth = np.zeros(met.n_users)  # pulls are scaled alike, but dislikes alone must stay weak
-        np.maximum.at(warmth, met.users, met.values.astype(float))
-        given = [(links, met.values, warmth) for links in kinds]
-        context = [np.log1p(met.user_counts) / 2 - 2]
-        if self.is_timed:
-            gaps = moments - trails.latest(met, until=moments)
-            context += [1 / (1 + gaps / span) for span in (HOUR, MONTH)]
-            for depth, span in RECENT:
-                weights = trails.recency(met, moments, depth, HOUR)
-                weights *= weights > FAINT * met.user_sums(weights)[met.users]
-                given.append((self.sequels, weights, warmth * (1 + gaps / span) ** -0.5))
-        pulls, sources = [], []
-        for links, weights, strength in given:
-            pull = board.pull(links, met, weights)
-            scales = (strength / _length(board, pull)).astype(np.float32)
-            pull *= board.put(scales[:, None])
-            pulls.append(pull)
-            sources.append((links, weights * scales[met.users]))
-        within = np.array(context, np.float32).clip(*self.ranges)
-        return Signals(board, pulls, self.demand, moments, within, sources)
+    def features(self, query: Query) -> Features:
+        assert isinstance(self.settings, Hybrid)
+        return Features.of(query, self.settings, self.on_device or self.scorers, self.popularity)
 
-    def chances(self, inputs: Floats) -> Floats:
-        return 1 / (1 + np.exp(-network(self.weights, inputs).clip(-60, 60)))
+    def candidates(
+        self, query: Query, exclude: Callable[[Floats], None], n: int
+    ) -> tuple[Indices, Floats]:
+        """For each user, enough items for a list of `n`, and their scores: −∞ for a filler.
 
-    def picks(self, signals: Signals, items: Indices, blank: Mask) -> Floats:
-        """The chances of a row of items for each user. A `blank` trail leaves only the demand."""
-        users = np.arange(len(items)).repeat(items.shape[1])
-        chances = self.chances(signals.inputs(users, items.ravel())).reshape(items.shape)
-        chances[blank] = signals.lately(blank.nonzero()[0][:, None], items[blank])[LONG]
-        return chances
+        `exclude` sets the scores of filtered items to −∞. The hybrid's scores are probabilities.
+        """
+        is_cold_start = query.history.user_counts == 0
+        if self.reranker is None:
+            scores, popularity = self._lone_scores(query), self.popularity.score(query)
+            scores += TIE_BREAK * popularity
+            if not isinstance(self.scorers[0], Popularity):
+                scores[is_cold_start] = popularity[is_cold_start]
+            exclude(scores)
+            return topn.highest(scores, topn.pool_size(topn.SHORTLIST, n))
 
-    def effects(self, met: Ratings, signals: Signals, item: int) -> Floats:
-        """For one user's trail: the share of the item's chance that goes with each entry's pull."""
-        first = np.zeros(len(met) + 1, int)
-        parts = [weights * links.between(met.items, item) for links, weights in signals.sources]
-        whole = np.sum(parts, axis=1, keepdims=True)
-        chances = self.chances(
-            signals.inputs_from(np.hstack([whole, whole - parts]), first, first + item)
+        assert isinstance(self.settings, Hybrid)
+        features = self.features(query)
+        retrieval_scores = features.retrieval_scores()
+        exclude(retrieval_scores)
+        items, scores = topn.highest(retrieval_scores, topn.pool_size(self.settings.candidates, n))
+        users = np.arange(len(query)).repeat(items.shape[1])
+        inputs = features.of_pairs(users, items.ravel())
+        probabilities = self.reranker.probabilities(inputs).reshape(items.shape)
+        if is_cold_start.any():
+            popularity = topn.along(self.popularity.score(query), items)
+            probabilities[is_cold_start] = popularity[is_cold_start]
+        probabilities[scores == -np.inf] = -np.inf
+        places, probabilities = topn.highest(probabilities, topn.pool_size(topn.SHORTLIST, n))
+        return topn.along(items, places), probabilities
+
+    def explain(self, query: Query, items: Sequence[int]) -> Iterator[tuple[Indices, Floats]]:
+        """For one user and each item: their other items, and the share of its score due to each."""
+        of_whole = self.features(query) if self.reranker else None
+        for item in items:
+            others, features = query, of_whole
+            if item in query.history.items:  # it is no reason for itself
+                others = replace(query, history=query.history[query.history.items != item])
+                features = None
+            if self.reranker:
+                effects = self.reranker.effects(features or self.features(others), item)
+            else:
+                score = abs(self._lone_scores(others)[0, item]) or np.inf
+                effects = self.scorers[0].contributions(others, item) / score
+            yield others.history.items, effects
+
+    def similarities(self, items: Indices) -> Floats:
+        """These × all items. It is −∞ for the item itself, and for one with no interactions.
+
+        With embeddings it is their cosine, shrunk for items with few interactions. Otherwise it is
+        the scorers' score for a history of just that item.
+        """
+        totals, n = self.popularity.totals, len(items)
+        scores: Floats
+        if any(isinstance(scorer, Embeddings) for scorer in self.scorers):
+            vectors = self.embeddings.unit_vectors
+            scores = vectors[items] @ vectors.T * (totals / (totals + SIMILARITY_SHRINKAGE))
+        else:
+            now = np.full(n, self.popularity.ends.max(initial=0))
+            histories = Histories(np.arange(n), items, np.ones(n, np.float32), n, len(totals), now)
+            query = Query.of_histories(histories, now)
+            scores = (
+                self.features(query).retrieval_scores()
+                if self.reranker
+                else self._lone_scores(query)
+            )
+        scores[:, totals == 0] = scores[totals[items] == 0] = -np.inf
+        scores[np.arange(n), items] = -np.inf
+        return scores
+
+    @property
+    def embeddings(self) -> Embeddings:
+        for scorer in self.scorers:
+            if isinstance(scorer, Embeddings):
+                return scorer
+        raise StarcastError(
+            f"Vectors and variety need the scorer svd, and this model's ranker is {self.settings}. "
+            f"Train it with {option('ranker', 'hybrid')}."
         )
-        return 1 - chances[1:] / chances[0]
 
-    def arrays(self) -> Arrays:
-        links = {name: getattr(self, name).arrays() for name in KINDS}
-        demand = {name: getattr(self.demand, name) for name in ("totals", "ends", "counts")}
-        return nest(**links, demand=demand, weights=self.weights) | {"ranges": self.ranges}
+    def anonymised(self, min_users: int) -> Self:
+        """With no popularity that would show what fewer users did at one time."""
+        scorers = [
+            scorer.anonymised(min_users) if isinstance(scorer, Popularity) else scorer
+            for scorer in self.scorers
+        ]
+        return replace(self, popularity=self.popularity.anonymised(min_users), scorers=scorers)
 
-    @classmethod
-    def restore(cls, arrays: Arrays) -> Self:
-        links: dict[str, Any] = {
-            name: kind.restore(unnest(arrays, name)) for name, kind in KINDS.items()
-        }
-        demand, weights = Demand(**unnest(arrays, "demand")), unnest(arrays, "weights")
-        return cls(**links, demand=demand, weights=weights, ranges=arrays["ranges"])
-
-
-KINDS: dict[str, type[Links]] = {
-    "regression": Dense,
-    "neighbours": Sparse,
-    "factors": Factored,
-    "sequels": Sparse,
-}
-
-
-def _length(board: Board, rows: Wide) -> Floats:
-    """Each row's root mean square."""
-    return np.sqrt(board.squares(rows) / rows.shape[1]).clip(min=1e-20)
+    def _lone_scores(self, query: Query) -> Floats:
+        if not self.scorers:
+            raise StarcastError(
+                f"This model was trained with {option('ranker', 'none')}, so it lists only "
+                f"{option('by', 'rating')}. Train it with a ranker for more."
+            )
+        (scorer,) = self.on_device or self.scorers
+        scores = scores_of(scorer, query)
+        if np.isnan(scores).any():
+            raise StarcastError(f"{type(self.scorers[0]).__name__}.score must give finite numbers.")
+        return scores

@@ -3,28 +3,30 @@
 from collections.abc import Callable
 from typing import Unpack
 
-from starcast.data.extras import Extras
 from starcast.data.interactions import Interactions
-from starcast.data.merging import TrainingData, for_training
 from starcast.data.ratings import Ends, Scale
+from starcast.errors import StarcastError, option
 from starcast.io.files import FilePath, as_path
+from starcast.io.readers import read_dataset, read_ratings
 from starcast.io.sources import Input, ReadOptions, Source
 from starcast.io.store import read_store
 from starcast.models import DEFAULT_MODEL, Model
 from starcast.models.base import Effort
+from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.recommender.fitting import fit, fit_ranker
 from starcast.recommender.recommender import Recommender
+from starcast.recommender.sources import for_training
 from starcast.resources import prepare_threads
 from starcast.training.checkpoint import Checkpoint
-from starcast.training.joining import joining
+from starcast.training.distributed import SINGLE_PROCESS, connected, torchrun_group
 from starcast.training.run import Device, Progress, Run
-from starcast.training.team import ALONE, launched
 
 
 def train(
     ratings: Source = None,
     model: Model | str = DEFAULT_MODEL,
     *,
+    ranker: RankerSettings | str = DEFAULT_RANKER,
     items: Source = None,
     users: Source = None,
     events: Source = None,
@@ -47,6 +49,7 @@ def train(
         ratings: User, item, rating and, if known, timestamp: a file, a MovieLens folder or zip, a
             database, a pandas, Polars or Arrow table, a NumPy array or a SciPy sparse matrix.
         model: Such as `AutoRec(side="user")`, or the same as text: `"autorec side=user"`.
+        ranker: What makes the lists: `hybrid`, one item scorer such as `"ease l2=500"`, or `none`.
         items: A file or table of item ids, with titles, attributes or both.
         users: The same for users' attributes.
         events: Views or clicks without a rating: user, item and, if known, weight and timestamp.
@@ -65,24 +68,25 @@ def train(
         reading: The options of `Input`, for the ratings: `columns`, `missing` and so on.
     """
     prepare_threads()
-    model, team = Model.parse(model).with_effort(effort), launched() if distributed else ALONE
-    saving = Checkpoint.of(checkpoint, resume, checkpoint_every, team)
-    run = Run(seed, device, threads, progress, team, saving)
-    with joining(team, device):
-        ends, extras = Scale.parse(scale), Extras.read(items, users, events)
-        dataset = None
-        if ratings is not None or db is None:
-            dataset = Interactions.read(Input.of(ratings, reading), ends)
-            extras = extras.with_labels(dataset)
-        if db is None:
-            data = TrainingData.of(dataset, extras)
-        else:
-            stored = read_store(as_path(db))
-            data = for_training(TrainingData.of(dataset, extras, stored.premature), stored, ends)
-        assert data.dataset
-        data.extras.check_ids(data.dataset)
-        trained = fit(model, data.dataset, data.extras, run).remembering(data)
-    return Recommender(trained, fit_ranker(trained, run))
+    model, ranker = Model.parse(model).with_effort(effort), RankerSettings.parse(ranker)
+    process_group = torchrun_group() if distributed else SINGLE_PROCESS
+    saving = Checkpoint.of(checkpoint, resume, checkpoint_every, process_group)
+    run = Run(seed, device, threads, progress, process_group, saving)
+    with connected(process_group, device):
+        ends = Scale.parse(scale)
+        if ratings is None and db is None:
+            raise StarcastError(
+                f"There are no ratings to train on. Give some, or a server's {option('db')}: "
+                "events and attributes only add to them."
+            )
+        log = Interactions.from_rows()
+        if ratings is not None:
+            log = read_ratings(Input.of(ratings, reading), ends)
+        stored = None if db is None else read_store(as_path(db))
+        dataset = for_training(read_dataset(log, items, users, events), stored, ends)
+        dataset.check_ids(dataset.interactions)
+        trained = fit(model, dataset, run)
+    return Recommender(trained, fit_ranker(ranker, trained, run))
 
 
 def load(path: FilePath) -> Recommender:

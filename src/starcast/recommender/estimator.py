@@ -3,17 +3,21 @@
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from starcast.data.arrays import Floats
 from starcast.errors import StarcastError
 from starcast.io.sources import Source
+from starcast.io.tabular import frames
 from starcast.io.tabular.columns import PAIRS
 from starcast.io.tabular.table import Table
 from starcast.models import DEFAULT_MODEL, Model
+from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.recommender.api import train
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError:
     raise ImportError(
         "starcast.Regressor needs an extra: pip install 'starcast[sklearn]'"
@@ -31,6 +35,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self,
         model: Model | str = DEFAULT_MODEL,
         *,
+        ranker: RankerSettings | str = DEFAULT_RANKER,
         items: Source = None,
         users: Source = None,
         events: Source = None,
@@ -38,7 +43,8 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        self.model, self.items, self.users, self.events = model, items, users, events
+        self.model, self.ranker = model, ranker
+        self.items, self.users, self.events = items, users, events
         self.scale, self.seed, self.threads = scale, seed, threads
 
     def set_params(self, **params: Any) -> Self:
@@ -50,16 +56,23 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         super().set_params(**params)
         if settings:
             model = Model.parse(self.model)
-            self.model = type(model)(**model.model_dump(exclude_unset=True) | settings)
+            self.model = type(model)(**model.explicit() | settings)
         return self
 
     def fit(self, X: Source, y: Any) -> Self:
-        pairs, stars = Table.read(X, PAIRS).with_time_last().cells, np.asarray(y, float).ravel()
+        stars = column_or_1d(y, dtype=float, warn=True)
+        pairs = self._pairs(X, reset=True)
         if len(pairs) != len(stars):
             raise StarcastError(f"X has {len(pairs):,} rows, and y has {len(stars):,}.")
-        options = self.get_params(deep=False)
-        self.recommender_ = train(pairs.drop("row").with_columns(rating=stars), **options)
+        self.recommender_ = train(pairs.with_columns(rating=stars), **self.get_params(deep=False))
         return self
 
     def predict(self, X: Source) -> Floats:
-        return np.asarray(self.recommender_.predict(X)["prediction"])
+        check_is_fitted(self)
+        return self.recommender_.predict(self._pairs(X, reset=False))["prediction"].to_numpy()
+
+    def _pairs(self, X: Source, reset: bool) -> pl.DataFrame:
+        if isinstance(X, np.ndarray) or frames.is_table(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        table = Table.read(X, PAIRS).with_time_last()
+        return table.cells.drop("row", "rating", strict=False)

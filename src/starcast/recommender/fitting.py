@@ -1,153 +1,141 @@
-"""The one way that a model is fitted or updated, with its validation cut and calibrators."""
+"""The one way that a model is fitted or updated, with its validation split and calibrators."""
 
-import warnings
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TypeVar
 
 import numpy as np
 
-from starcast.data.arrays import Mask
+from starcast.data.arrays import Arrays, Mask, checksum, to_arrays
+from starcast.data.dataset import Dataset, Encoders, same_tables
 from starcast.data.distributions import Prediction
-from starcast.data.events import EventWeights
-from starcast.data.extras import Extras, Vocabularies
-from starcast.data.history import History
+from starcast.data.features import attribute_names
+from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN
-from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
-from starcast.data.merging import TrainingData, for_update
+from starcast.data.merge import compare
 from starcast.data.ratings import Ratings
 from starcast.data.splits import validation_cut
-from starcast.errors import StarcastError, StarcastWarning
-from starcast.models.base import Model, Predictor
+from starcast.errors import StarcastError, warn
+from starcast.models.base import Model
 from starcast.models.bias import Bias
-from starcast.models.calibration import Calibrator, Habits
+from starcast.models.calibration import Calibrator, RatingHistograms
 from starcast.models.resuming import train_or_resume
+from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
 from starcast.recommender import memory
-from starcast.recommender.model_file import Origin, Trained
-from starcast.recommender.records import Records
+from starcast.recommender.trained import Origin, Trained
+from starcast.training.distributed import local_world_size
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
-from starcast.training.team import neighbours
-
-Weighted = TypeVar("Weighted", Predictor, Ranker)
 
 FALLBACK_RATINGS = 9_000  # enough to calibrate the fallback
-MOST_GROWTH = 1.5  # past which settings, calibrators and combiner no longer suit the ratings
+MAX_GROWTH = 1.5  # of the ratings by updates, past which settings and calibrators no longer suit
 INPUTS = {"items": "item attributes", "users": "user attributes", "events": "events"}
 
 
-def fit(given: Model, dataset: Interactions, extras: Extras, run: Run) -> Trained:
+def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
     from starcast.training.device import hardware
 
-    reports: list[Progress] = []
-    extras = kept(given, extras)
-    dataset, vocabularies, ratings = prepared(given, dataset, extras)
+    dataset, encoders, ratings = prepared(given, without_unused(given, dataset))
     model = given.resolved(ratings)
-    memory.check(model, ratings, neighbours(run.team))
+    memory.check(model, ratings, local_world_size(run.process_group))
     validation = validation_cut(ratings, run.seed, model.max_validation)
+    reports: list[Progress] = []
     with hardware(run) as device:
         _begin(model, ratings, run, device.type)
-        predictor, prediction = train_or_resume(
-            model, ratings, validation, run.also_to(reports.append)
-        )
+        reporting = run.with_listener(reports.append)
+        predictor, prediction = train_or_resume(model, ratings, validation, reporting)
         calibrators = _calibrators(ratings, validation, prediction)
-    return Trained(
-        model,
-        _finite(predictor),
-        Bias().offsets(ratings),
-        *calibrators,
-        dataset,
-        extras,
-        vocabularies,
-        Origin(
-            given.model_dump(mode="json"),
-            int(run.seed),
-            len(ratings),
-            reports[-1] if reports else None,
-        ),
-    )
+    outcome = reports[-1] if reports else None
+    origin = Origin(given.model_dump(mode="json"), int(run.seed), len(ratings), outcome)
+    _check_finite(predictor.arrays())
+    fallback = Bias().fit(ratings)
+    return Trained(model, predictor, fallback, *calibrators, dataset, encoders, origin)
 
 
-def prepared(
-    model: Model, dataset: Interactions, extras: Extras
-) -> tuple[Interactions, Vocabularies, Ratings]:
-    """The data set with the extras' ids, their vocabularies, and what the model sees."""
-    used = extras.within(model.uses)
-    dataset = used.widen(dataset)
-    vocabularies = used.vocabularies(dataset)
-    return dataset, vocabularies, model.supported(used.in_context(dataset, vocabularies))
+def prepared(model: Model, dataset: Dataset) -> tuple[Dataset, Encoders, Ratings]:
+    """The data set with any cold-start ids, its feature encoders, and what the model sees."""
+    dataset = dataset.with_cold_start_ids(model.uses)
+    encoders = dataset.encoders(model.uses)
+    return dataset, encoders, model.supported(dataset.ratings_with_features(model.uses, encoders))
 
 
-def update(
-    old: Trained,
-    given: TrainingData,
-    stored: History | None,
-    event_weights: EventWeights | None,
-    run: Run,
-) -> Trained:
-    """From the old weights, or else afresh; `origin` then changes.
+def without_unused(model: Model, dataset: Dataset) -> Dataset:
+    """Drops the users' attributes if the model has no use for them. The rest serves its lists."""
+    unused = [name for name in dataset.side_information() if name not in model.uses]
+    if unused:
+        inputs = " or ".join(INPUTS[name] for name in unused)
+        for_lists = "" if unused == ["users"] else " Lists can still use them."
+        warn(
+            f"{model.name} cannot use {inputs} to predict ratings; blend, bayes and cf-nsvade can."
+            f"{for_lists}"
+        )
+    if "users" in model.uses:
+        return dataset
+    return replace(dataset, tables={k: t for k, t in dataset.tables.items() if k != "users"})
 
-    Only a training from nothing forgets all of what has been deleted.
+
+def update(old: Trained, dataset: Dataset, has_deleted: bool, run: Run) -> Trained:
+    """A model of the merged `dataset`: from the old weights or, with a new `origin`, from scratch.
+
+    Only a training from scratch forgets all of what has been deleted.
     """
-    given = replace(given, extras=kept(old.model, given.extras))
-    before = TrainingData.of(old.dataset, old.extras, given.premature)
-    before = replace(before, tombstones=old.tombstones)
-    merged, has_deleted = for_update(before, given, stored, old.levels, event_weights)
-    assert merged.dataset
-    given.extras.check_ids(merged.dataset, only_large=True)
-    dataset, extras = merged.dataset, merged.extras
-    used = extras.within(old.model.uses)
-    if not has_deleted and dataset.ratings.same_as(old.dataset.ratings) and used.same_as(old.used):
-        if _same_bookkeeping(old, merged) and extras.same_as(old.extras):
-            return old
-        return replace(old, dataset=dataset, extras=extras).remembering(merged)
+    model, uses = old.model, old.model.uses
+    same_inputs = same_tables(dataset.side_information(uses), old.dataset.side_information(uses))
+    if not has_deleted and same_inputs and dataset.interactions.ratings.same_as(old.ratings):
+        return old if _is_unchanged(old.dataset, dataset) else replace(old, dataset=dataset)
+    if has_deleted or _needs_retraining(old, dataset):
+        tidied = replace(dataset, interactions=dataset.interactions.tidied())
+        return fit(type(model)(**old.origin.settings), tidied, run)
 
-    if has_deleted or _outgrown(old, dataset, used):
-        model = type(old.model)(**old.origin.settings)
-        return fit(model, dataset.tidied(), extras, run).remembering(merged)
-
-    dataset = used.widen(dataset)
-    ratings = old.model.supported(used.in_context(dataset, old.vocabularies))
-    memory.check(old.model, ratings)
-    predictor = _finite(old.model.update(old.predictor, ratings, _fresh(old, dataset, used), run))
-    fallback = Bias().offsets(ratings)
-    data = replace(old, dataset=dataset, extras=extras).remembering(merged)
-    return replace(data, predictor=predictor, fallback=fallback)
+    dataset = dataset.with_cold_start_ids(uses)
+    ratings = model.supported(dataset.ratings_with_features(uses, old.encoders))
+    memory.check(model, ratings)
+    predictor = model.update(old.predictor, ratings, _new_share(old, dataset), run)
+    _check_finite(predictor.arrays())
+    return replace(old, dataset=dataset, predictor=predictor, fallback=Bias().fit(ratings))
 
 
-def fit_ranker(trained: Trained, run: Run, old: Ranker | None = None) -> Ranker:
-    """It learns from who met what and when, whatever the model."""
-    from starcast.ranking import learner
+def training_histories(dataset: Dataset, levels: Levels) -> Histories:
+    log = dataset.interactions
+    ratings = replace(log.ratings, n_users=len(log.all_users))
+    return Histories.of(ratings, log.event_strengths(), levels)
+
+
+def fit_ranker(
+    settings: RankerSettings, trained: Trained, run: Run, old: Ranker | None = None
+) -> Ranker:
+    from starcast.ranking import train
     from starcast.training.device import hardware
 
-    met = Records.of(trained).everyone()
+    histories = training_histories(trained.dataset, trained.levels)
     with hardware(run):
-        ranker = learner.fit(met, run.seed) if old is None else learner.update(old, met, run.seed)
+        ranker = train.fit(settings, histories, run.seed, old)
         run.report(Progress(1, 1, 1, None, "ranker"))
-    return _finite(ranker)
+    _check_finite(to_arrays(ranker))
+    return ranker
 
 
 def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranker:
     if new.origin is not old.origin:
-        return fit_ranker(new, run)
-    if new.predictor is old.predictor and new.extras.events is old.extras.events:
+        return fit_ranker(ranker.settings, new, run)
+    if new.predictor is old.predictor and new.interactions.events is old.interactions.events:
         return ranker
-    return fit_ranker(new, run, ranker)
+    return fit_ranker(ranker.settings, new, run, ranker)
 
 
 def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:
     """Workers, and a run that is resumed, must all have the same job."""
-    if run.team.size == 1 and not run.checkpoint.folder:
+    if run.process_group.size == 1 and not run.checkpoint.folder:
         return
     job = {
-        "data": ratings.checksum(),
+        "data": checksum(ratings),
         "settings": str(model),
         "seed": int(run.seed),
         "release": version("starcast"),
     }
-    jobs = run.team.heard(own := job | {"device": device})
+    own = job | {"device": device}
+    jobs = run.process_group.all_gather_object(own)
     if changed := [name for name in own if any(other[name] != own[name] for other in jobs)]:
         raise StarcastError(
             f"The workers differ in their {' and '.join(changed)}. Give each of them the same."
@@ -156,68 +144,71 @@ def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:
         run.checkpoint.folder.begin(job)
 
 
-def _same_bookkeeping(old: Trained, merged: TrainingData) -> bool:
-    """Whether the tombstones and trusted times are unchanged. No weight depends on them."""
-    assert merged.dataset
-    before, after = old.dataset.ratings, merged.dataset.ratings
+def _is_unchanged(old: Dataset, new: Dataset) -> bool:
+    """Given the same ratings: whether all that no weight depends on is the same too."""
+    before, after = old.interactions, new.interactions
+    same_trust = after.ratings is before.ratings or np.array_equal(
+        after.ratings.trusted_times(), before.ratings.trusted_times()
+    )
     return (
-        merged.tombstones is old.tombstones
-        and np.array_equal(merged.premature, old.premature)
-        and (after is before or np.array_equal(after.trusted_times(), before.trusted_times()))
+        same_trust
+        and same_tables(old.tables, new.tables)
+        and after.events is before.events
+        and after.deletions is before.deletions
+        and np.array_equal(after.premature, before.premature)
     )
 
 
-def _fresh(old: Trained, dataset: Interactions, extras: Extras) -> float:
-    """The share of rows that are new: ratings, events and attributes alike."""
-    sizes = [
-        len(d.ratings) + sum(map(len, e.tables().values()))
-        for d, e in ((old.dataset, old.used), (dataset, extras))
-    ]
-    before = replace(old.dataset.ratings, n_items=len(dataset.items))
-    changed = int(before.lacks(dataset.ratings).sum()) + len(before) - len(dataset.ratings)
-    return max(abs(sizes[1] - sizes[0]) + changed, 1) / sizes[1]
+def _new_share(old: Trained, dataset: Dataset) -> float:
+    """The share of rows that are new or changed: ratings, events and attributes alike."""
+
+    def size(data: Dataset) -> int:
+        tables = data.side_information(old.model.uses)
+        return len(data.interactions.ratings) + sum(map(len, tables.values()))
+
+    ratings = dataset.interactions.ratings
+    comparison = compare(replace(old.ratings, n_items=ratings.n_items), ratings)
+    n_changed = int((comparison.is_shared & comparison.is_new).sum())
+    return max(abs(size(dataset) - size(old.dataset)) + n_changed, 1) / size(dataset)
 
 
-def _outgrown(old: Trained, dataset: Interactions, extras: Extras) -> bool:
+def _needs_retraining(old: Trained, dataset: Dataset) -> bool:
     """Whether there are far more ratings, new levels, or a new kind of input."""
+
+    def columns(data: Dataset) -> dict[str, set[str]]:
+        tables = data.side_information(old.model.uses)
+        return {name: set(attribute_names(table)) for name, table in tables.items()}
+
+    ratings = dataset.interactions.ratings
     return (
-        len(dataset.ratings) > MOST_GROWTH * old.origin.ratings
-        or not old.levels.can_express(dataset.ratings)
-        or extras.kinds() != old.used.kinds()
+        len(ratings) > MAX_GROWTH * old.origin.ratings
+        or not old.levels.can_express(ratings)
+        or columns(dataset) != columns(old.dataset)
     )
 
 
-def kept(model: Model, extras: Extras) -> Extras:
-    """Whatever the model, events shape its lists, and item attributes filter them."""
-    if unused := [INPUTS[name] for name in extras.evidence() if name not in model.uses]:
-        listing = " Lists can still use them." * (unused != [INPUTS["users"]])
-        message = (
-            f"{model.name} cannot use {' or '.join(unused)} to predict ratings; "
-            f"blend, bayes and cf-nsvade can.{listing}"
-        )
-        warnings.warn(message, StarcastWarning, stacklevel=4)
-    return extras if "users" in model.uses else replace(extras, users=None)
-
-
-def _finite(predictor: Weighted) -> Weighted:
-    if not all(np.isfinite(array).all() for array in predictor.arrays().values()):
+def _check_finite(weights: Arrays) -> None:
+    if not all(np.isfinite(array).all() for array in weights.values()):
         raise diverged()
-    return predictor
 
 
 def _calibrators(
     ratings: Ratings, validation: Mask, prediction: Prediction
 ) -> tuple[Calibrator, Calibrator]:
-    """The model's and the fallback's, from what each made of the validation ratings unseen."""
+    """The model's and the fallback's, from their predictions of the validation ratings."""
     levels, held_out = Levels.of(ratings), ratings[validation]
-    seen = replace(ratings, times=None)[~validation]
-    habits = Habits.of(seen, levels)
-    own = Calibrator.fit(levels, prediction, habits.at(held_out.users, held_out.items), held_out)
+    training = replace(ratings, times=None)[~validation]
+    histograms = RatingHistograms.of(training, levels)
+    own = Calibrator.fit(
+        levels, prediction, histograms.at(held_out.users, held_out.items), held_out
+    )
 
-    # The fallback answers for strangers, so a third of the users pose as such, and of the items.
-    some = held_out[np.arange(0, len(held_out), len(held_out) // FALLBACK_RATINGS + 1)]
-    turns = np.arange(len(some))
-    users = np.where(turns % 3 == 0, UNKNOWN, some.users)
-    items = np.where(turns // 3 % 3 == 0, UNKNOWN, some.items)
-    fallback = Bias().offsets(seen).with_unknown().predict(users, items)
-    return own, Calibrator.fit(levels, fallback, habits.at(users, items), some, bend=False)
+    # The fallback is for cold starts, so a third of the users pose as unknown, and of the items.
+    sample = held_out[np.arange(0, len(held_out), len(held_out) // FALLBACK_RATINGS + 1)]
+    places = np.arange(len(sample))
+    users = np.where(places % 3 == 0, UNKNOWN, sample.users)
+    items = np.where(places // 3 % 3 == 0, UNKNOWN, sample.items)
+    fallback = Bias().fit(training).with_cold_start().predict(users, items)
+    return own, Calibrator.fit(
+        levels, fallback, histograms.at(users, items), sample, correct_means=False
+    )

@@ -7,13 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from starcast.data.interactions import Interactions
-from starcast.data.levels import MOST_LEVELS
+from starcast.data.levels import MAX_LEVELS
 from starcast.data.ratings import Ends, Scale
-from starcast.io.files import as_path
-from starcast.io.kinds import kind_of
+from starcast.io.files import as_path, kind_of
+from starcast.io.readers import read_ratings
 from starcast.io.sources import Input, ReadOptions, Source
-from starcast.models.blend import Blend
-from starcast.models.blend.predictor import Blended
+from starcast.models.blend.model import Blend, Blended
 from starcast.recommender.api import load
 from starcast.recommender.recommender import Recommender
 
@@ -25,16 +24,17 @@ def inspect(
     if isinstance(source, str | os.PathLike) and kind_of(as_path(source)) == "model":
         source = load(source)
     if not isinstance(source, Recommender):
-        return describe(Interactions.read(Input.of(source, reading), Scale.parse(scale)))
+        return describe(read_ratings(Input.of(source, reading), Scale.parse(scale)))
     trained = source.trained
-    origin, dataset = trained.origin, trained.dataset
+    origin, log = trained.origin, trained.interactions
     facts = {
         "model": trained.model.name,
         "settings": trained.model.model_dump(mode="json", exclude_none=True, exclude={"members"}),
+        "ranker": source.ranker.settings.summary(),
         "seed": origin.seed,
     }
     if isinstance(blend := trained.predictor, Blended) and isinstance(trained.model, Blend):
-        figures = zip(blend.combiner.stack.tolist(), blend.merits.tolist(), strict=True)
+        figures = zip(blend.member_weights.tolist(), blend.ablation.tolist(), strict=True)
         facts["members"] = [
             {"model": str(model), "weight": weight, "rmse_alone": alone, "rmse_gain": gain}
             for model, (weight, (alone, gain)) in zip(trained.model.models(), figures, strict=True)
@@ -43,17 +43,18 @@ def inspect(
         facts["epochs_run"], facts["best_epoch"] = origin.outcome.epoch, origin.outcome.best_epoch
     if origin.outcome:
         facts["validation_rmse"] = origin.outcome.validation_rmse
-    facts["ratings_from_updates"] = len(dataset.ratings) - origin.ratings
-    facts["titles"] = 0 if (titles := trained.catalogue.titles) is None else titles.count()
-    for name, words in trained.vocabularies.items():
-        facts[f"{name.removesuffix('s')}_attributes"] = words.summary()
-    if trained.extras.events is not None:
-        facts["events"] = len(trained.extras.events)
-    return facts | describe(dataset)
+    facts["ratings_from_updates"] = len(log.ratings) - origin.ratings
+    titles = trained.catalogue.titles
+    facts["titles"] = 0 if titles is None else titles.count()
+    for name, encoder in trained.encoders.items():
+        facts[f"{name.removesuffix('s')}_attributes"] = encoder.summary()
+    if log.events:
+        facts["events"] = len(log.events)
+    return facts | describe(log)
 
 
-def describe(dataset: Interactions) -> dict[str, Any]:
-    ratings = dataset.ratings
+def describe(log: Interactions) -> dict[str, Any]:
+    ratings = log.ratings
     facts: dict[str, Any] = {
         "ratings": len(ratings),
         "users": ratings.n_users,
@@ -67,14 +68,14 @@ def describe(dataset: Interactions) -> dict[str, Any]:
         ends = np.array([ratings.times.min(), ratings.times.max()]).astype("datetime64[s]")
         facts["timestamps"] = np.datetime_as_string(ends, "D").tolist()
     levels, counts = np.unique(ratings.values, return_counts=True)
-    if len(levels) <= MOST_LEVELS:
+    if len(levels) <= MAX_LEVELS:
         facts["histogram"] = {f"{level:g}": int(n) for level, n in zip(levels, counts, strict=True)}
     else:
         counts, edges = np.histogram(ratings.values, 10)
         facts["histogram"] = {
             f"{a:.3g} to {b:.3g}": int(n) for (a, b), n in zip(pairwise(edges), counts, strict=True)
         }
-    if reading := dataset.reading:
+    if reading := log.reading:
         facts["header"] = reading.has_header
         facts["columns"] = reading.columns
         facts["repeats_dropped"] = reading.repeats

@@ -6,38 +6,43 @@ from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
 from starcast.models.base import Model
 from starcast.models.bias import Bias
-from starcast.ranking.links import HEAD
+from starcast.ranking.scorers.ease import EASE
 from starcast.resources import GB, MEMORY_VARIABLE, memory_limit
 
 # Bytes, as measured on generated ratings.
 LIBRARIES = 0.45 * GB
-OF_RATING, OF_TIME = 12, 8
-RANKING = {"rating": 42, "user": 1800, "item": 4000, "pair of the head": 16}
+PER_RATING, PER_TIMESTAMP = 12, 8
+RANKER_PER_RATING, RANKER_PER_USER, RANKER_PER_ITEM, RANKER_PER_HEAD_PAIR = 42, 1800, 4000, 16
 
 
 def needed(model: Model, ratings: Ratings) -> float:
-    """The peak in bytes, of training a settled model and then the ranker."""
-    held = len(ratings) * (OF_RATING + OF_TIME * (ratings.times is not None))
-    sizes = {"rating": len(ratings), "user": ratings.n_users, "item": ratings.n_items}
-    sizes["pair of the head"] = min(ratings.n_items, HEAD) ** 2
-    ranking, (training, result) = sum(RANKING[k] * sizes[k] for k in sizes), model.memory(ratings)
-    return LIBRARIES + held + max(training, result + ranking)
+    """The peak in bytes, of training a resolved model and then the default ranker."""
+    data = len(ratings) * (PER_RATING + (0 if ratings.times is None else PER_TIMESTAMP))
+    ranker = (
+        RANKER_PER_RATING * len(ratings)
+        + RANKER_PER_USER * ratings.n_users
+        + RANKER_PER_ITEM * ratings.n_items
+        + RANKER_PER_HEAD_PAIR * min(ratings.n_items, EASE().max_items) ** 2
+    )
+    training, trained = model.memory(ratings)
+    return LIBRARIES + data + max(training, trained + ranker)
 
 
 def check(model: Model, ratings: Ratings, workers: int = 1) -> None:
     """`workers` are those on this machine, of which each needs it all."""
-    if (need := workers * needed(model, ratings)) <= (most := memory_limit()):
+    need, limit = workers * needed(model, ratings), memory_limit()
+    if need <= limit:
         return
-    remedies = ["start fewer workers"] * (workers > 1)
-    if model.memory_advice() and workers * needed(Bias(), ratings) < most:
-        remedies.append(model.memory_advice())
-    remedies += ["use fewer ratings"] * (most > LIBRARIES)
-    remedies.append(
-        f"raise {MEMORY_VARIABLE}"
-        if os.environ.get(MEMORY_VARIABLE)
-        else f"set {MEMORY_VARIABLE} to try anyway"
-    )
+    is_set = bool(os.environ.get(MEMORY_VARIABLE))
+    remedies = {  # and whether each can help
+        "start fewer workers": workers > 1,
+        model.memory_advice(): workers * needed(Bias(), ratings) < limit,
+        "use fewer ratings": limit > LIBRARIES,
+        f"raise {MEMORY_VARIABLE}": is_set,
+        f"set {MEMORY_VARIABLE} to try anyway": not is_set,
+    }
+    advice = ", or ".join(remedy for remedy, helps in remedies.items() if remedy and helps)
     raise StarcastError(
         f"Training {model.name} takes about {need / GB:,.2f} GB here, and the limit is "
-        f"{most / GB:,.2f} GB. You can {', or '.join(remedies)}."
+        f"{limit / GB:,.2f} GB. You can {advice}."
     )

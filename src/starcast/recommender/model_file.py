@@ -1,116 +1,65 @@
-"""All that training produces, and how it is laid out in a model file."""
+"""How a trained model and its ranker are laid out in a model file."""
 
 import io
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from starcast.data.arrays import Arrays, Floats, nest, unnest
-from starcast.data.attributes import Vocabulary
-from starcast.data.catalogue import Catalogue
-from starcast.data.deletions import Tombstones
-from starcast.data.extras import Extras, Vocabularies
+from starcast.data.arrays import Arrays, from_arrays, nest, to_arrays, unnest
+from starcast.data.dataset import Dataset
+from starcast.data.deletions import Deletions
+from starcast.data.events import Events
+from starcast.data.features import FeatureEncoder
 from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
-from starcast.data.levels import Levels
-from starcast.data.merging import TrainingData
-from starcast.data.ratings import NO_TIMES, Ratings, Scale
-from starcast.errors import StarcastError
+from starcast.data.ratings import Ratings, Scale, SideFeatures
+from starcast.errors import StarcastError, UnknownName
 from starcast.io import tensors
 from starcast.models import Model
-from starcast.models.base import Predictor
 from starcast.models.bias import Biases
-from starcast.models.calibration import Calibrator, Habits
+from starcast.models.calibration import Calibrator
+from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
+from starcast.recommender.trained import Origin, Trained
+from starcast.settings import Settings
 from starcast.training.run import Progress
 
-
-@dataclass(frozen=True)
-class Origin:
-    """The last training from nothing."""
-
-    settings: dict[str, Any]  # as they were given, before the defaults
-    seed: int
-    ratings: int
-    outcome: Progress | None  # the last report, from a model that trains by epochs
-
-
-@dataclass(frozen=True)
-class Trained:
-    model: Model
-    predictor: Predictor
-    fallback: Biases
-    calibrator: Calibrator
-    fallback_calibrator: Calibrator
-    dataset: (
-        Interactions  # lists leave out what a user has rated, and histories and updates add to it
-    )
-    extras: Extras
-    vocabularies: Vocabularies
-    origin: Origin
-    tombstones: Tombstones = field(default_factory=Tombstones)
-    premature: Floats = field(default_factory=NO_TIMES.copy)  # as in `TrainingData`
-
-    def remembering(self, data: TrainingData) -> Self:
-        """With what later updates must know of this data's deletions and times."""
-        return replace(self, tombstones=data.tombstones, premature=data.premature)
-
-    @cached_property
-    def catalogue(self) -> Catalogue:
-        return Catalogue.of(self.dataset.items, self.extras.described())
-
-    @property
-    def is_timed(self) -> bool:
-        return "times" in self.model.uses and self.dataset.ratings.times is not None
-
-    @property
-    def used(self) -> Extras:
-        """What the model's predictions have learnt from."""
-        return self.extras.within(self.model.uses)
-
-    @property
-    def levels(self) -> Levels:
-        return self.calibrator.levels
-
-    @cached_property
-    def habits(self) -> Habits:
-        return Habits.of(self.dataset.ratings, self.levels)
+Kind = TypeVar("Kind", bound=Settings)
 
 
 def write(trained: Trained, ranker: Ranker, path: Path) -> None:
-    dataset, ratings = trained.dataset, trained.dataset.ratings
-    header: dict[str, Any] = {
+    log, ratings = trained.interactions, trained.ratings
+    header = {
         "written_by": version("starcast"),
         "model": trained.model.name,
         "settings": trained.model.model_dump(mode="json"),
+        "ranker": ranker.settings.name,
+        "ranker_settings": ranker.settings.model_dump(mode="json"),
         "scale": [ratings.scale.low, ratings.scale.high],
-        "integer_ids": {"users": dataset.users.integer, "items": dataset.items.integer},
-        "vocabularies": {name: asdict(words) for name, words in trained.vocabularies.items()},
+        "integer_ids": {"users": log.users.integer, "items": log.items.integer},
+        "encoders": {name: asdict(encoder) for name, encoder in trained.encoders.items()},
         "origin": asdict(trained.origin),
     }
-    columns = "users", "items", "values", "times", "trusted"
-    entries = {name: getattr(ratings, name) for name in columns}
-    texts = {"users": dataset.users.text, "items": dataset.items.text}
+    tables = trained.dataset.tables | ({"events": log.events.table} if log.events else {})
     arrays = nest(
         model=trained.predictor.arrays(),
-        ranker=ranker.arrays(),
+        ranker=to_arrays(ranker),
         fallback=trained.fallback.arrays(),
-        levels=trained.levels.arrays(),
-        calibrator=trained.calibrator.arrays(),
-        fallback_calibrator=trained.fallback_calibrator.arrays(),
-        ratings={name: array for name, array in entries.items() if array is not None},
-        tombstones=trained.tombstones.arrays(),
-        times={"premature": trained.premature},
-        text={name: _to_bytes(text) for name, text in texts.items()},
-        tables={name: _to_parquet(table) for name, table in trained.extras.tables().items()},
+        calibrator=to_arrays(trained.calibrator),
+        fallback_calibrator=to_arrays(trained.fallback_calibrator),
+        ratings=ratings.columns(),
+        tombstones=log.deletions.arrays(),
+        times={"premature": log.premature},
+        text={"users": _to_json(log.users), "items": _to_json(log.items)},
+        tables={name: _to_parquet(table) for name, table in tables.items()},
     )
     tensors.save(path, header, arrays)
 
@@ -119,57 +68,67 @@ def read(path: Path) -> tuple[Callable[[], Trained], Ranker]:
     """The tables are decoded on call. That starts Polars' threads, which a fork would not keep."""
     header, arrays = tensors.load(path)
     try:
-        if header["model"] in Model.registry:
-            tables, ranker = unnest(arrays, "tables"), unnest(arrays, "ranker")
-            return partial(_with_tables, _assemble(header, arrays), tables), Ranker.restore(ranker)
+        model = _settings(Model, header["model"], header["settings"])
+        settings = _settings(RankerSettings, header["ranker"], header["ranker_settings"])
+        trained = _assemble(model, header, arrays)
+        ranker = Ranker.restore(settings, unnest(arrays, "ranker"))
+    except UnknownName as missing:
+        raise StarcastError(
+            f"{path} needs the {missing.kind} {missing.name!r}. If that is your own, import its "
+            "class before loading the file. If not, upgrade Starcast."
+        ) from None
     except (KeyError, TypeError, ValueError):
         raise tensors.damaged(path) from None
-    raise StarcastError(f"{path} holds a model from a newer Starcast. Upgrade Starcast.")
+    return partial(_with_tables, trained, unnest(arrays, "tables")), ranker
 
 
-def _assemble(header: dict[str, Any], arrays: Arrays) -> Trained:
-    model = Model.registry[header["model"]](**header["settings"])
-    texts = {name: _from_bytes(array) for name, array in unnest(arrays, "text").items()}
-    users, items = (Ids(texts[name], header["integer_ids"][name]) for name in ("users", "items"))
-    ratings = Ratings(
-        arrays["ratings.users"],
-        arrays["ratings.items"],
-        arrays["ratings.values"],
-        len(users),
-        len(items),
-        Scale(*header["scale"]),
-        arrays.get("ratings.times"),
-        trusted=arrays.get("ratings.trusted"),
+def _settings(kind: type[Kind], name: str, settings: dict[str, Any]) -> Kind:
+    return kind.named(name)(**settings)
+
+
+def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
+    users, items = (
+        Ids(_from_json(arrays[f"text.{name}"]), header["integer_ids"][name])
+        for name in ("users", "items")
     )
-    levels, origin = Levels.restore(unnest(arrays, "levels")), header["origin"]
+    ratings = from_arrays(
+        Ratings,
+        unnest(arrays, "ratings"),
+        n_users=len(users),
+        n_items=len(items),
+        scale=Scale(*header["scale"]),
+        features=SideFeatures(),
+    )
+    deletions = Deletions.restore(unnest(arrays, "tombstones"))
+    log = Interactions(users, items, ratings, None, deletions, arrays["times.premature"])
+    origin = header["origin"]
     return Trained(
         model,
         model.restore(unnest(arrays, "model")),
-        Biases.restore(unnest(arrays, "fallback")),
-        Calibrator.restore(levels, unnest(arrays, "calibrator")),
-        Calibrator.restore(levels, unnest(arrays, "fallback_calibrator")),
-        Interactions(users, items, ratings),
-        Extras(),
-        {name: Vocabulary(**words) for name, words in header["vocabularies"].items()},
+        from_arrays(Biases, unnest(arrays, "fallback")),
+        from_arrays(Calibrator, unnest(arrays, "calibrator")),
+        from_arrays(Calibrator, unnest(arrays, "fallback_calibrator")),
+        Dataset(log),
+        {name: FeatureEncoder(**fields) for name, fields in header["encoders"].items()},
         Origin(**origin | {"outcome": origin["outcome"] and Progress(**origin["outcome"])}),
-        Tombstones(**unnest(arrays, "tombstones")),
-        arrays.get("times.premature", NO_TIMES),
     )
 
 
 def _with_tables(trained: Trained, parquet: Arrays) -> Trained:
     tables = {name: pl.read_parquet(array.tobytes()) for name, array in parquet.items()}
-    return replace(trained, extras=Extras(**tables))
+    events = Events(tables.pop("events")) if "events" in tables else None
+    return replace(trained, dataset=Dataset(replace(trained.interactions, events=events), tables))
 
 
-def _to_bytes(text: pl.Series) -> NDArray[np.uint8]:
-    return np.frombuffer(json.dumps(text.to_list()).encode(), np.uint8)
+def _to_json(ids: Ids) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(ids.text.to_list()).encode(), np.uint8)
+
+
+def _from_json(array: NDArray[np.uint8]) -> pl.Series:
+    return pl.Series(json.loads(array.tobytes()), dtype=pl.String)
 
 
 def _to_parquet(table: pl.DataFrame) -> NDArray[np.uint8]:
-    table.write_parquet(file := io.BytesIO())
+    file = io.BytesIO()
+    table.write_parquet(file)
     return np.frombuffer(file.getvalue(), np.uint8)
-
-
-def _from_bytes(array: NDArray[np.uint8]) -> pl.Series:
-    return pl.Series(json.loads(array.tobytes()), dtype=pl.String)

@@ -1,49 +1,58 @@
-"""What users hold: a trained model that speaks in their own ids."""
+"""What users hold: a trained model and a ranker, which take and give the users' own ids."""
 
-import warnings
+import copy
+import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import replace
+from html import escape
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeAlias, Unpack, overload
 
 import numpy as np
 import polars as pl
+from typing_extensions import TypeVar
 
 from starcast.data.events import EventWeights
-from starcast.data.extras import Extras
-from starcast.data.history import History
-from starcast.data.ids import Ids
+from starcast.data.ids import UNKNOWN, are_whole, as_list, distinct_ids, united
 from starcast.data.interactions import Interactions
-from starcast.data.merging import TrainingData
-from starcast.data.ratings import Scale
-from starcast.data.splits import Moment
-from starcast.errors import StarcastError, StarcastWarning, check_whole, quote
+from starcast.errors import EmptySource, StarcastError, check_whole, quote, warn
 from starcast.io import tensors
 from starcast.io.files import FilePath, as_path, check_output, locked
-from starcast.io.sources import Input, ReadOptions, Source
+from starcast.io.history import History, read_history
+from starcast.io.readers import read_dataset, read_ratings
+from starcast.io.sources import AnyTable, Input, NoTable, ReadOptions, Source, is_path
 from starcast.io.store import read_store
 from starcast.io.tabular import frames
 from starcast.io.tabular.columns import PAIRS
 from starcast.io.tabular.table import Table
+from starcast.io.tabular.times import Moment
 from starcast.io.writers import write_table
 from starcast.ranking.ranker import Ranker
-from starcast.recommender import fitting, model_file
-from starcast.recommender.advice import Adviser
+from starcast.recommender import fitting, model_file, recommend, sources
 from starcast.recommender.filters import Filters, Where
-from starcast.recommender.listing import Order, Wishes
-from starcast.recommender.model_file import Trained
-from starcast.recommender.parts import Counter
+from starcast.recommender.predict import RatingPredictor
+from starcast.recommender.recommend import Counter, ListOptions, Order
+from starcast.recommender.trained import Trained
 from starcast.resources import prepare_threads
 from starcast.training.run import Device, Progress, Run
 
-Output = FilePath | Callable[[Iterable[pl.DataFrame]], object] | None
+if TYPE_CHECKING:
+    import pandas as pd
+
+Output: TypeAlias = FilePath | Callable[[Iterable[pl.DataFrame]], object]
+Frame = TypeVar("Frame", default=pl.DataFrame)  # the kind of table that a recommender gives
+Like = TypeVar("Like", bound=AnyTable, default=Never)  # that of an argument, if it is a table
+
+ANONYMOUS = "you"
 
 
-class Recommender:
+class Recommender(Generic[Frame]):
     """Made by `starcast.train` or `starcast.load`. Answering never changes it."""
 
     def __init__(self, trained: Trained | Callable[[], Trained], ranker: Ranker) -> None:
         self._trained, self.ranker = trained, ranker
+        self._gives_pandas = False
         # Of the files that it, or an update of it, was last read from or written to.
         self._checksums: dict[Path, int | None] = {}
         self._builds_on_a_file = False  # a model that is fresh from training may replace any
@@ -64,17 +73,35 @@ class Recommender:
             trained = self._trained = trained()
         return trained
 
-    @property
-    def _items(self) -> Ids:
-        return self.trained.dataset.items
-
-    @property
-    def _scale(self) -> Scale:
-        return self.trained.dataset.ratings.scale
-
     def __repr__(self) -> str:
-        users, items = len(self.trained.dataset.users), len(self._items)
+        users, items = len(self.trained.users), len(self.trained.items)
         return f"<Recommender: {self.trained.model.name}, {users:,} users, {items:,} items>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        trained, outcome = self.trained, self.trained.origin.outcome
+        facts = {
+            "Model": type(trained.model)(**trained.origin.settings).summary(),
+            "Ranker": self.ranker.settings.summary(),
+            "Ratings": f"{len(trained.ratings):,}, from {trained.ratings.scale}",
+            "Events": f"{len(trained.interactions.events or ()):,}",
+            "Users": f"{len(trained.users):,}, such as {quote(trained.users.text[0])}",
+            "Items": f"{len(trained.items):,}, such as {quote(trained.catalogue.label(0))}",
+        }
+        if outcome and outcome.validation_rmse is not None:
+            facts["Validation RMSE"] = f"{outcome.validation_rmse:.4f}"
+        rows = [f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items()]
+        return f"<table><caption>Starcast recommender</caption>{''.join(rows)}</table>"
+
+    def as_pandas(self) -> "Recommender[pd.DataFrame]":
+        """The same recommender, with every answer as a pandas table.
+
+        Ids that were read from a text file come as `pandas.read_csv` gives them, so that answers
+        merge with your own tables: as integers, if they all are.
+        """
+        twin: Recommender[Any] = copy.copy(self)
+        twin._gives_pandas = True
+        return twin
 
     def save(self, path: FilePath) -> None:
         """Write one file that holds all that `starcast.load` needs. Only its owner can read it.
@@ -105,7 +132,7 @@ class Recommender:
         threads: int | None = None,
         progress: Callable[[Progress], None] | None = None,
         **reading: Unpack[ReadOptions],
-    ) -> "Recommender":
+    ) -> Self:
         """A new recommender that has also learnt from these, starting from this one's weights.
 
         Each input is as for `train`, and may be only the new rows or a full export. Only the
@@ -116,24 +143,44 @@ class Recommender:
             event_weights: Whether events without times `add` to the weights that the model has for
                 their pairs, or `replace` them. It is needed only where they could do either.
         """
-        run = Run(self.trained.origin.seed, device, threads, progress)
-        newer = (
-            None
-            if ratings is None
-            else Interactions.read_any(Input.of(ratings, reading), self._scale)
-        )
+        old = self.trained
+        run = Run(old.origin.seed, device, threads, progress)
+        log = Interactions.from_rows()
+        if ratings is not None:
+            with suppress(EmptySource):  # a day may bring no ratings
+                log = read_ratings(Input.of(ratings, reading), old.ratings.scale, old.ratings.clock)
         stored = None if db is None else read_store(as_path(db))
-        old, extras = self.trained, Extras.read(items, users, events)
-        given = TrainingData.of(
-            newer, extras, old.premature, *([stored.premature] if stored else [])
+        given = read_dataset(replace(log, reading=None), items, users, events, old.ratings.clock)
+        given = fitting.without_unused(old.model, given)
+        merged, has_deleted = sources.for_update(
+            old.dataset, given, stored, old.levels, event_weights
         )
-        trained = fitting.update(old, given, stored, event_weights, run)
+        trained = fitting.update(old, merged, has_deleted, run)
         if trained is old:
             return self
-        updated = Recommender(trained, fitting.update_ranker(old, trained, self.ranker, run))
-        updated._checksums, updated._builds_on_a_file = self._checksums, True
+        updated = copy.copy(self)
+        updated._trained, updated._builds_on_a_file = trained, True
+        updated.ranker = fitting.update_ranker(old, trained, self.ranker, run)
         return updated
 
+    @overload
+    def predict(
+        self,
+        pairs: Like,
+        *,
+        history: Source = ...,
+        probabilities: bool = ...,
+        **reading: Unpack[ReadOptions],
+    ) -> Like: ...
+    @overload
+    def predict(
+        self,
+        pairs: object,
+        *,
+        history: Source = ...,
+        probabilities: bool = ...,
+        **reading: Unpack[ReadOptions],
+    ) -> Frame: ...
     def predict(
         self,
         pairs: Source,
@@ -146,32 +193,35 @@ class Recommender:
 
         Args:
             pairs: A file, a table or a list of tuples: user, item and, if known, timestamp.
-            history: Ratings of new users, or newer ones of known users, used without retraining.
-                `{item: rating}` serves where the pairs are all one user's.
-            probabilities: Add the chance of each level of the scale: `p_1`, `p_1.5` and so on.
+            history: Ratings of new users, or newer ones of known users, which are folded in with
+                no retraining. `{item: rating}` serves where the pairs are all one user's.
+            probabilities: Add the probability of each rating level: `p_1`, `p_1.5` and so on.
             reading: The options of `Input`, for the pairs.
 
         Returns:
             `user, item, prediction, basis, median, sd, low, high`, a row per pair and in order.
             `prediction` is the mean of the rating's distribution, and 80% of that lies from `low`
-            to `high`. A table gives the same kind of table, and anything else a Polars one.
+            to `high`. A table gives the same kind of table.
         """
-        table = Table.read(Input.of(pairs, reading), PAIRS)
-        times = (
-            table.with_time_last().optional_times().to_numpy() if self.trained.is_timed else None
-        )
+        trained = self.trained
+        table = Table.read(Input.of(pairs, reading), PAIRS, trained.ratings.clock)
+        times = table.with_time_last().optional_times().to_numpy() if trained.uses_times else None
         user_ids, item_ids = table.ids("user"), table.ids("item")
-        adviser, _ = self._told(history, None, user_ids)
-        result = adviser.predictions(user_ids, item_ids, times, probabilities)
-        self._warn_of_strangers(result["basis"])
-        return frames.like(pairs, result, same_rows=True)
+        changes = None
+        if history is not None:
+            given = self._read_history(history, None, user_ids)
+            changes = trained.query(given.users, given.interactions, time.time()).changes
+        result = RatingPredictor(trained, changes).table(user_ids, item_ids, times, probabilities)
+        self._warn_of_unknown_ids(result["basis"])
+        as_given = () if is_path(pairs) else ("user", "item")
+        return self._converted(result, as_given, like=pairs, same_rows=True)
 
     def recommend(
         self,
         user: Any = None,
         n: int = 10,
         *,
-        history: Source = None,
+        history: Like | NoTable | None = None,
         events: Source = None,
         all: bool = False,
         by: Order = "relevance",
@@ -183,53 +233,58 @@ class Recommender:
         variety: float = 0.0,
         seen: bool = False,
         device: Device = "auto",
-        output: Output = None,
+        output: Output | None = None,
         progress: Counter | None = None,
-    ) -> Any:
-        """List what each user is likely to pick up next and to like, of what they have not met.
+    ) -> Frame | Like:
+        """List the items that each user is likely to choose next and to like, of those new to them.
 
         Args:
             user: An id, or several. By default, the users of `history` and `events`, or of `only`.
             n: The length of a list. It is shorter only when fewer items are left.
-            history: Ratings of new users, or newer ones of known users, used without retraining:
+            history: Ratings of new users, or newer ones of known users, used with no retraining:
                 a file, a table, or one person's `{item: rating}` or `[item]`, by id or title.
             events: Newer views or clicks, as for `train`.
             all: A list for every user of the model, of `history` and of `events`.
-            by: `relevance`, the chance of picking an item up times that of liking it; or `rating`.
-            at: The moment that the list is for: `now`, a time, or each user's `last` rating.
+            by: `relevance`, the ranker's order; or `rating`, that of the predicted ratings.
+            at: The time that the list is for: `now`, a time, or each user's `last` interaction.
             only: Items that may be listed: ids or titles, or a file or table of them. With a
                 user column, each user gets their own, so this also ranks given candidates.
             exclude: Items that may not, likewise.
             where: Conditions on attributes, which must all hold: `"genres=Comedy|Drama"`,
                 `["genres!=Horror", "year>=1990"]` or `{"genres": "Comedy"}`.
-            liked: The least rating that is liking. By default, three quarters of the way up.
-            variety: From 0 to 1: how far an item is marked down for being like one above it.
-            seen: Let in the items that a user has met but not rated.
+            liked: The lowest rating that is a like. By default, three quarters of the way up.
+            variety: Diversity, from 0 to 1: how far an item falls for being like one above it.
+            seen: Let in the items that a user has events of, but has not rated.
             device: Where many lists by relevance are made. `auto` takes a CUDA GPU if there is one.
             output: A file to write the lists to as they are made, or a function to give their
                 parts to. Nothing is then returned.
             progress: Called with the number of users that are done, and of all.
 
         Returns:
-            `user, rank, item, score, prediction, basis`, and `title` where known, as a Polars
-            table or the kind that `history` is.
+            `user, rank, item, score, prediction, basis`, and `title` where known. A table as
+            `history` gives the same kind of table.
         """
-        filters = Filters.read(self.trained.catalogue, only, exclude, where)
-        if user is history is events is None and not all and filters.only:
+        trained = self.trained
+        filters = Filters.read(trained.catalogue, only, exclude, where)
+        names_nobody = user is None and history is None and events is None and not all
+        if names_nobody and filters.only:
             user = filters.only.users.labels()
-        if (user is not None and all) or (user is history is events is None and not all):
+        elif names_nobody or (user is not None and all):
             raise StarcastError("Say whose list you want: give one of user and all, or a history.")
-        adviser, ids = self._asked(user, history, events, all)
-        if user is None and len(ids) == 1 and ids[0] == adviser.newcomer[0]:
+        ids, live = self._users(user, history, events, all)
+        if user is None and len(ids) == 1 and ids[0] == self.anonymous[0]:
             filters = filters.for_anonymous()
-        _warn(filters.notes_for(ids))
-        wishes = Wishes.of(
-            self._scale, n, at, liked, by=by, filters=filters, variety=variety, seen=seen
+        for note in filters.notes_for(ids):
+            warn(note)
+        options = ListOptions.of(
+            trained.ratings, n, at, liked, by=by, filters=filters, variety=variety, seen=seen
         )
-        parts = adviser.lists(
-            ids, wishes, wishes.board(len(ids) * len(self._items), device), progress
-        )
-        return _deliver(parts, output, history, [history, events, only, exclude])
+        n_scores = len(ids) * len(trained.items) if by == "relevance" else 0
+        ranker = recommend.on_best_device(self.ranker, n_scores, device)
+        parts = recommend.recommend_in_parts(trained, ranker, ids, live, options, progress)
+        if output is not None:
+            return _write(parts, output, inputs=[history, events, only, exclude])
+        return self._converted(pl.concat(parts), () if user is None else ("user",), like=history)
 
     def similar(
         self,
@@ -240,25 +295,30 @@ class Recommender:
         only: Source = None,
         exclude: Source = None,
         where: Where = None,
-        output: Output = None,
+        output: Output | None = None,
         progress: Counter | None = None,
-    ) -> Any:
+    ) -> Frame:
         """List the items most like `item`, an id or a title, or several; or like each of `all`.
 
         The other arguments are as for `recommend`.
 
         Returns:
-            `source, rank, item, score`, and `title` where known, as a Polars table.
+            `source, rank, item, score`, and `title` where known.
         """
         check_whole("n", n, least=1)
         if (item is None) != all:
             raise StarcastError("Say whose like you want: give one of item and all.")
         catalogue = self.trained.catalogue
-        sources = None if all else [catalogue.one(name) for name in frames.as_list(item)]
+        items = None if all else [catalogue.one(name) for name in as_list(item)]
         filters = Filters.read(catalogue, only, exclude, where).for_anonymous()
-        _warn(filters.notes)
-        parts = self.adviser.similar(sources, n, filters.allowed, progress)
-        return _deliver(parts, output, None, [only, exclude])
+        for note in filters.notes:
+            warn(note)
+        parts = recommend.similar_in_parts(
+            self.ranker, catalogue, items, n, filters.allowed, progress
+        )
+        if output is not None:
+            return _write(parts, output, inputs=[only, exclude])
+        return self._converted(pl.concat(parts))
 
     def explain(
         self,
@@ -269,87 +329,104 @@ class Recommender:
         history: Source = None,
         events: Source = None,
         at: Moment = "now",
-    ) -> Any:
+    ) -> Frame:
         """Name the `n` ratings or events of a user that do most to put `item` on their list.
 
         The item is an id or a title. The other arguments are as for `recommend`.
 
         Returns:
-            `rank, item, rating, effect`, and `title` where known, as a Polars table. `effect` is
-            the share of the chance of picking `item` up that rests on this one.
+            `rank, item, rating, effect`, and `title` where known. `effect` is the share of the
+            ranker's score for `item` that rests on this one.
         """
-        wishes, target = Wishes.of(self._scale, n, at), self.trained.catalogue.one(item)
-        adviser, ids = self._asked(user, history, events, all=False)
+        trained = self.trained
+        options, target = ListOptions.of(trained.ratings, n, at), trained.catalogue.one(item)
+        ids, live = self._users(user, history, events, all=False)
         if len(ids) != 1:
             raise StarcastError("Name one user, or give one person's history.")
-        return adviser.reasons(ids, [target], wishes)[0]
+        query = options.timed(trained.query(ids, live, options.now))
+        return self._converted(recommend.explain(trained, self.ranker, query, [target], n)[0])
 
-    def item_vectors(self, items: Any = None) -> Any:
-        """`item, vector`, for these ids or titles or for all. Like items have a high cosine."""
+    def item_vectors(self, items: Any = None) -> Frame:
+        """`item, vector`, for these ids or titles or for all. Similar items have a high cosine."""
         catalogue = self.trained.catalogue
-        numbers = np.arange(len(self._items))
+        numbers = np.arange(len(catalogue.ids))
         if items is not None:
-            numbers = np.array([catalogue.one(name) for name in frames.as_list(items)], int)
-        vectors = self.ranker.factors.vectors[numbers]
-        return pl.DataFrame({"item": self._items.labels().gather(numbers), "vector": vectors})
+            numbers = np.array([catalogue.one(name) for name in as_list(items)], int)
+        labels, vectors = catalogue.ids.labels(), self.ranker.embeddings.vectors
+        return self._converted(pl.DataFrame({"item": labels[numbers], "vector": vectors[numbers]}))
 
     def user_vectors(
         self, users: Any = None, *, history: Source = None, events: Source = None
-    ) -> Any:
-        """`user, vector`, for these ids, the history's or all. It points at the items they pick."""
-        adviser, ids = self._asked(users, history, events, all=users is history is events is None)
-        return pl.DataFrame({"user": ids, "vector": adviser.vectors(ids)})
+    ) -> Frame:
+        """`user, vector`, for these ids, the history's or all. It points at the user's items."""
+        names_nobody = users is None and history is None and events is None
+        ids, live = self._users(users, history, events, all=names_nobody)
+        query = self.trained.query(ids, live, time.time())
+        recommend.check_known(self.trained, query)
+        table = pl.DataFrame(
+            {"user": ids, "vector": self.ranker.embeddings.user_vectors(query.history)}
+        )
+        return self._converted(table, () if users is None else ("user",))
 
-    def _warn_of_strangers(self, bases: pl.Series) -> None:
-        """Pairs that hold only strangers are likely to have their ids in another form."""
-        for role, ids in (("user", self.trained.dataset.users), ("item", self._items)):
+    @property
+    def anonymous(self) -> pl.Series:
+        """The user of a history that names none, whom the model must not know."""
+        name = ANONYMOUS
+        while self.trained.interactions.all_users.numbers(pl.Series([name]))[0] != UNKNOWN:
+            name += "*"
+        return pl.Series([name])
+
+    def _users(
+        self, user: Any, history: Source, events: Source, all: bool
+    ) -> tuple[pl.Series, Interactions | None]:
+        """The users who are asked about, and any interactions that come with the query."""
+        everyone = self.trained.interactions.all_users
+        ids = None if user is None else distinct_ids(user, "user")
+        if ids is not None and ids.is_empty():
+            raise StarcastError("user must be an id, or one or more ids.")
+        named, live = [everyone.labels()] if all else [], None
+        if history is not None or events is not None:
+            given = self._read_history(history, events, self.anonymous if ids is None else ids)
+            named, live = [*named, given.users], given.interactions
+        return united(named) if ids is None else ids, live
+
+    def _read_history(self, history: Source, events: Source, asked: pl.Series) -> History:
+        trained = self.trained
+        given = read_history(history, events, trained.catalogue, trained.ratings, asked)
+        for note in given.notes:
+            warn(note)
+        return given
+
+    def _warn_of_unknown_ids(self, bases: pl.Series) -> None:
+        """Pairs that hold only unknown ids are likely to have them in another form."""
+        for role, ids in (("user", self.trained.users), ("item", self.trained.items)):
             if len(bases) > 1 and bases.is_in([f"unknown-{role}", "unknown-both"]).all():
-                message = (
+                warn(
                     f"The model knows none of the pairs' {role}s, so every prediction is a "
                     f"fallback. Its ids are such as {quote(ids.text[0])}."
                 )
-                warnings.warn(message, StarcastWarning, stacklevel=3)
 
-    @cached_property
-    def adviser(self) -> Adviser:
-        return Adviser.of(self.trained, self.ranker)
-
-    def _told(
-        self, history: Source, events: Source, ids: pl.Series | None
-    ) -> tuple[Adviser, list[pl.Series]]:
-        """The adviser that knows of these, and their users."""
-        if history is None and events is None:
-            return self.adviser, []
-        asked = self.adviser.newcomer if ids is None else ids
-        told = History.read(history, events, self.trained.catalogue, self._scale, asked)
-        _warn(told.notes, stacklevel=5)
-        return self.adviser.with_history(told), [told.users]
-
-    def _asked(
-        self, user: Any, history: Source, events: Source, all: bool
-    ) -> tuple[Adviser, pl.Series]:
-        prepare_threads()
-        ids = None if user is None else frames.as_listed(user, "user")
-        if ids is not None and ids.is_empty():
-            raise StarcastError("user must be an id, or one or more ids.")
-        adviser, newer = self._told(history, events, ids)
-        known = [adviser.records.trained.users.labels()] if all else []
-        return adviser, frames.united(known + newer) if ids is None else ids
+    def _converted(
+        self,
+        table: pl.DataFrame,
+        as_given: tuple[str, ...] = (),
+        like: Source = None,
+        same_rows: bool = False,
+    ) -> Any:
+        """As the caller's kind of table. The ids in the columns `as_given` are the caller's own."""
+        if not self._gives_pandas:
+            return frames.like(like, table, same_rows=same_rows)
+        users, items = self.trained.users, self.trained.items
+        for name, ids in (("user", users), ("item", items), ("source", items)):
+            is_text = table.schema.get(name) == pl.String and name not in as_given
+            if is_text and ids.look_like_integers and are_whole(table[name]).all():
+                table = table.cast({name: pl.Int64})
+        return frames.to_pandas(table, like if same_rows else None)
 
 
-def _warn(notes: Iterable[str], stacklevel: int = 3) -> None:
-    for note in notes:
-        warnings.warn(note, StarcastWarning, stacklevel=stacklevel)
-
-
-def _deliver(
-    parts: Iterator[pl.DataFrame], output: Output, like: Source, inputs: list[Source]
-) -> Any:
-    if output is None:
-        return frames.like(like, pl.concat(parts))
+def _write(parts: Iterator[pl.DataFrame], output: Output, inputs: list[Source]) -> Any:
     if callable(output):
         output(parts)
     else:
         check_output(as_path(output), inputs)
         write_table(parts, as_path(output))
-    return None

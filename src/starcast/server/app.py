@@ -1,4 +1,4 @@
-"""The application: the API, the page, health and metrics, behind the guard."""
+"""The application: the API, the page, health and metrics."""
 
 import multiprocessing
 import os
@@ -17,19 +17,28 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel, Field
 from threadpoolctl import threadpool_limits
 
 from starcast.errors import StarcastError
 from starcast.io.store import Store, StoreError
-from starcast.server.config import VARIABLE, Config
-from starcast.server.guard import OPEN, Guard
-from starcast.server.live import Live
-from starcast.server.metrics import SHARED_FOLDER, Meter, Metrics
+from starcast.server.middleware import OPEN, SHARED_FOLDER, Authentication, Metrics, Timing
 from starcast.server.queues import Queues
 from starcast.server.routes import router
+from starcast.server.service import Reloader
 
 PAGE = Path(__file__).with_name("page")
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+CONFIG_VARIABLE = "STARCAST_WORKER_CONFIG"
+
+
+class Config(BaseModel, frozen=True):
+    """What a worker needs to know, in a form that passes through the environment."""
+
+    model: Path
+    db: Path
+    token: str = Field(repr=False)
+    public_token: str | None = Field(None, repr=False)
 
 
 def create_app(config: Config) -> FastAPI:
@@ -40,10 +49,10 @@ def create_app(config: Config) -> FastAPI:
         with (
             threadpool_limits(1, "blas"),  # an answer is too small to share among threads
             closing(Store(config.db, create=True)) as store,
-            closing(Live(config.model, store, metrics)) as live,
+            closing(Reloader(config.model, store, metrics)) as reloader,
             Queues() as queues,
         ):
-            yield {"live": live, "queues": queues}
+            yield {"reloader": reloader, "queues": queues}
 
     app: FastAPI = FastAPIOffline(
         title="Starcast",
@@ -57,8 +66,8 @@ def create_app(config: Config) -> FastAPI:
     )
     app.include_router(router)
     app.mount("/page", StaticFiles(directory=PAGE))
-    app.add_middleware(Guard, config)
-    app.add_middleware(Meter, metrics)
+    app.add_middleware(Authentication, config.token, config.public_token)
+    app.add_middleware(Timing, metrics)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -80,7 +89,7 @@ def create_app(config: Config) -> FastAPI:
 
 def worker() -> FastAPI:
     threading.Thread(target=_stop_with_the_parent, daemon=True).start()
-    return create_app(Config.model_validate_json(os.environ[VARIABLE]))
+    return create_app(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
 
 
 def _stop_with_the_parent() -> None:

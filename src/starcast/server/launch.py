@@ -10,15 +10,14 @@ from tempfile import TemporaryDirectory
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from starcast.errors import StarcastError, check_whole
-from starcast.io import tensors
+from starcast.errors import StarcastError, check_whole, option
 from starcast.io.files import FilePath, as_path
 from starcast.io.store import Store
-from starcast.server.app import create_app
-from starcast.server.config import VARIABLE, Config
-from starcast.server.metrics import SHARED_FOLDER
+from starcast.recommender.api import load
+from starcast.server.app import CONFIG_VARIABLE, Config, create_app
+from starcast.server.middleware import SHARED_FOLDER
 
-WORKER_PATIENCE = 120  # seconds in which a worker may be too busy loading to answer its parent
+WORKER_TIMEOUT = 120  # seconds in which a worker may be too busy loading to answer its parent
 
 
 def serve(
@@ -43,7 +42,8 @@ def serve(
         announce: Called with the page's link, which holds the token if that is a new one.
     """
     check_whole("workers", workers, least=1)
-    path, given = as_path(model).absolute(), os.environ.get("STARCAST_TOKEN", "").strip()
+    path = as_path(model).absolute()
+    given = os.environ.get("STARCAST_TOKEN", "").strip()
     config = Config(
         model=path,
         db=as_path(db or f"{path}.db").absolute(),
@@ -52,15 +52,13 @@ def serve(
     )
     if config.token == config.public_token:
         raise StarcastError("STARCAST_PUBLIC_TOKEN must differ from STARCAST_TOKEN.")
-    tensors.load(path)
+    load(path)  # to fail now, and not in each worker
     with closing(_listener(host, port)) as listener:
         Store(config.db, create=True).close()
-        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
-            host, f"[{host}]" if ":" in host else host
-        )
-        announce(
-            f"http://{shown}:{listener.getsockname()[1]}/" + f"#token={config.token}" * (not given)
-        )
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        shown = f"[{shown}]" if ":" in shown else shown
+        fragment = "" if given else f"#token={config.token}"
+        announce(f"http://{shown}:{listener.getsockname()[1]}/{fragment}")
         _run(config, listener, workers)
 
 
@@ -71,7 +69,7 @@ def _listener(host: str, port: int) -> socket.socket:
     except (OSError, OverflowError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (")[0].rstrip(".")
         raise StarcastError(
-            f"Cannot listen on {host}:{port}: {reason}. Try another --port."
+            f"Cannot listen on {host}:{port}: {reason}. Try another {option('port')}."
         ) from None
 
 
@@ -85,12 +83,12 @@ def _run(config: Config, listener: socket.socket, workers: int) -> None:
         server_header=False,
         ws="none",
         timeout_graceful_shutdown=10,
-        timeout_worker_healthcheck=WORKER_PATIENCE,
+        timeout_worker_healthcheck=WORKER_TIMEOUT,
     )
     if workers == 1:
         return uvicorn.Server(settings).run([listener])
     with TemporaryDirectory(prefix="starcast-") as folder:
-        inherited = {VARIABLE: config.model_dump_json(), SHARED_FOLDER: folder}
+        inherited = {CONFIG_VARIABLE: config.model_dump_json(), SHARED_FOLDER: folder}
         os.environ.update(inherited)
         try:
             return Multiprocess(settings, [listener]).run()

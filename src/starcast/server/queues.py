@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 T = TypeVar("T")
 
-MOST_WAITING = 8  # costly requests with the public token
+MAX_WAITING = 8  # costly requests with the public token
 # A cheap answer gives up the interpreter hundreds of times, and may wait this long each time.
 SWITCH_INTERVAL = 0.0002  # seconds
 
@@ -36,7 +36,7 @@ class Queues:
 
     async def answer(self, work: Callable[[], T], is_costly: bool, is_public: bool) -> T:
         is_limited = is_costly and is_public
-        if is_limited and self._public_waiting >= MOST_WAITING:
+        if is_limited and self._public_waiting >= MAX_WAITING:
             detail = "Too many large requests are waiting. Try again, or ask for less."
             raise HTTPException(429, detail, {"Retry-After": "1"})
         self._public_waiting += is_limited

@@ -2,25 +2,27 @@
 
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import polars as pl
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import JSONResponse
 
-from starcast.data.history import History
 from starcast.data.ids import UNKNOWN
+from starcast.data.query import Query as UserQuery
 from starcast.errors import StarcastError
-from starcast.recommender.advice import Adviser
+from starcast.io.history import read_history
+from starcast.recommender import recommend as lists
 from starcast.recommender.filters import Filters
-from starcast.recommender.listing import Wishes
+from starcast.recommender.predict import RatingPredictor
 from starcast.server import schemas, writing
+from starcast.server.access import Access
 from starcast.server.schemas import reply
-from starcast.server.served import Served
-from starcast.server.view import View
+from starcast.server.service import Rows, Service, prepared
 
-MOST_DETAILED = 50
+MAX_DETAILED = 50
+REASONS = 2  # for each item of a detailed list
 LIST = reply(items=list[schemas.Recommendation], notes=list[str])
 
 FAULTS = {
@@ -40,7 +42,7 @@ router = APIRouter(
 )
 
 
-def _in_turn(route: Callable[..., JSONResponse]) -> Callable[..., Awaitable[JSONResponse]]:
+def _queued(route: Callable[..., JSONResponse]) -> Callable[..., Awaitable[JSONResponse]]:
     """Answers wait in the `Queues`. Writes, which wait for the disk, get threads of their own."""
 
     @functools.wraps(route)
@@ -52,45 +54,35 @@ def _in_turn(route: Callable[..., JSONResponse]) -> Callable[..., Awaitable[JSON
     return queued
 
 
-def _served(request: Request) -> Served:
-    return request.state.live.served
+def _service(request: Request) -> Service:
+    return request.state.reloader.service
 
 
-def _viewed(request: Request) -> tuple[Served, View]:
-    served = _served(request)
-    return served, served.public if request.scope["is_public"] else served.whole
+def _service_and_access(request: Request) -> tuple[Service, Access]:
+    service = _service(request)
+    return service, service.public_access if request.scope["is_public"] else service.full_access
 
 
 @router.get("/recommend", responses=LIST)
-@_in_turn
-def recommend(request: Request, asked: Annotated[schemas.UsersList, Query()]) -> JSONResponse:
-    """What a user is likely to pick up next, and to like."""
-    served, view = _viewed(request)
-    return _listed(served, view, served.adviser([asked.user]), asked.user, asked)
+@_queued
+def recommend(request: Request, asked: Annotated[schemas.UserListRequest, Query()]) -> JSONResponse:
+    """What a user is likely to choose next, and to like."""
+    return _list(request, asked, user=asked.user)
 
 
 @router.post("/recommend", responses=LIST)
-@_in_turn
-def recommend_for(request: Request, asked: schemas.AnyList) -> JSONResponse:
+@_queued
+def recommend_for(request: Request, asked: schemas.AnyListRequest) -> JSONResponse:
     """The same for a `user` or a `history`. Nothing is stored."""
-    served, view = _viewed(request)
     if asked.user is not None and request.scope["is_public"]:
         raise HTTPException(403, "A user's list needs the main token.")
     if (asked.user is None) == (asked.history is None):
         raise StarcastError("Give one of user and history.")
-    if asked.user is not None:
-        return _listed(served, view, served.adviser([str(asked.user)]), str(asked.user), asked)
-    rows = [(row.item, row.rating, row.timestamp) for row in asked.history or ()]
-    columns = {"item": pl.String, "rating": pl.Float64, "timestamp": pl.Float64}
-    table = pl.DataFrame(rows, columns, orient="row")
-    adviser = view.adviser
-    user = adviser.newcomer
-    history = view.usable_part(History.read(table, None, view.catalogue, served.scale, user))
-    return _listed(served, view, adviser.with_history(history), user[0], asked, history.notes)
+    return _list(request, asked, None if asked.user is None else str(asked.user), asked.history)
 
 
 @router.post("/predict", responses=reply(predictions=list[schemas.Prediction]))
-@_in_turn
+@_queued
 def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     """Each pair's rating, with its distribution."""
     users, items = (
@@ -98,105 +90,145 @@ def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
         for role in ("user", "item")
     )
     times = np.array([pair.timestamp for pair in asked.pairs], float)
-    served = _served(request)
-    table = served.adviser(users.unique().to_list()).predictions(users, items, times, True)
-    return JSONResponse({"predictions": served.rows(table)})
+    service = _service(request)
+    table = service.predictor(users.unique().to_list()).table(users, items, times, True)
+    return JSONResponse({"predictions": service.rows(table)})
 
 
 @router.get("/items", responses=reply(items=list[schemas.Found]))
-@_in_turn
+@_queued
 def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONResponse:
     """Items by title, or by id."""
-    served, view = _viewed(request)
-    found = view.catalogue.search(asked.q, asked.n, view.popularity)
-    table = pl.DataFrame(served.catalogue.columns(np.array(found, int)))
-    return JSONResponse({"items": served.tagged(table)})
+    service, access = _service_and_access(request)
+    found = access.catalogue.search(asked.q, asked.n, access.popularity)
+    table = pl.DataFrame(service.catalogue.columns(np.array(found, int)))
+    return JSONResponse({"items": service.tagged(table)})
 
 
 @router.get("/similar", responses=reply(items=list[schemas.Similar], notes=list[str]))
-@_in_turn
-def similar(request: Request, asked: Annotated[schemas.Likes, Query()]) -> JSONResponse:
+@_queued
+def similar(request: Request, asked: Annotated[schemas.SimilarRequest, Query()]) -> JSONResponse:
     """The items most like one."""
-    served, view = _viewed(request)
-    item, filters = view.catalogue.one(asked.item), _filters(view, asked)
-    if request.scope["is_public"] and not view.popularity[item]:
+    service, access = _service_and_access(request)
+    item, filters = access.catalogue.one(asked.item), _filters(access, asked)
+    if request.scope["is_public"] and not access.popularity[item]:
         return JSONResponse({"items": [], "notes": filters.notes})
-    (table,) = view.adviser.similar([item], asked.n, filters.allowed, None)
-    return JSONResponse({"items": served.rows(table), "notes": filters.notes})
+    (table,) = lists.similar_in_parts(
+        access.ranker, service.catalogue, [item], asked.n, filters.allowed
+    )
+    return JSONResponse({"items": service.rows(table), "notes": filters.notes})
 
 
 @router.get("/explain", responses=reply(items=list[schemas.Reason]))
-@_in_turn
-def explain(request: Request, asked: Annotated[schemas.Why, Query()]) -> JSONResponse:
+@_queued
+def explain(request: Request, asked: Annotated[schemas.ExplainRequest, Query()]) -> JSONResponse:
     """The ratings of a user that do most to put an item on their list."""
-    served = _served(request)
-    item, wishes = served.catalogue.one(asked.item), Wishes.of(served.scale, asked.n, asked.at)
-    (reasons,) = served.adviser([asked.user]).reasons(pl.Series([asked.user]), [item], wishes)
-    return JSONResponse({"items": served.rows(reasons)})
+    service = _service(request)
+    item = service.catalogue.one(asked.item)
+    query, _ = service.query(asked.user)
+    query = lists.ListOptions.of(service.trained.ratings, at=asked.at).timed(query)
+    (reasons,) = lists.explain(service.trained, service.recommender.ranker, query, [item], asked.n)
+    return JSONResponse({"items": service.rows(reasons)})
 
 
 @router.get("/model", responses={200: {"model": schemas.About}})
-@_in_turn
+@_queued
 def about(request: Request) -> JSONResponse:
     """The live model's scale, and the tags to filter by."""
-    served, view = _viewed(request)
-    first = view.catalogue.ids.numbers(pl.Series([view.catalogue.example]))
-    named = served.catalogue.columns(first[first != UNKNOWN])
+    service, access = _service_and_access(request)
+    first = access.catalogue.ids.numbers(pl.Series([access.catalogue.example]))
+    named = service.catalogue.columns(first[first != UNKNOWN])
     facts = schemas.About(
-        model=served.trained.model.name,
-        items=len(served.catalogue.ids),
+        model=service.trained.model.name,
+        items=len(service.catalogue.ids),
         first_item=" ".join(str(cell) for column in named.values() for cell in column),
-        scale=[served.scale.low, served.scale.high],
-        levels=served.trained.levels.values.tolist(),
-        facets=served.facets,
+        scale=[service.scale.low, service.scale.high],
+        levels=service.trained.levels.values.tolist(),
+        facets=service.facets,
         public=request.scope["is_public"],
     )
     return JSONResponse(facts.model_dump())
 
 
 @router.get("/ratings", responses=reply(ratings=list[schemas.Stored]))
-@_in_turn
-def ratings(request: Request, asked: Annotated[schemas.Whose, Query()]) -> JSONResponse:
+@_queued
+def ratings(request: Request, asked: Annotated[schemas.UserRequest, Query()]) -> JSONResponse:
     """A user's ratings, in the model and in the database, the newest first."""
-    return JSONResponse({"ratings": _served(request).ratings(asked.user)})
+    return JSONResponse({"ratings": _service(request).ratings(asked.user)})
 
 
 @router.post("/ratings", responses={200: {"model": schemas.Written}})
 def rate(request: Request, given: schemas.NewRatings) -> JSONResponse:
     """Store ratings. They count in each user's next answer. If one is refused, none is stored."""
-    return JSONResponse(writing.rate(_served(request), given.ratings))
+    return JSONResponse(writing.add_ratings(_service(request), given.ratings))
 
 
 @router.post("/events", responses={200: {"model": schemas.Written}})
 def notice(request: Request, given: schemas.NewEvents) -> JSONResponse:
     """Store views and clicks, all or none."""
-    return JSONResponse(writing.notice(_served(request), given.events))
+    return JSONResponse(writing.add_events(_service(request), given.events))
 
 
 @router.delete("/ratings", responses={200: {"model": schemas.Deleted}})
-def delete(request: Request, asked: Annotated[schemas.Removal, Query()]) -> JSONResponse:
+def delete(request: Request, asked: Annotated[schemas.DeleteRequest, Query()]) -> JSONResponse:
     """Remove a rating, or all of a user's, from the database and from every model's history."""
-    return JSONResponse(writing.delete(_served(request), asked.user, asked.item))
+    return JSONResponse(writing.delete(_service(request), asked.user, asked.item))
 
 
-def _filters(view: View, asked: schemas.Filters) -> Filters:
-    return view.narrowed(Filters.read(view.catalogue, asked.only, asked.exclude, asked.where))
+def _filters(access: Access, asked: schemas.Filters) -> Filters:
+    return access.narrowed(Filters.read(access.catalogue, asked.only, asked.exclude, asked.where))
 
 
-def _listed(
-    served: Served,
-    view: View,
-    adviser: Adviser,
-    user: str,
-    asked: schemas.Shape,
-    notes: tuple[str, ...] = (),
+def _list(
+    request: Request,
+    asked: schemas.ListRequest,
+    user: str | None,
+    history: list[schemas.Interaction] | None = None,
 ) -> JSONResponse:
-    if asked.details and asked.n > MOST_DETAILED:
-        raise StarcastError(f"With details, n is {MOST_DETAILED} at most.")
-    shape = asked.model_dump(include={"n", "at", "liked", "by", "variety", "seen"})
-    wishes = Wishes.of(served.scale, filters=_filters(view, asked), **shape)
-    (table,) = adviser.lists(pl.Series([served.trained.dataset.users.label(user)]), wishes)
-    rows: list[dict[str, Any]] = (
-        served.detailed(adviser, table, wishes) if asked.details else served.rows(table)
+    """For a user, or else for a history."""
+    service, access = _service_and_access(request)
+    if asked.details and asked.n > MAX_DETAILED:
+        raise StarcastError(f"With details, n is {MAX_DETAILED} at most.")
+    given = asked.model_dump(include={"n", "at", "liked", "by", "variety", "seen"})
+    options = lists.ListOptions.of(
+        service.trained.ratings, filters=_filters(access, asked), **given
     )
-    return JSONResponse({"items": rows, "notes": notes + wishes.filters.notes})
+    notes: list[str] = []
+    if user is not None:
+        query, predictor = service.query(user)
+    else:
+        columns = {"item": pl.String, "rating": pl.Float64, "timestamp": pl.Float64}
+        entries = [(row.item, row.rating, row.timestamp) for row in history or ()]
+        table, ids = pl.DataFrame(entries, columns, orient="row"), service.recommender.anonymous
+        whole = read_history(table, None, access.catalogue, service.trained.ratings, ids)
+        interactions, _, notes = access.usable_part(whole)
+        query, predictor = prepared(service.trained, ids, interactions, options.now)
+    query = options.timed(query)
+    table = lists.recommend(access.ranker, predictor, query, options)
+    rows = (
+        _detailed(service, access, query, predictor, table)
+        if asked.details
+        else service.rows(table)
+    )
+    return JSONResponse({"items": rows, "notes": [*notes, *options.filters.notes]})
+
+
+def _detailed(
+    service: Service,
+    access: Access,
+    query: UserQuery,
+    predictor: RatingPredictor,
+    table: pl.DataFrame,
+) -> Rows:
+    """One user's list, with all that a page needs to show each item."""
+    rows, levels = service.tagged(table), service.trained.levels.names()
+    predictions = predictor.table(table["user"], table["item"], None, probabilities=True)
+    for row, probabilities in zip(rows, predictions.select("^p_.*$").rows(), strict=True):
+        row["probabilities"] = dict(zip(levels, probabilities, strict=True))
+        row["because"] = []
+    if query.history and access.ranker.scorers:
+        items = service.catalogue.ids.numbers(table["item"]).tolist()
+        reasons = lists.explain(service.trained, access.ranker, query, items, REASONS)
+        for row, own in zip(rows, reasons, strict=True):
+            row["because"] = service.rows(own)
+    return rows

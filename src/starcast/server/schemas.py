@@ -13,9 +13,9 @@ from pydantic import (
     create_model,
 )
 
-from starcast.io.tabular.times import LATEST_SECOND
+from starcast.io.tabular.times import MAX_SECONDS
 
-MOST_ROWS, MOST_HISTORY, MOST_LISTED, LONGEST_LIST = 10_000, 5000, 100_000, 1000
+MAX_ROWS, MAX_HISTORY, MAX_LISTED, MAX_N = 10_000, 5000, 100_000, 1000
 FEW_ROWS, SHORT_LIST = 200, 25  # past either, a request is costly
 
 
@@ -26,7 +26,7 @@ def _seconds(moment: float | datetime) -> float | None:
     """
     if isinstance(moment, datetime):
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() or None
-    return (moment if abs(moment) < LATEST_SECOND else moment / 1000) or None
+    return (moment if abs(moment) < MAX_SECONDS else moment / 1000) or None
 
 
 Text = Annotated[
@@ -40,9 +40,9 @@ Time = Annotated[
     AfterValidator(_seconds),
     Field(description="Seconds since 1970, or a date such as 2024-01-31T18:30:00Z. 0 is none."),
 ]
-Length = Annotated[int, Field(ge=1, le=LONGEST_LIST, description="The length of the list.")]
+Length = Annotated[int, Field(ge=1, le=MAX_N, description="The length of the list.")]
 At = Annotated[Text | Number, Field(description="The moment: `now`, `last` or a time.")]
-Listed = Annotated[list[Id] | None, Field(max_length=MOST_LISTED, description="Ids or titles.")]
+Listed = Annotated[list[Id] | None, Field(max_length=MAX_LISTED, description="Ids or titles.")]
 
 
 def _example(**fields: Any) -> ConfigDict:
@@ -68,10 +68,10 @@ class Filters(Request):
     where: list[Text] = Field([], max_length=20, description="Such as `genres=Comedy`.")
 
 
-class Shape(Filters):
+class ListRequest(Filters):
     by: Literal["relevance", "rating"] = "relevance"
     at: At = "now"
-    liked: float | None = Field(None, description="The least rating that is liking.")
+    liked: float | None = Field(None, description="The lowest rating that is a like.")
     variety: float = Field(0, ge=0, le=1)
     seen: bool = Field(False, description="Let in items that the user has only viewed.")
     details: bool = Field(
@@ -79,43 +79,43 @@ class Shape(Filters):
     )
 
 
-class UsersList(Shape):
+class UserListRequest(ListRequest):
     user: Text
 
 
-class Entry(Request):
+class Interaction(Request):
     item: Id = Field(description="An id or a title.")
     rating: Number | None = None
     timestamp: Time | None = None
 
 
-class AnyList(Shape):
+class AnyListRequest(ListRequest):
     model_config = _example(history=[{"item": "7", "rating": 5}], n=10)
     user: Id | None = None
-    history: list[Entry] | None = Field(None, max_length=MOST_HISTORY)
+    history: list[Interaction] | None = Field(None, max_length=MAX_HISTORY)
 
 
-class Likes(Filters):
+class SimilarRequest(Filters):
     item: Text = Field(description="An id or a title.")
 
 
 class Search(Request):
-    q: str = Field("", max_length=200, description="Words of a title. None gives the most met.")
+    q: str = Field("", max_length=200, description="Words of a title. None gives the most popular.")
     n: Length = 10
 
 
-class Why(Request):
+class ExplainRequest(Request):
     user: Text
     item: Text = Field(description="An id or a title.")
     n: Length = 3
     at: At = "now"
 
 
-class Whose(Request):
+class UserRequest(Request):
     user: Text
 
 
-class Removal(Whose):
+class DeleteRequest(UserRequest):
     item: Text | None = Field(
         None, description="An id or a title. Without it, all the user's ratings and events."
     )
@@ -140,15 +140,15 @@ class Event(Pair):
 
 
 class Pairs(Request):
-    pairs: list[Pair] = Field(max_length=MOST_ROWS)
+    pairs: list[Pair] = Field(max_length=MAX_ROWS)
 
 
 class NewRatings(Request):
-    ratings: list[Rating] = Field(max_length=MOST_ROWS)
+    ratings: list[Rating] = Field(max_length=MAX_ROWS)
 
 
 class NewEvents(Request):
-    events: list[Event] = Field(max_length=MOST_ROWS)
+    events: list[Event] = Field(max_length=MAX_ROWS)
 
 
 class Item(BaseModel):

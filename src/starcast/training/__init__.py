@@ -1,1 +1,1 @@
-"""The one training loop, and what networks need to run under it."""
+"""The training loops, and what models need to run under them."""

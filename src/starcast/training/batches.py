@@ -1,4 +1,4 @@
-"""Ratings as batches of rows, and the dropout that thins them."""
+"""Ratings as batches of rows, and dropout masks."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,50 +9,51 @@ from torch import Tensor
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.errors import StarcastError
-from starcast.kernels.cells import Cells, split_rows
+from starcast.kernels.sparse.nonzeros import NonZeros, split_rows
 from starcast.training.device import to_tensor
-from starcast.training.team import Team
+from starcast.training.distributed import ProcessGroup
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some whole rows. `entries`, `inputs` and `targets` run along the cells."""
+    """Some whole rows. `entries`, `inputs` and `targets` run along the non-zeros."""
 
     rows: Indices
     lengths: Indices  # of the rows
-    cells: Cells
-    entries: Indices  # where the cell stands in the ratings
+    nonzeros: NonZeros
+    entries: Indices  # each non-zero's index in the ratings
     inputs: Tensor
     targets: Tensor
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Rows dealt into batches, once: dealing anew each epoch costs much and gains little.
+    """Rows split into batches, once: reshuffling them each epoch costs much and gains little.
 
     Each worker has batches of its own, and a step takes one from every worker.
     """
 
-    members: list[Indices]
+    members: list[Indices]  # the rows of each of this worker's batches
     shape: tuple[int, int]
     device: torch.device
-    team: Team
+    group: ProcessGroup
 
     @classmethod
-    def deal(
+    def at_random(
         cls,
         shape: tuple[int, int],
         steps: int,
         rng: np.random.Generator,
         device: torch.device,
-        team: Team,
+        group: ProcessGroup,
     ) -> Self:
-        if shape[0] < team.size:
-            raise StarcastError(f"{team.size} workers cannot share {shape[0]} rows. Start fewer.")
-        shares = np.array_split(
-            rng.permutation(shape[0]), min(steps, shape[0] // team.size) * team.size
-        )
-        return cls([np.sort(rows) for rows in shares[team.place :: team.size]], shape, device, team)
+        n_rows = shape[0]
+        if n_rows < group.size:
+            raise StarcastError(f"{group.size} workers cannot share {n_rows} rows. Start fewer.")
+        steps = min(steps, n_rows // group.size)
+        batches = np.array_split(rng.permutation(n_rows), steps * group.size)
+        own = [np.sort(rows) for rows in batches[group.rank :: group.size]]
+        return cls(own, shape, device, group)
 
     def batches(
         self, rows: Indices, columns: Indices, inputs: Floats, targets: Floats | Indices
@@ -61,13 +62,13 @@ class Partition:
         return [
             Batch(
                 members,
-                np.bincount(cells.rows, minlength=len(members)),
-                cells,
+                np.bincount(nonzeros.rows, minlength=len(members)),
+                nonzeros,
                 entries,
                 to_tensor(inputs.take(entries, axis=-1), self.device),
                 torch.as_tensor(targets.take(entries, axis=-1), device=self.device),
             )
-            for members, (cells, entries) in zip(self.members, parts, strict=True)
+            for members, (nonzeros, entries) in zip(self.members, parts, strict=True)
         ]
 
     def in_row_order(self, parts: list[Tensor]) -> Tensor:
@@ -75,17 +76,17 @@ class Partition:
         return self._joined(self.members, parts, self.shape[0], dim=0)
 
     def in_entry_order(self, batches: list[Batch], parts: list[Tensor], size: int) -> Tensor:
-        """Join all workers' tensors of channels × the cells of a batch."""
+        """Join all workers' tensors of channels × the non-zeros of a batch."""
         return self._joined([batch.entries for batch in batches], parts, size, dim=1)
 
-    def _joined(self, places: list[Indices], parts: list[Tensor], size: int, dim: int) -> Tensor:
+    def _joined(self, indices: list[Indices], parts: list[Tensor], size: int, dim: int) -> Tensor:
         whole = parts[0].new_zeros(*parts[0].shape[:dim], size, *parts[0].shape[dim + 1 :])
-        for own, part in zip(places, parts, strict=True):
+        for own, part in zip(indices, parts, strict=True):
             whole.index_copy_(dim, torch.as_tensor(own, device=self.device).long(), part)
-        return self.team.total(whole)
+        return self.group.all_reduce(whole)
 
 
-def survivors(rng: np.random.Generator, size: int, dropout: float) -> Mask:
-    """A dropout mask, from 16 random bits each, which is far quicker than drawing floats."""
+def dropout_mask(rng: np.random.Generator, size: int, dropout: float) -> Mask:
+    """True where a value is kept. 16 random bits for each is far quicker than drawing floats."""
     draws = rng.bit_generator.random_raw(size // 4 + 1).view(np.uint16)
     return draws[:size] >= int(dropout * 2**16)

@@ -1,7 +1,7 @@
-"""A folder from which a run goes on, to the result that it would have had.
+"""Checkpoints, from which a stopped run resumes to the result that it would have had.
 
-It holds a description of the job, and a file for each model: its state, or its result once it has
-one. All else is made again from the ratings and the seed. Only the leading worker touches it.
+Their folder holds a description of the job, and a file for each model: its training state, or its
+result. All else is made again from the ratings and the seed. Only rank 0 touches the folder.
 """
 
 import json
@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from starcast.data.arrays import Arrays
-from starcast.errors import StarcastError, StarcastWarning
+from starcast.errors import StarcastError, StarcastWarning, option
 from starcast.io import tensors
-from starcast.io.files import FilePath, as_path, make_folder, remove_abandoned_drafts, replacing
-from starcast.training.team import Team
+from starcast.io.files import FilePath, as_path, atomic_write, make_folder, remove_stale_temp_dirs
+from starcast.training.distributed import ProcessGroup
 
 JOB, STATE = "starcast-job.json", ".starcast-state"
-EVERY = 60.0  # seconds
-PATIENCE = 20  # by default, training goes on for at least so many times as long as saving took
+MIN_INTERVAL = 60.0  # seconds between checkpoints, by default
+MIN_TRAIN_TO_SAVE = 20  # and by default, at least so many times as long as the last took to save
 
 Job = dict[str, Any]  # all that the result depends on, under names that users know
 
@@ -31,13 +31,15 @@ Job = dict[str, Any]  # all that the result depends on, under names that users k
 class Folder:
     path: Path
     resume: bool
-    every: float | None = None
+    every: float | None = None  # seconds
     job: Job = field(default_factory=dict)
     is_ours: bool = False  # it holds this job, and nothing of another
-    due: float = 0.0
+    due: float = 0.0  # the time of the next checkpoint
 
     def begin(self, job: Job) -> None:
-        self.job, self.due = job, time.monotonic() + self._interval(0)
+        """Start the clock, and check that a run to be resumed is of the same job."""
+        self.job = job
+        self._schedule_next(0)
         if self.path.exists() and not self.path.is_dir():
             raise StarcastError(f"{self.path} is a file, where the checkpoints' folder should be.")
         if self.resume and holds_a_run(self.path):
@@ -50,7 +52,7 @@ class Folder:
                 raise StarcastError(
                     f"The run in {self.path} differs from this one in its {' and '.join(changed)}: "
                     f"it was of {earlier['settings']}, at seed {earlier['seed']}. "
-                    "Give the same again, or leave out --resume to start afresh."
+                    f"Give the same again, or leave out {option('resume', True)} to start afresh."
                 )
             self.is_ours = True
 
@@ -68,45 +70,49 @@ class Folder:
             if not self.is_ours:
                 clear(self.path)
                 make_folder(self.path)
-                with replacing(self.path / JOB) as file:
+                with atomic_write(self.path / JOB) as file:
                     file.write(json.dumps(self.job).encode())
                 self.is_ours = True
             tensors.save(self.path / (part + STATE), {}, state())
         except StarcastError as error:
             message = f"{error} Training goes on without this checkpoint."
             warnings.warn(message, StarcastWarning, stacklevel=2)
-        self.due = (now := time.monotonic()) + self._interval(now - started)
+        self._schedule_next(time.monotonic() - started)
 
-    def _interval(self, saving: float) -> float:
-        return max(EVERY, PATIENCE * saving) if self.every is None else self.every
+    def _schedule_next(self, saving_time: float) -> None:
+        default = max(MIN_INTERVAL, MIN_TRAIN_TO_SAVE * saving_time)
+        self.due = time.monotonic() + (default if self.every is None else self.every)
 
     def _damaged(self) -> StarcastError:
-        return StarcastError(f"{self.path} is damaged. Leave out --resume to start afresh.")
+        resume = option("resume", True)
+        return StarcastError(f"{self.path} is damaged. Leave out {resume} to start afresh.")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One model's place in the folder. Without a folder, it keeps nothing."""
+    """One model's file in the folder. Without a folder, it keeps nothing."""
 
     folder: Folder | None = None
     part: str = "model"
 
     @classmethod
-    def of(cls, path: FilePath | None, resume: bool, every: float | None, team: Team) -> Self:
+    def of(
+        cls, path: FilePath | None, resume: bool, every: float | None, group: ProcessGroup
+    ) -> Self:
         if path is None and (resume or every is not None):
-            raise StarcastError("Name the folder of the checkpoints, as checkpoint.")
+            raise StarcastError(f"Name the folder of the checkpoints, as {option('checkpoint')}.")
         if every is not None and not (isinstance(every, Real) and float(every) >= 0):
             raise StarcastError(f"Checkpoints are 0 or more seconds apart, not {every!r}.")
-        return cls(
-            Folder(as_path(path), resume, every) if path is not None and team.leads else None
-        )
+        if path is None or not group.is_leader:
+            return cls()
+        return cls(Folder(as_path(path), resume, every))
 
     def of_member(self, number: int) -> Self:
         return replace(self, part=f"member-{number}")
 
-    def load(self, team: Team) -> Arrays:
+    def load(self, group: ProcessGroup) -> Arrays:
         """What was saved last, if anything."""
-        return team.told(self.folder.read(self.part) if self.folder else {})
+        return group.broadcast(self.folder.read(self.part) if self.folder else {})
 
     def offer(self, state: Callable[[], Arrays]) -> None:
         """Save the state, if it is time to."""
@@ -126,7 +132,7 @@ def holds_a_run(folder: Path) -> bool:
 def clear(folder: Path) -> None:
     """Remove a run's files, and the folder if it holds no others."""
     if holds_a_run(folder):
-        remove_abandoned_drafts(folder)
+        remove_stale_temp_dirs(folder)
         for file in (*folder.glob(f"*{STATE}"), folder / JOB):
             file.unlink()
         with suppress(OSError):

@@ -1,67 +1,64 @@
-"""The loop that trains every model with epochs: schedule, early stopping, progress and divergence.
+"""The training loops: `train` and `fine_tune` for models with epochs, and `sample` for MCMC.
 
-The pace (a multiple of the learning rate) warms up, then falls in a straight line to zero.
-For the first four fifths of the epochs the validation ratings are held out and watched. Then, or
-sooner if their error stops falling, the best state comes back, they rejoin the training ratings,
-and the last fifth of the schedule finishes the run on everything.
+The learning-rate schedule warms up, then falls linearly to zero. For the first four fifths of the
+epochs the validation ratings are held out. Then, or sooner if their error stops falling, the best
+weights are restored, and the last fifth of the schedule refits on train and validation together.
 
-A sampler has no pace and no best state: it averages its sweeps, before and after they rejoin.
-Both offer a checkpoint after each pass, and go on from what the run has `saved`.
+A sampler has no schedule and no best weights: it averages its sweeps, before the refit and in it.
+`train` and `sample` offer a checkpoint after each pass, and resume from what the run has `saved`.
 """
 
 import math
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
-from starcast.data.arrays import Arrays, Floats, nest, unnest
+from starcast.data.arrays import Arrays, Floats, from_arrays, nest, to_arrays, unnest
 from starcast.data.distributions import Prediction
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
 from starcast.metrics import rmse
 from starcast.training.run import Progress, Run
 
-WARM_UP = 0.1
-FINISH = 0.2
-REFRESH = 0.05  # of the epochs, for an update
-FULL_PACE = 0.005  # of the data: an update with less is slower
-CHECKS = 3  # of a sampler's validation error
+WARM_UP, REFIT, MIN_FINE_TUNE = 0.1, 0.2, 0.05  # shares of the epochs
+FULL_RATE_SHARE = 0.005  # an update with a smaller share of new data has a lower learning rate
+SAMPLER_VALIDATIONS = 3
 
 
-class Learner(Protocol):
-    held_out: Ratings
+class Trainer(Protocol):
+    held_out: Ratings  # the validation ratings
 
-    def epoch(self, paces: Floats) -> float:
-        """Pass over the training ratings in one step per pace, and return the loss."""
+    def epoch(self, lr_factors: Floats) -> float:
+        """Take a step for each multiple of the learning rate, and return the loss."""
 
     def predict(self) -> Prediction:
-        """Of the held-out ratings."""
+        """Predict the validation ratings."""
 
-    def rejoin(self) -> None:
-        """From now on, train on the held-out ratings too."""
+    def include_validation(self) -> None:
+        """From now on, train on the validation ratings too."""
 
     def snapshot(self) -> Arrays:
         """A copy of the weights."""
 
     def restore(self, snapshot: Arrays) -> None: ...
 
-    def momentum(self) -> Arrays:
-        """All else that the next epoch depends on, such as the optimiser and the random numbers."""
+    def optimiser_state(self) -> Arrays:
+        """All else that the next epoch depends on, such as the optimiser and RNG state."""
 
-    def resume(self, momentum: Arrays) -> None: ...
+    def restore_optimiser(self, optimiser_state: Arrays) -> None: ...
 
 
 class Sampler(Protocol):
     held_out: Ratings
 
-    def begin(self, rejoined: bool) -> None:
-        """Start an average, without the held-out ratings or with them."""
+    def begin(self, with_validation: bool) -> None:
+        """Start a new average of samples."""
 
     def sweep(self) -> None: ...
 
     def keep(self, progress: float) -> None:
-        """Add the last sweep to the average, which is this share of the way to being whole."""
+        """Add the last sweep to the average, which is this share of the way to being complete."""
 
     def predict(self) -> Prediction: ...
 
@@ -71,148 +68,109 @@ class Sampler(Protocol):
 
 
 @dataclass
-class Course:
-    """How far a run has come."""
-
-    watched: int = 0  # epochs or sweeps, before the validation ratings rejoined
-    finished: int = 0  # and since
+class TrainingState:
+    validated: int = 0  # epochs or sweeps done with the validation ratings held out
+    refitted: int = 0  # and since then
     best_epoch: int = 0
-    prediction: Prediction | None = None  # the best one
-    weights: Arrays = field(default_factory=dict)  # that gave it
-
-    def arrays(self) -> Arrays:
-        prediction = self.prediction.arrays() if self.prediction else {}
-        counts = np.array([self.watched, self.finished, self.best_epoch])
-        return {"counts": counts} | nest(prediction=prediction, best=self.weights)
-
-    @classmethod
-    def restore(cls, arrays: Arrays) -> Self:
-        (watched, finished, best), prediction = (
-            arrays["counts"].tolist(),
-            unnest(arrays, "prediction"),
-        )
-        return cls(
-            watched,
-            finished,
-            best,
-            Prediction(**prediction) if prediction else None,
-            unnest(arrays, "best"),
-        )
+    prediction: Prediction | None = None  # of the validation ratings, by the best weights
+    best_weights: Arrays = field(default_factory=dict)
 
 
-def train(learner: Learner, run: Run, *, epochs: int, steps: int, patience: int) -> Prediction:
-    """Returns the best forecast of the held-out ratings, made before they rejoined."""
-    if saved := run.saved:
-        course = Course.restore(saved)
-        if course.finished:
-            learner.rejoin()
-        learner.restore(unnest(saved, "weights"))
-        learner.resume(unnest(saved, "momentum"))
-        saved.clear()
-    else:
-        course = Course(prediction=learner.predict(), weights=learner.snapshot())
+def train(trainer: Trainer, run: Run, *, epochs: int, steps: int, patience: int) -> Prediction:
+    """Returns the best prediction of the validation ratings, made before the refit."""
+    state = _first_state(trainer, run.saved)
+    best_rmse = _rmse(state.prediction, trainer.held_out)
 
-    def state() -> Arrays:
-        return course.arrays() | nest(weights=learner.snapshot(), momentum=learner.momentum())
+    def checkpoint() -> Arrays:
+        arrays = nest(weights=trainer.snapshot(), optimiser=trainer.optimiser_state())
+        return to_arrays(state) | arrays
 
     def report(total: int) -> None:
-        run.report(Progress(course.watched + course.finished, total, course.best_epoch, least))
+        run.report(Progress(state.validated + state.refitted, total, state.best_epoch, best_rmse))
 
-    watched, least = epochs - int(epochs * FINISH), _error(course.prediction, learner.held_out)
-    if not course.finished:
+    n_validated = epochs - int(epochs * REFIT)
+    if not state.refitted:
         report(epochs)
-    for paces in _paces(0, watched / epochs, watched, steps)[course.watched :]:
-        if course.watched - max(course.best_epoch, WARM_UP * epochs) >= patience:
-            break
-        _run_epoch(learner, paces)
-        course.watched += 1
-        error = _error(prediction := learner.predict(), learner.held_out)
-        if error is None or least is None or error < least:
-            course.weights.clear()  # before the next take as much memory
-            course.prediction, course.weights = prediction, learner.snapshot()
-            course.best_epoch, least = course.watched, error
-        elif not math.isfinite(error):
-            raise diverged()
-        run.checkpoint.offer(state)
-        report(epochs)
+        for lr_factors in _schedule(0, n_validated / epochs, n_validated, steps)[state.validated :]:
+            if state.validated - max(state.best_epoch, WARM_UP * epochs) >= patience:
+                break
+            _run_epoch(trainer, lr_factors)
+            state.validated += 1
+            prediction = trainer.predict()
+            error = _rmse(prediction, trainer.held_out)
+            if error is None or best_rmse is None or error < best_rmse:
+                state.best_weights.clear()  # before the next take as much memory
+                state.best_weights = trainer.snapshot()
+                state.best_epoch = state.validated
+                state.prediction = prediction
+                best_rmse = error
+            elif not math.isfinite(error):
+                raise diverged()
+            run.checkpoint.offer(checkpoint)
+            report(epochs)
+        trainer.restore(state.best_weights)
+        state.best_weights.clear()
+        trainer.include_validation()
 
-    if not course.finished:
-        learner.restore(course.weights)
-        course.weights.clear()
-        learner.rejoin()
-    finishing = math.ceil((epochs - watched) * course.best_epoch / watched)
-    if not finishing and course.watched < epochs:
-        report(course.watched)
-    for paces in _paces(watched / epochs, 1, finishing, steps)[course.finished :]:
-        _run_epoch(learner, paces)
-        course.finished += 1
-        if course.finished < finishing:
-            run.checkpoint.offer(state)
-        report(course.watched + finishing)
-    assert course.prediction
-    return course.prediction
+    # The earlier the best epoch came, the shorter the refit.
+    n_refit = math.ceil((epochs - n_validated) * state.best_epoch / n_validated)
+    if not n_refit and state.validated < epochs:
+        report(state.validated)
+    for lr_factors in _schedule(n_validated / epochs, 1, n_refit, steps)[state.refitted :]:
+        _run_epoch(trainer, lr_factors)
+        state.refitted += 1
+        if state.refitted < n_refit:
+            run.checkpoint.offer(checkpoint)
+        report(state.validated + n_refit)
+    assert state.prediction
+    return state.prediction
 
 
-def refresh(
-    learner: Learner, run: Run, *, epochs: int, steps: int, fresh: float, novelty: float
+def fine_tune(
+    trainer: Trainer, run: Run, *, epochs: int, steps: int, fresh: float, novelty: float
 ) -> None:
-    """Run the end of the schedule again, for a model with new ratings.
+    """Run the end of the schedule again, for a warm-started model with new ratings.
 
-    `fresh` is the share of the data that is new; with little, the pace is slow, or many small
+    `fresh` is the share of the data that is new; with little, the rate is low, or many small
     updates would overfit. `novelty` is the share whose user or item is new, and needs more epochs.
     """
-    share = min(REFRESH + 2 * novelty, 0.5)
+    share = min(MIN_FINE_TUNE + 2 * novelty, 0.5)
     total = max(round(epochs * share), 1)
-    for epoch, paces in enumerate(_paces(1 - max(FINISH, 1.5 * share), 1, total, steps), start=1):
-        _run_epoch(learner, paces * min(fresh / FULL_PACE, 1))
+    schedule = _schedule(1 - max(REFIT, 1.5 * share), 1, total, steps)
+    for epoch, lr_factors in enumerate(schedule, start=1):
+        _run_epoch(trainer, lr_factors * min(fresh / FULL_RATE_SHARE, 1))
         run.report(Progress(epoch, total, epoch, None))
 
 
 def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Prediction:
-    """A stage is so many sweeps to drop and then to keep. Ratings rejoin after the first one."""
-    saved, total = run.saved, sum(map(sum, stages))
-    course = Course.restore(saved) if saved else Course()
-
-    def state() -> Arrays:
-        return course.arrays() | nest(sampler=sampler.snapshot())
-
-    for stage, (dropped, kept) in enumerate(stages):
-        if not stage and course.finished:
+    """A stage is (burn-in sweeps, kept sweeps). A second stage is the refit."""
+    total = sum(burn_in + kept for burn_in, kept in stages)
+    state = from_arrays(TrainingState, run.saved) if run.saved else TrainingState()
+    for stage, (burn_in, kept) in enumerate(stages):
+        is_refit = stage > 0
+        if state.refitted and not is_refit:
             continue
-        sampler.begin(rejoined=stage > 0)
-        if saved:
-            sampler.restore(unnest(saved, "sampler"))
-            saved.clear()
-        for sweep in range(-dropped, kept)[course.finished if stage else course.watched :]:
+        sampler.begin(is_refit)
+        if run.saved:
+            sampler.restore(unnest(run.saved, "sampler"))
+            run.saved.clear()
+        done_in_stage = state.refitted if is_refit else state.validated
+        for sweep in range(done_in_stage - burn_in, kept):
             sampler.sweep()
             if sweep >= 0:
                 sampler.keep(sweep / kept)
-                if not stage and (kept - 1 - sweep) % math.ceil(kept / CHECKS) == 0:
-                    course.prediction = sampler.predict()
-            course.watched, course.finished = course.watched + 1 - stage, course.finished + stage
-            if (done := course.watched + course.finished) < total:
-                run.checkpoint.offer(state)
-            run.report(Progress(done, total, done, _error(course.prediction, sampler.held_out)))
-    assert course.prediction
-    return course.prediction
-
-
-def _error(prediction: Prediction | None, actual: Ratings) -> float | None:
-    if prediction is None or not len(actual):
-        return None
-    return rmse(actual.scale.clip(prediction.means), actual.values)
-
-
-def _run_epoch(learner: Learner, paces: Floats) -> None:
-    if not math.isfinite(learner.epoch(paces)):
-        raise diverged()
-
-
-def _paces(start: float, end: float, epochs: int, steps: int) -> Floats:
-    """The schedule between two shares of the whole run, as epochs × steps."""
-    edges = np.linspace(start, end, epochs * steps + 1)
-    shares = (edges[:-1] + edges[1:]) / 2
-    return np.interp(shares, [0, WARM_UP, 1], [0, 1, 0]).reshape(epochs, steps)
+            if is_refit:
+                state.refitted += 1
+            else:
+                state.validated += 1
+                if sweep >= 0 and (kept - 1 - sweep) % math.ceil(kept / SAMPLER_VALIDATIONS) == 0:
+                    state.prediction = sampler.predict()
+            done = state.validated + state.refitted
+            if done < total:
+                run.checkpoint.offer(lambda: to_arrays(state) | nest(sampler=sampler.snapshot()))
+            run.report(Progress(done, total, done, _rmse(state.prediction, sampler.held_out)))
+    assert state.prediction
+    return state.prediction
 
 
 def diverged() -> StarcastError:
@@ -220,3 +178,34 @@ def diverged() -> StarcastError:
         "Training diverged: the loss became NaN or infinite. Lower learning_rate, or bring l2 "
         "nearer its default."
     )
+
+
+def _first_state(trainer: Trainer, saved: Arrays) -> TrainingState:
+    """The state to start from. With a checkpoint, the trainer is restored too."""
+    if not saved:
+        return TrainingState(prediction=trainer.predict(), best_weights=trainer.snapshot())
+    state = from_arrays(TrainingState, saved)
+    if state.refitted:
+        trainer.include_validation()
+    trainer.restore(unnest(saved, "weights"))
+    trainer.restore_optimiser(unnest(saved, "optimiser"))
+    saved.clear()  # to free its memory
+    return state
+
+
+def _rmse(prediction: Prediction | None, actual: Ratings) -> float | None:
+    if prediction is None or not len(actual):
+        return None
+    return rmse(actual.scale.clip(prediction.means), actual.values)
+
+
+def _run_epoch(trainer: Trainer, lr_factors: Floats) -> None:
+    if not math.isfinite(trainer.epoch(lr_factors)):
+        raise diverged()
+
+
+def _schedule(start: float, end: float, epochs: int, steps: int) -> Floats:
+    """Multiples of the learning rate between two shares of the whole run, as epochs × steps."""
+    edges = np.linspace(start, end, epochs * steps + 1)
+    midpoints = (edges[:-1] + edges[1:]) / 2
+    return np.interp(midpoints, [0, WARM_UP, 1], [0, 1, 0]).reshape(epochs, steps)

@@ -7,7 +7,7 @@ from typing import Literal, Self, get_args
 from starcast.data.arrays import Arrays
 from starcast.errors import check_whole, unknown_name
 from starcast.training.checkpoint import Checkpoint
-from starcast.training.team import ALONE, Team
+from starcast.training.distributed import SINGLE_PROCESS, ProcessGroup
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -25,7 +25,7 @@ class Progress:
     epochs: int  # falls when training stops early
     best_epoch: int  # 0 while training has done no better than where it started
     validation_rmse: float | None  # the best so far; None with too few ratings to hold any out
-    part: str = ""  # of a blend: the member that is training, or the combiner
+    part: str = ""  # of a blend: the member that is training, or the stacker
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Run:
     device: Device = "auto"
     threads: int | None = None
     progress: Callable[[Progress], None] | None = None
-    team: Team = ALONE
+    process_group: ProcessGroup = SINGLE_PROCESS
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    saved: Arrays = field(default_factory=dict)  # the state to go on from, until the loop takes it
+    saved: Arrays = field(default_factory=dict)  # a checkpoint to resume, until the loop takes it
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -44,7 +44,7 @@ class Run:
         if self.threads is not None:
             check_whole("threads", self.threads, least=1)
 
-    def also_to(self, listener: Callable[[Progress], None]) -> Self:
+    def with_listener(self, listener: Callable[[Progress], None]) -> Self:
         def report(state: Progress) -> None:
             listener(state)
             self.report(state)
@@ -56,6 +56,7 @@ class Run:
             self.progress(state)
 
     def of_member(self, number: int, label: str) -> Self:
+        """The run of one member of a blend."""
         return replace(
             self,
             progress=lambda state: self.report(replace(state, part=label)),

@@ -1,1 +1,1 @@
-"""The papers' experiments. A `Study` lists its arms, `trials` runs them, and `runner` drives it."""
+"""The papers' experiments. A `Study` lists configurations, which `reproduce` runs as trials."""

@@ -1,15 +1,16 @@
 """The four experiments of Hui, Ji, Wang and He, and a verdict on the claim that rests on each."""
 
 import math
+from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
 from starcast.data.ratings import Ratings
 from starcast.evaluation.page import Section
-from starcast.evaluation.studies import claims
-from starcast.evaluation.studies.claims import Comparison
 from starcast.evaluation.studies.study import Arm, Study, curves, over_seeds
+from starcast.metrics import mean_interval
 
 METHOD = (
     "As in the paper, a random tenth of the ratings is the test part, and 5% of the rest is for "
@@ -30,6 +31,36 @@ CLAIMS = {
     "models": "CF-NSVADE beats CF-NADE, which beats NMF, on every data set",
 }
 AXES = {"epochs": "epoch", "ordinal weight": "λ", "hidden units": "hidden units"}
+HOLDS, FAILS, NOISE, UNTESTED = "holds", "does not hold", "within noise", "needs more seeds"
+RULE = (
+    "A gap is the first error less the second, averaged over the seeds, with its 95% t interval. "
+    "A claim holds if all its intervals lie below 0, and does not hold if one lies above 0. "
+    "Otherwise it is within noise. A fall is judged from the first point to the last."
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The claim that one error is lower than another: that the gaps, one a seed, lie below 0."""
+
+    label: str
+    gaps: pl.Series
+
+    def interval(self) -> tuple[float, float]:
+        return mean_interval(self.gaps.to_numpy(), np.ones(len(self.gaps)))
+
+    def verdict(self) -> str:
+        if len(self.gaps) < 2:
+            return UNTESTED
+        mean, half = self.interval()
+        if mean + half < 0:
+            return HOLDS
+        return FAILS if mean - half > 0 else NOISE
+
+
+def verdict_on(comparisons: list[Comparison]) -> str:
+    """On a claim that needs all of them."""
+    return min((each.verdict() for each in comparisons), key=(FAILS, UNTESTED, NOISE, HOLDS).index)
 
 
 def arms(ratings: Ratings, quick: bool) -> list[Arm]:
@@ -45,13 +76,13 @@ def arms(ratings: Ratings, quick: bool) -> list[Arm]:
         )
 
     both = NSVADE, NADE
-    rivals = {name: network(name) for name in both} | {NMF: "nmf"}
-    rivals[f"{NSVADE}, SVR loss"] = f"{network(NSVADE, weight=0)} loss=svr"
+    models = {name: network(name) for name in both} | {NMF: "nmf"}
+    models[f"{NSVADE}, SVR loss"] = f"{network(NSVADE, weight=0)} loss=svr"
     return [
         *(Arm("epochs", n, network(n, 0, epochs=first_epochs), by_epoch=True) for n in both),
         *(Arm("ordinal weight", n, network(n, weight), weight) for n in both for weight in weights),
         *(Arm("hidden units", n, network(n, width=width), width) for n in both for width in widths),
-        *(Arm("models", name, model, on_all_data=True) for name, model in rivals.items()),
+        *(Arm("models", name, model, on_all_data=True) for name, model in models.items()),
     ]
 
 
@@ -60,10 +91,8 @@ def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
     for number, (experiment, claim) in enumerate(CLAIMS.items(), start=1):
         part = results.filter(experiment=experiment)
         comparisons, points = _comparisons(experiment, part), over_seeds(part, "mae")
-        verdict, data = (
-            claims.verdict(comparisons),
-            ", ".join(part["data"].unique(maintain_order=True)),
-        )
+        verdict = verdict_on(comparisons)
+        data = ", ".join(part["data"].unique(maintain_order=True))
         rows.append({"claim": f"{number}. {claim}", "data": data, "verdict": verdict})
         title, text = f"Test MAE by {AXES.get(experiment, 'model')}", f"On {data}."
         if experiment in AXES:
@@ -74,11 +103,13 @@ def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
             sections.append(Section(title, "With λ = 1, and the plain SVR loss beside it.", table))
             table = over_seeds(part, "rmse").pivot("series", index="data", values="text")
             sections.append(Section("Test RMSE by model", "Of the same runs.", table))
-        sections.append(
-            Section(f"Claim {number}: {verdict}", f"{claim}.", claims.evidence(comparisons))
-        )
+        gaps = [
+            (c.label, "{:+.4f} ± {:.4f}".format(*c.interval()), c.verdict()) for c in comparisons
+        ]
+        evidence = pl.DataFrame(gaps, ["comparison", "gap", "verdict"], orient="row")
+        sections.append(Section(f"Claim {number}: {verdict}", f"{claim}.", evidence))
     verdicts = pl.DataFrame(rows)
-    return verdicts, [Section("Verdicts", claims.RULE, verdicts), *sections]
+    return verdicts, [Section("Verdicts", RULE, verdicts), *sections]
 
 
 def _comparisons(experiment: str, results: pl.DataFrame) -> list[Comparison]:

@@ -15,7 +15,7 @@ from starcast.evaluation.page import Chart, Section
 
 @dataclass(frozen=True)
 class Arm:
-    """One point of an experiment. Its model's `l2` is left for the trial to choose."""
+    """One configuration of an experiment. Its model's `l2` is left for the trial to choose."""
 
     experiment: str
     series: str
@@ -25,9 +25,8 @@ class Arm:
     by_epoch: bool = False  # scored after each epoch, which is then its x
 
     def __str__(self) -> str:
-        return f"{self.series}, {self.experiment.lower()}" + (
-            "" if self.x is None else f" {self.x:g}"
-        )
+        at = "" if self.x is None else f" {self.x:g}"
+        return f"{self.series}, {self.experiment.lower()}{at}"
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,35 @@
-"""One arm on one split, as both papers score it."""
+"""One configuration on one split, as both papers score it, and the log of such trials."""
 
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.distributions import Prediction
 from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings
-from starcast.data.splits import Split, random_cut
+from starcast.data.splits import random_cut
+from starcast.errors import StarcastError
+from starcast.evaluation.holdout import Split
 from starcast.evaluation.studies.study import Arm, Study
+from starcast.io.writers import write_table
 from starcast.metrics import mae, rmse
 from starcast.models import Model
 from starcast.models.base import Predictor
-from starcast.models.levelwise.settings import LevelNetwork
-from starcast.recommender.audience import basis
-from starcast.training.device import hardware
+from starcast.models.nade.model import CFNade
+from starcast.models.nade.train import train_by_epoch
+from starcast.recommender.predict import basis
 from starcast.training.run import Run
 
 L2_STEP = 2.0
-MOST_L2_STEPS = 8
-LEAST_GAIN = 0.0005  # of the validation error: less ends the walk
+MAX_L2_STEPS = 8
+MIN_GAIN = 0.0005  # of the validation error: less ends the walk
 METRICS = {"rmse": rmse, "mae": mae}
 
 
@@ -35,6 +40,19 @@ class Outcome(NamedTuple):
     rmse: float
     mae: float
     seconds: float
+
+
+KEY = ["checksum", "seed", "model"]  # arms that agree in these share one trial
+PLAN = {
+    "experiment": pl.String,
+    "series": pl.String,
+    "x": pl.Float64,
+    "data": pl.String,
+    "seed": pl.Int64,
+    "model": pl.String,
+    "checksum": pl.Int64,
+}
+OUTCOME = {name: pl.Int64 if name == "epoch" else pl.Float64 for name in Outcome._fields}
 
 
 @dataclass(frozen=True)
@@ -48,11 +66,11 @@ class Trial:
     test: tuple[Indices, Indices, Floats]
 
     @classmethod
-    def of(cls, study: Study, dataset: Interactions, run: Run) -> Self:
-        ((training, testing),) = Split().parts(dataset, run.seed)
+    def of(cls, study: Study, log: Interactions, run: Run) -> Self:
+        ((training, testing),) = Split().parts(log, run.seed)
         size = max(int(study.validation_share * len(training.ratings)), 1)
         validation = random_cut(training.ratings, size, run.seed)
-        test = *training.pairs_of(testing), testing.ratings.values
+        test = *testing.pairs_in(training.users, training.items), testing.ratings.values
         return cls(study, run, replace(training.ratings, times=None), validation, test)
 
     def outcomes(self, arm: Arm, tuned: bool) -> list[Outcome]:
@@ -67,10 +85,10 @@ class Trial:
             return tried.setdefault(steps, attempt(steps)[-1].validation)
 
         tried: dict[int, float] = {}
-        for way in (-1, 1) if tuned else ():
+        for direction in (-1, 1) if tuned else ():
             at = 0
-            while abs(at) < MOST_L2_STEPS and error(at + way) < error(at) * (1 - LEAST_GAIN):
-                at += way
+            while abs(at) < MAX_L2_STEPS and error(at + direction) < error(at) * (1 - MIN_GAIN):
+                at += direction
             if at:
                 break
         return attempt(min(tried, key=error, default=0))
@@ -78,26 +96,18 @@ class Trial:
     def _attempt(self, model: Model, by_epoch: bool, factor: float) -> Iterator[Outcome]:
         l2 = round(model.model_dump()["l2"] * factor, 2)
         model, started = model.model_copy(update={"l2": l2}), time.perf_counter()
-        fits = (
-            self._epochs(model)
-            if by_epoch
-            else [model.train(self.training, self.validation, self.run)]
-        )
+        fits: Iterable[tuple[Predictor, Prediction]]
+        if by_epoch:
+            assert isinstance(model, CFNade)
+            fits = train_by_epoch(model, self.training, self.validation, self.run)
+        else:
+            fits = [model.train(self.training, self.validation, self.run)]
         held_out, actual = self.training.values[self.validation], self.test[2]
         for epoch, (predictor, prediction) in enumerate(fits, start=1):
             seconds, predicted = round(time.perf_counter() - started, 2), self._predict(predictor)
             error = METRICS[self.study.metric](self.training.scale.clip(prediction.means), held_out)
             errors = error, rmse(predicted, actual), mae(predicted, actual)
             yield Outcome(epoch if by_epoch else None, l2, *errors, seconds)
-
-    def _epochs(self, model: Model) -> Iterator[tuple[Predictor, Prediction]]:
-        """At a constant rate, so that no epoch depends on how many follow."""
-        assert isinstance(model, LevelNetwork) and model.epochs
-        with hardware(self.run) as device:
-            learner = model.learner()(model, self.training, self.validation, self.run, device)
-            for _ in range(model.epochs):
-                learner.epoch(np.ones(learner.steps))
-                yield learner.predictor(), learner.predict()
 
     def _predict(self, predictor: Predictor) -> Floats:
         """The model's own expectation. An unseen user or item gets 3 of 5, or a scale's middle."""
@@ -106,3 +116,44 @@ class Trial:
         scores = np.full(len(users), 3.0 if scale.high == 5 else (scale.low + scale.high) / 2)
         scores[known] = predictor.predict(users[known], items[known]).means
         return scale.clip(scores)
+
+
+@dataclass
+class ResultsLog:
+    """A study's results as a CSV file. It is rewritten after each trial, and a rerun resumes it."""
+
+    plan: pl.DataFrame
+    done: pl.DataFrame
+    path: Path | None
+
+    @classmethod
+    def open(cls, plan: pl.DataFrame, path: Path | None) -> Self:
+        """An existing file must hold nothing but trials of this plan, so that nothing is lost."""
+        saved = pl.DataFrame(schema=PLAN | OUTCOME)
+        if path and path.exists():
+            taken = StarcastError(
+                f"{path} is not from this study of the same data, seeds and release. "
+                "Choose another name for the report, or delete that file."
+            )
+            try:
+                saved = pl.read_csv(path, schema_overrides=saved.schema, glob=False)
+            except pl.exceptions.PolarsError:
+                raise taken from None
+            if saved.schema != PLAN | OUTCOME or len(saved.join(plan, KEY, "anti")):
+                raise taken
+            if any(saved[name].has_nulls() for name in OUTCOME if name != "epoch"):
+                raise taken
+        return cls(plan, saved.select(*KEY, *OUTCOME).unique(maintain_order=True), path)
+
+    def has(self, *key: object) -> bool:
+        return key in self.done.select(KEY).rows()
+
+    def add(self, key: tuple[int, int, str], outcomes: list[Outcome]) -> None:
+        rows = [(*key, *outcome) for outcome in outcomes]
+        self.done = pl.concat([self.done, pl.DataFrame(rows, self.done.schema, orient="row")])
+        if self.path:
+            write_table(self.table(), self.path)
+
+    def table(self) -> pl.DataFrame:
+        joined = self.plan.join(self.done, KEY, maintain_order="left_right")
+        return joined.with_columns(x=pl.coalesce("x", "epoch"))

@@ -7,7 +7,7 @@ import polars as pl
 
 from starcast.data.random import seeded_rng
 
-USERS = 2000
+N_USERS = 2000
 
 # Each genre's titles are every one of its patterns with every one of its words.
 GENRES = {
@@ -41,6 +41,7 @@ GENRES = {
 
 
 def films() -> pl.DataFrame:
+    """`item, title, genre`."""
     rows = [
         (pattern.format(word), genre)
         for genre, (patterns, words) in GENRES.items()
@@ -54,10 +55,13 @@ def ratings(seed: int = 0) -> pl.DataFrame:
     """Stars from 1 to 5. People differ in their liking for each genre, and watch what they like."""
     rng = seeded_rng(seed, "sample")
     genres = np.unique(films()["genre"].to_numpy(), return_inverse=True)[1]
-    liking = rng.normal(size=(USERS, len(GENRES)))[:, genres]
-    quality = rng.normal(0, 0.35, len(genres))
-    appetite = rng.lognormal(0, 0.5, (USERS, 1)) * rng.lognormal(quality, 0.4)
-    users, items = np.nonzero(rng.random(liking.shape) < 0.12 * appetite * np.exp(0.4 * liking))
-    stars = 3.1 + rng.normal(0, 0.3, USERS)[users] + quality[items] + 0.85 * liking[users, items]
-    stars = rng.normal(stars, 0.5).round().clip(1, 5).astype(int)
+    affinity = rng.normal(size=(N_USERS, len(GENRES)))[:, genres]  # users × items
+    item_biases = rng.normal(0, 0.35, len(genres))
+    activity = rng.lognormal(0, 0.5, (N_USERS, 1))
+    popularity = rng.lognormal(item_biases, 0.4)
+    chance_of_rating = 0.12 * (activity * popularity) * np.exp(0.4 * affinity)
+    users, items = np.nonzero(rng.random(affinity.shape) < chance_of_rating)
+    user_biases = rng.normal(0, 0.3, N_USERS)
+    means = 3.1 + user_biases[users] + item_biases[items] + 0.85 * affinity[users, items]
+    stars = rng.normal(means, 0.5).round().clip(1, 5).astype(int)
     return pl.DataFrame({"user": users + 1, "item": items + 1, "rating": stars})

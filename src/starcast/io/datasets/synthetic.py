@@ -1,15 +1,17 @@
-"""Generated ratings of any size, from planted values that give the lowest possible error.
+"""Synthetic ratings of any size, from a planted factor model whose lowest error is known.
 
-    liking = Σ strength[k] × user's taste[k] × item's trait[k]
-    stars  = MEAN + user's offset + item's offset + liking + the day's mood + noise, rounded to 1..5
+    affinity = Σ strength[k] × user_factors[k] × item_factors[k]
+    rating   = MEAN + user bias + item bias + affinity + user-day bias + noise, rounded to 1..5
 
-Activity and popularity are log-normal, and people are likelier to rate what they like.
+Activity and popularity are log-normal, and users are likelier to rate what they like.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import polars as pl
 from scipy.special import ndtr
@@ -21,21 +23,21 @@ from starcast.data.ratings import DAY
 from starcast.errors import StarcastError, check_whole
 from starcast.io.files import FilePath, as_path, make_folder
 from starcast.io.writers import write_table
-from starcast.kernels.jit import compiled
-from starcast.metrics import rmse
-from starcast.resources import prepare_threads
 
-NETFLIX = 10**8, 480_000, 17_770  # ratings, users and items, from which the default shape is scaled
-ACTIVITY, POPULARITY = 1.25, 2.0  # standard deviations of their logarithms
-FULLEST = 0.2  # the share of all pairs that may be rated; a user rates at most twice as many
+NETFLIX_RATINGS, NETFLIX_USERS, NETFLIX_ITEMS = 10**8, 480_000, 17_770  # scaled for the defaults
+ACTIVITY_SD, POPULARITY_SD = 1.25, 2.0  # of their logarithms
+MAX_DENSITY = 0.2  # the share of all pairs that may be rated; one user's may be twice this
 STRENGTHS = 0.36 * np.arange(1, 17) ** -0.75
-MEAN, OFFSET, MOOD, NOISE = 3.6, 0.42, 0.15, 0.75
-CHOOSINESS = 2.0  # the log odds of rating an item that one meets, for each star of liking
-FIRST_DAY, DAYS = 17_500, 2200  # days since 1970
-TEST_SHARE, MOST_TESTS = 0.1, 10**6
-RATINGS_AT_ONCE = 2**21
-BYTES = 30, 300  # of memory, for each rating and for each user or item
-FILES = ("train.csv", "test.csv")
+MEAN = 3.6
+BIAS_SD, DAY_BIAS_SD, NOISE_SD = 0.42, 0.15, 0.75
+SELECTION_BIAS = 2.0  # the log odds of rating an item that is drawn, for each star of affinity
+FIRST_DAY = 17_500  # since 1970
+N_DAYS = 2200
+SESSION_SECONDS = 1800
+TEST_SHARE = 0.1
+MAX_TEST_RATINGS = 10**6
+RATINGS_CHUNK = 2**21
+BYTES_PER_RATING, BYTES_PER_ID = 30, 300  # of memory
 
 
 class Generated(NamedTuple):
@@ -53,125 +55,176 @@ def generate(
     timestamps: bool = True,
     seed: int = 0,
 ) -> Generated:
-    """Make up ratings with long tails and planted tastes, to try a machine or a model on.
+    """Make up ratings with long tails and planted factors, to try a machine or a model on.
 
     Args:
         ratings: How many to train on. A tenth as many more, and a million at most, are to test on.
         output: A folder for `train.csv` and `test.csv`, which must not be there yet.
-        users: By default, 480,000 for 100 million ratings, and in step with them.
-        items: By default, 17,770 for 100 million, and in step with their fourth root.
-        timestamps: Without them there are no moods either, only tastes.
+        users: By default, 480,000 for 100 million ratings, and in proportion to them.
+        items: By default, 17,770 for 100 million, and in proportion to their fourth root.
+        timestamps: Without them, users have no biases by day either.
 
     Returns:
         `train` and `test`, tables of `user, item, rating, timestamp`; and `lowest_rmse`.
     """
-    prepare_threads()
+    resources.prepare_threads()
     n_users, n_items = _shape(ratings, users, items)
-    if (need := BYTES[0] * ratings + BYTES[1] * (n_users + n_items)) > (
-        most := resources.memory_limit()
-    ):
+    needed_gb = (BYTES_PER_RATING * ratings + BYTES_PER_ID * (n_users + n_items)) / resources.GB
+    available_gb = resources.memory_limit() / resources.GB
+    if needed_gb > available_gb:
         raise StarcastError(
-            f"So many ratings take about {need / resources.GB:,.0f} GB to make, and there are "
-            f"{most / resources.GB:,.0f}. Ask for fewer."
+            f"So many ratings take about {needed_gb:,.0f} GB to make, and there are "
+            f"{available_gb:,.0f}. Ask for fewer."
         )
-    paths = [] if output is None else [as_path(output) / name for name in FILES]
+    paths = [] if output is None else [as_path(output) / x for x in ("train.csv", "test.csv")]
     for path in paths:
         if path.exists():
             raise StarcastError(f"{path} is there already. Choose another folder, or delete it.")
         make_folder(path.parent)
 
-    rng, n_tests = seeded_rng(seed, "generated"), min(math.ceil(TEST_SHARE * ratings), MOST_TESTS)
-    world = World.drawn(n_users, n_items, ratings + n_tests, rng)
-    tested = np.zeros(ratings + n_tests, bool)
-    tested[rng.choice(len(tested), n_tests, replace=False)] = True
-    ends = world.counts.cumsum()
-    trains, tests, best = [], [], []
-    for block in np.split(np.arange(n_users), np.diff(ends // RATINGS_AT_ONCE).nonzero()[0] + 1):
-        table, means = world.ratings(block, MOOD * timestamps, rng)
-        held_out = tested[ends[block[-1]] - len(table) : ends[block[-1]]]
-        trains.append(table.filter(~held_out))
-        tests.append(table.filter(held_out))
-        best.append(1 + ndtr((means[held_out, None] - [1.5, 2.5, 3.5, 4.5]) / NOISE).sum(1))
-    train, test = (pl.concat(parts)[:, : 3 + timestamps] for parts in (trains, tests))
+    rng = seeded_rng(seed, "generated")
+    n_test = min(math.ceil(TEST_SHARE * ratings), MAX_TEST_RATINGS)
+    model = PlantedModel.draw(n_users, n_items, ratings + n_test, rng)
+    is_test = np.zeros(ratings + n_test, bool)
+    is_test[rng.choice(len(is_test), n_test, replace=False)] = True
+
+    train_parts, test_parts, best_predictions = [], [], []
+    ends = model.counts.cumsum()
+    chunk_starts = np.flatnonzero(np.diff(ends // RATINGS_CHUNK)) + 1
+    for chunk in np.split(np.arange(n_users), chunk_starts):
+        table, means = model.sample(chunk, timestamps, rng)
+        end = ends[chunk[-1]]
+        held_out = is_test[end - len(table) : end]
+        train_parts.append(table.filter(~held_out))
+        test_parts.append(table.filter(held_out))
+        best_predictions.append(_expected_ratings(means[held_out]))
+    train, test = pl.concat(train_parts), pl.concat(test_parts)
     for table, path in zip((train, test), paths, strict=False):
         write_table(table, path)
-    return Generated(train, test, rmse(np.concatenate(best), test["rating"].to_numpy()))
+    errors = np.concatenate(best_predictions) - test["rating"].to_numpy()
+    return Generated(train, test, math.sqrt(np.mean(errors**2)))
 
 
 @dataclass(frozen=True)
-class World:
+class PlantedModel:
     counts: Indices  # of each user's ratings
-    reach: Floats  # the running share of the items' popularity
-    tastes: Floats  # times their strengths
-    traits: Floats
-    offsets: tuple[Floats, Floats]
+    popularity_cdf: Floats
+    user_factors: Floats  # times their strengths
+    item_factors: Floats
+    user_biases: Floats  # plus the mean
+    item_biases: Floats
 
     @classmethod
-    def drawn(cls, n_users: int, n_items: int, total: int, rng: np.random.Generator) -> "World":
-        activity, counts = rng.lognormal(0, ACTIVITY, n_users), np.ones(n_users, np.int64)
-        while missing := total - int(counts.sum()):
-            shares = activity * (counts < (most := math.ceil(2 * FULLEST * n_items)))
-            counts = (counts + rng.multinomial(missing, shares / shares.sum())).clip(max=most)
-        popularity = rng.lognormal(0, POPULARITY, n_items).cumsum()
-        tastes, traits = (rng.standard_normal((n, len(STRENGTHS))) for n in (n_users, n_items))
-        offsets = rng.normal(MEAN, OFFSET, n_users), rng.normal(0, OFFSET, n_items)
-        return cls(counts, popularity / popularity[-1], tastes * STRENGTHS, traits, offsets)
+    def draw(
+        cls, n_users: int, n_items: int, n_ratings: int, rng: np.random.Generator
+    ) -> "PlantedModel":
+        activity = rng.lognormal(0, ACTIVITY_SD, n_users)
+        max_count = math.ceil(2 * MAX_DENSITY * n_items)
+        counts = np.ones(n_users, np.int64)
+        while remaining := n_ratings - int(counts.sum()):
+            shares = activity * (counts < max_count)
+            counts = (counts + rng.multinomial(remaining, shares / shares.sum())).clip(
+                max=max_count
+            )
+        popularity = rng.lognormal(0, POPULARITY_SD, n_items).cumsum()
+        return cls(
+            counts,
+            popularity_cdf=popularity / popularity[-1],
+            user_factors=rng.standard_normal((n_users, len(STRENGTHS))) * STRENGTHS,
+            item_factors=rng.standard_normal((n_items, len(STRENGTHS))),
+            user_biases=rng.normal(MEAN, BIAS_SD, n_users),
+            item_biases=rng.normal(0, BIAS_SD, n_items),
+        )
 
-    def ratings(
-        self, block: Indices, mood: float, rng: np.random.Generator
+    def sample(
+        self, users: Indices, timestamps: bool, rng: np.random.Generator
     ) -> tuple[pl.DataFrame, Floats]:
-        """These users' ratings, and each one's mean before the noise and the rounding."""
-        counts = self.counts[block]
-        items, liking = _picks(counts, self.tastes[block], self.traits, self.reach, rng)
-        owners, n_days = np.arange(len(block)).repeat(counts), np.ceil(counts**0.6).astype(int)
-        # A user's first day has the most ratings, and the others follow within the years left.
-        days = (rng.random(len(items)) ** 2 * n_days[owners]).astype(int)
-        joined = rng.integers(0, DAYS, len(block))[owners]
-        dates = FIRST_DAY + joined + days * np.maximum((DAYS - joined) // n_days[owners], 1)
-        days += (n_days.cumsum() - n_days)[owners]
-        clock = rng.integers(0, DAY - 1800, n_days.sum())[days] + rng.integers(0, 1800, len(items))
-        means = self.offsets[0][block][owners] + self.offsets[1][items] + liking
-        means += rng.normal(0, mood, n_days.sum())[days]
+        """These users' ratings, and each rating's mean before the noise and the rounding."""
+        counts = self.counts[users]
+        items, affinity = _sample_items(
+            counts, self.user_factors[users], self.item_factors, self.popularity_cdf, rng
+        )
+        times, sessions, n_sessions = _sample_times(counts, rng)
+        raters = users.repeat(counts)
+        means = self.user_biases[raters] + self.item_biases[items] + affinity
+        means += rng.normal(0, DAY_BIAS_SD if timestamps else 0, n_sessions)[sessions]
         columns = {
-            "user": (block[owners] + 1).astype(np.int32),
+            "user": (raters + 1).astype(np.int32),
             "item": items + 1,
-            "rating": rng.normal(means, NOISE).round().clip(1, 5).astype(np.int8),
-            "timestamp": dates * DAY + clock,
+            "rating": rng.normal(means, NOISE_SD).round().clip(1, 5).astype(np.int8),
         }
+        if timestamps:
+            columns["timestamp"] = times
         return pl.DataFrame(columns), means
 
 
 def _shape(ratings: int, users: int | None, items: int | None) -> tuple[int, int]:
+    """The numbers of users and items, with their defaults, once they are known to be feasible."""
     check_whole("ratings", ratings, least=1000)
-    share = ratings / NETFLIX[0]
-    users = max(round(NETFLIX[1] * share), 50) if users is None else users
-    items = round(NETFLIX[2] * share**0.25) if items is None else items
+    share = ratings / NETFLIX_RATINGS
+    users = max(round(NETFLIX_USERS * share), 50) if users is None else users
+    items = round(NETFLIX_ITEMS * share**0.25) if items is None else items
     check_whole("users", users, least=1)
     check_whole("items", items, least=1)
-    if not users <= ratings <= FULLEST * users * items:
+    if not users <= ratings <= MAX_DENSITY * users * items:
         raise StarcastError(
             f"{users:,} users and {items:,} items make from {users:,} to "
-            f"{int(FULLEST * users * items):,} ratings, which is a fifth of all pairs."
+            f"{int(MAX_DENSITY * users * items):,} ratings, which is a fifth of all pairs."
         )
     return users, items
 
 
-@compiled
-def _picks(
-    counts: Indices, tastes: Floats, traits: Floats, reach: Floats, rng: np.random.Generator
+def _expected_ratings(means: Floats) -> Floats:
+    """The mean after noise and rounding: 1, plus the chance of passing each threshold."""
+    return 1 + ndtr((means[:, None] - [1.5, 2.5, 3.5, 4.5]) / NOISE_SD).sum(1)
+
+
+def _sample_times(counts: Indices, rng: np.random.Generator) -> tuple[Indices, Indices, int]:
+    """Each rating's time and session, and the number of sessions. A session is a user's day.
+
+    A user's first session has the most ratings, and the others follow within the years left.
+    """
+    users = np.arange(len(counts)).repeat(counts)
+    n_sessions = np.ceil(counts**0.6).astype(int)
+    nth_session = (rng.random(len(users)) ** 2 * n_sessions[users]).astype(int)
+    joined = rng.integers(0, N_DAYS, len(counts))
+    days_apart = np.maximum((N_DAYS - joined) // n_sessions, 1)
+    days = FIRST_DAY + joined[users] + nth_session * days_apart[users]
+    sessions = (n_sessions.cumsum() - n_sessions)[users] + nth_session
+    starts = rng.integers(0, DAY - SESSION_SECONDS, n_sessions.sum())
+    seconds = starts[sessions] + rng.integers(0, SESSION_SECONDS, len(users))
+    return days * DAY + seconds, sessions, len(starts)
+
+
+@numba.njit(nogil=True, fastmath={"reassoc", "contract", "nsz"})
+def _sample_items(
+    counts: Indices,
+    user_factors: Floats,
+    item_factors: Floats,
+    popularity_cdf: Floats,
+    rng: np.random.Generator,
 ) -> tuple[Indices, Floats]:
-    """Each user meets items by popularity, and rates some, until they have their count."""
-    items, liking = np.empty(counts.sum(), np.int32), np.empty(counts.sum())
-    last_rater, at = np.full(len(traits), -1), 0
+    """Each rating's item and affinity: items are drawn by popularity, and accepted by affinity."""
+    items = np.empty(counts.sum(), np.int32)
+    affinities = np.empty(counts.sum())
+    last_rater = np.full(len(item_factors), -1)
+    at = 0
     for user, count in enumerate(counts):
         end = at + count
         while at < end:
-            item = np.searchsorted(reach, rng.random())
-            if last_rater[item] != user:
-                total = 0.0
-                for k in range(traits.shape[1]):
-                    total += tastes[user, k] * traits[item, k]
-                if rng.random() * (1 + math.exp(-CHOOSINESS * total)) < 1:
-                    items[at], liking[at], last_rater[item] = item, total, user
-                    at += 1
-    return items, liking
+            item = np.searchsorted(popularity_cdf, rng.random())
+            if last_rater[item] == user:
+                continue
+            affinity = 0.0
+            for k in range(item_factors.shape[1]):
+                affinity += user_factors[user, k] * item_factors[item, k]
+            if rng.random() * (1 + math.exp(-SELECTION_BIAS * affinity)) < 1:
+                items[at] = item
+                affinities[at] = affinity
+                last_rater[item] = user
+                at += 1
+    return items, affinities
+
+
+with suppress(RuntimeError):  # no cache folder is writable
+    _sample_items.enable_caching()

@@ -1,1 +1,1 @@
-"""The table reader: archive → format → grid of cells → table of typed columns."""
+"""The table reader: archive → file format → raw table → columns by role → validated values."""

@@ -10,127 +10,123 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 from starcast.errors import StarcastError, quote
 
-MOST_BYTES = 8 * 2**30  # unpacked; the Netflix Prize's 100 million ratings take under 3 GiB
-MOST_SHRINKAGE, SMALL = 200, 2**26  # how tightly more than so many bytes may be packed
-BLOCK = 2**24
-STANDARD_INPUT = "-"
-PACKINGS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ": lzma.open,
+MAX_BYTES = 8 * 2**30  # unpacked; the Netflix Prize's 100 million ratings take under 3 GiB
+MAX_COMPRESSION_RATIO = 200  # against zip bombs
+SMALL_BYTES = 2**26  # up to this size, any ratio is allowed
+READ_CHUNK = 2**24
+ZIP_MAGIC = b"PK\x03\x04"
+DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {  # by a file's first bytes
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
 }
-ZIP, WORKBOOK = b"PK\x03\x04", "xl/workbook.xml"
 # The files of MovieLens, goodbooks and the Netflix Prize, as they are downloaded.
-MEMBERS = {
+USUAL_MEMBERS = {
     "ratings": r"ratings\.(csv|dat)|u\.data|mv_\d+\.txt|combined_data_\d\.txt",
     "items": r"(movies|books)\.(csv|dat)|u\.item",
     "users": r"users\.dat|u\.user",
 }
+NETFLIX_PART = r"(mv|combined_data)_\d+\.txt"
 
-Opener = Callable[[], IO[bytes]]
-
-
-@dataclass(frozen=True)
-class Contents:
-    name: str
-    data: bytes
+Members: TypeAlias = dict[str, Callable[[], IO[Any]]]  # each file's name, and how to open it
 
 
-def contents(path: Path, kind: str) -> Contents:
-    """Of a folder or a zip, the only file, or else the one that usually holds this `kind`."""
-    name = "Standard input" if str(path) == STANDARD_INPUT else str(path)
-    with _named_faults(name):
+def read_bytes(path: Path, kind: str) -> tuple[str, bytes]:
+    """A table's name for messages, and its unpacked bytes. `kind` picks an archive's member."""
+    is_stdin = str(path) == "-"
+    name = "Standard input" if is_stdin else str(path)
+    with _read_errors(name):
         if path.is_dir():
-            return _chosen(name, _in_folder(path), kind)
-        piped = str(path) == STANDARD_INPUT
-        data = _unpacked(name, sys.stdin.buffer if piped else path.open("rb"))
-        if data.startswith(ZIP):
+            return _read_member(name, _folder_members(path), kind)
+        data = _decompress(name, sys.stdin.buffer if is_stdin else path.open("rb"))
+        if data.startswith(ZIP_MAGIC):
             archive = zipfile.ZipFile(io.BytesIO(data))
             _check_size(name, sum(member.file_size for member in archive.filelist), len(data))
-            if WORKBOOK not in archive.namelist():
-                return _chosen(name, _in_archive(archive), kind)
-        return Contents(name, data)
+            if "xl/workbook.xml" not in archive.namelist():  # an Excel workbook is a zip too
+                return _read_member(name, _zip_members(archive), kind)
+        return name, data
 
 
 def holds(path: Path, kind: str) -> bool:
-    """Whether it is a folder or a zip with a usual file of this kind."""
+    """Whether the path is a folder or a zip with exactly one usual file of this kind."""
     if path.is_file() and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return len(_usual(_in_archive(archive), kind)) == 1
-    return path.is_dir() and len(_usual(_in_folder(path), kind)) == 1
+            return len(_usual_members(_zip_members(archive), kind)) == 1
+    return path.is_dir() and len(_usual_members(_folder_members(path), kind)) == 1
 
 
-def _in_folder(path: Path) -> dict[str, Opener]:
-    found = [file for file in path.glob("*") if file.is_file()] or path.glob("*/*")
-    return {file.relative_to(path).as_posix(): partial(_opened, file) for file in found}
+def _folder_members(path: Path) -> Members:
+    """A folder's files or, if it has none, those of its subfolders."""
+    files = [file for file in path.glob("*") if file.is_file()] or path.glob("*/*")
+    return {file.relative_to(path).as_posix(): partial(io.open, file, "rb") for file in files}
 
 
-def _opened(path: Path) -> IO[bytes]:
-    return path.open("rb")
+def _zip_members(archive: zipfile.ZipFile) -> Members:
+    files = [member for member in archive.filelist if not member.is_dir()]
+    return {file.filename: partial(archive.open, file) for file in files}
 
 
-def _in_archive(archive: zipfile.ZipFile) -> dict[str, Opener]:
-    return {
-        each.filename: partial(archive.open, each) for each in archive.filelist if not each.is_dir()
-    }
-
-
-def _usual(members: dict[str, Opener], kind: str) -> list[str]:
-    pattern = re.compile(rf"(.*/)?({MEMBERS.get(kind, '$.')})(\.gz)?")
+def _usual_members(members: Members, kind: str) -> list[str]:
+    if kind not in USUAL_MEMBERS:
+        return []
+    pattern = re.compile(rf"(.*/)?({USUAL_MEMBERS[kind]})(\.gz)?")
     return sorted(filter(pattern.fullmatch, members))
 
 
-def _chosen(name: str, members: dict[str, Opener], kind: str) -> Contents:
-    found = _usual(members, kind) or [
-        m for m in members if not PurePosixPath(m).name.startswith(".")
-    ]
+def _read_member(name: str, members: Members, kind: str) -> tuple[str, bytes]:
+    """Read the usual file of this kind, or else the only one. Netflix Prize parts are joined."""
+    visible = [member for member in members if not PurePosixPath(member).name.startswith(".")]
+    found = _usual_members(members, kind) or visible
     if len(found) == 1:
-        whole = f"{name}/{found[0]}"
-        return Contents(whole, _unpacked(whole, members[found[0]]()))
-    if found and all(re.search(r"(mv|combined_data)_\d+\.txt", each) for each in found):
-        parts = (_unpacked(f"{name}/{each}", members[each]()).rstrip() for each in found)
-        return Contents(f"{name}, its files joined", b"\n".join(parts))
+        full_name = f"{name}/{found[0]}"
+        return full_name, _decompress(full_name, members[found[0]]())
+    if found and all(re.search(NETFLIX_PART, member) for member in found):
+        parts = (_decompress(f"{name}/{member}", members[member]()).rstrip() for member in found)
+        return f"{name}, its files joined", b"\n".join(parts)
     listed = f": {', '.join(map(quote, sorted(found)[:6]))}. Give one of them" if found else ""
     raise StarcastError(f"{name} holds {len(found)} files{listed}.")
 
 
-def _unpacked(name: str, file: IO[bytes]) -> bytes:
+def _decompress(name: str, file: IO[bytes]) -> bytes:
     with file:
-        data = _read(name, file)
-    for mark, unpack in PACKINGS.items():
-        if data.startswith(mark):
-            return _read(name, unpack(io.BytesIO(data)), len(data))
+        data = _read_within_limits(name, file)
+    for magic, decompressor in DECOMPRESSORS.items():
+        if re.match(magic, data):
+            return _read_within_limits(name, decompressor(io.BytesIO(data)), len(data))
     return data
 
 
-def _read(name: str, file: IO[bytes], packed: int | None = None) -> bytes:
-    if isinstance(file, io.BufferedReader) and file.seekable() and (size := file.seek(0, 2)):
-        file.seek(0)  # a plain file, whose size is known
-        _check_size(name, size)
-        return file.read()
+def _read_within_limits(name: str, file: IO[bytes], packed_size: int | None = None) -> bytes:
+    if isinstance(file, io.BufferedReader) and file.seekable():
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        if size:  # a plain file, which one call can read
+            _check_size(name, size)
+            return file.read()
     data = io.BytesIO()
-    while block := file.read(BLOCK):
-        data.write(block)
-        _check_size(name, data.tell(), packed)
+    while chunk := file.read(READ_CHUNK):
+        data.write(chunk)
+        _check_size(name, data.tell(), packed_size)
     return data.getvalue()
 
 
-def _check_size(name: str, size: int, packed: int | None = None) -> None:
-    if size > MOST_BYTES:
-        raise StarcastError(f"{name} is past the limit of {MOST_BYTES >> 30} GiB, unpacked.")
-    if packed and size > max(SMALL, MOST_SHRINKAGE * packed):
-        raise StarcastError(f"{name} unpacks past the limit of {MOST_SHRINKAGE} times its size.")
+def _check_size(name: str, size: int, packed_size: int | None = None) -> None:
+    if size > MAX_BYTES:
+        raise StarcastError(f"{name} is past the limit of {MAX_BYTES >> 30} GiB, unpacked.")
+    if packed_size and size > max(SMALL_BYTES, MAX_COMPRESSION_RATIO * packed_size):
+        raise StarcastError(
+            f"{name} unpacks past the limit of {MAX_COMPRESSION_RATIO} times its size."
+        )
 
 
 @contextmanager
-def _named_faults(name: str) -> Iterator[None]:
+def _read_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile):

@@ -1,4 +1,4 @@
-"""A text file as a grid of text cells, with a way back to each row's line."""
+"""Delimited text: guessing its dialect, parsing it into text cells, and finding a row's line."""
 
 import csv
 import io
@@ -7,21 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self
+from typing import Self
 
-import charset_normalizer
 import clevercsv
 import polars as pl
 
-from starcast.errors import EmptySource, StarcastError, quote
+from starcast.errors import StarcastError, quote
 
-LONGEST_LINE = 4 * 2**20
 SAMPLE_BYTES = 2**14
 SAMPLE_LINES = 50
 DOUBLE_COLON = "\x1f"  # stands in for MovieLens's "::", as parsers take one character
-NOTHING = "\x1e"  # divides a lone column
+NO_SEPARATOR = "\x1e"  # for a file of one column
 COMMENT = re.compile(r"#(?!\d)|%|// ")
-BLOCK_OPENER = re.compile(r"\s*\d+:\s*")
+NETFLIX_BLOCK = re.compile(r"\s*\d+:\s*")  # a line such as "17:"
 
 
 @dataclass(frozen=True)
@@ -31,62 +29,48 @@ class TextFile:
     name: str
     data: bytes  # UTF-8, with "\n" line ends
     separator: str
-    lines_above: int
-    has_blocks: bool = False
+    skipped_lines: int  # above the table
+    has_blocks: bool = False  # as in the Netflix Prize
 
     @classmethod
-    def of(
-        cls, name: str, data: bytes, is_header: Callable[[list[str]], bool], least_width: int
+    def sniff(
+        cls, name: str, data: bytes, is_header: Callable[[list[str]], bool], min_width: int
     ) -> Self:
+        """Guess the separator and the table's first line. It needs `min_width` columns."""
         head = _head(data)
-        if len(head) > 1 and BLOCK_OPENER.fullmatch(head[0]):
+        if len(head) > 1 and NETFLIX_BLOCK.fullmatch(head[0]):
+            # The parser takes the number of columns from the first line.
             padded = data.replace(b":", b":" + b"," * head[1].count(","), 1)
             return cls(name, padded, ",", 0, has_blocks=True)
-        separator = _separator(head, least_width)
+        separator = _guess_separator(head, min_width)
         if separator == DOUBLE_COLON:
             data = data.replace(b"::", DOUBLE_COLON.encode())
         elif separator == " ":
-            data = _single_spaced(data)
-        if b"\\" in data:  # as Book-Crossing escapes its quotes
-            data = re.sub(
-                rb'\\"(?![%b\n]|"[^%b\n]|\Z)' % ((re.escape(separator).encode(),) * 2), b'""', data
-            )
-        above = _lines_above(_head(data), separator, is_header, least_width)
-        data = data.split(b"\n", above)[-1]
-        first, *rest = _head(data)
-        rest = list(filter(None, rest[:-1]))
-        if rest and all(
-            x.endswith(separator) and x.count(separator) == first.count(separator) + 1 for x in rest
-        ):
-            data = data.replace(b"\n", separator.encode() + b"\n", 1)  # only the header lacks one
-        return cls(name, data, separator, above)
+            data = _collapse_spaces(data)
+        if b"\\" in data:
+            data = _double_escaped_quotes(data, separator)
+        start = _find_header_line(_head(data), separator, is_header)
+        if start is None:
+            start = _find_first_data_line(_head(data), separator, min_width)
+        data = data.split(b"\n", start)[-1]
+        if _only_header_lacks_trailing_separator(_head(data), separator):
+            data = data.replace(b"\n", separator.encode() + b"\n", 1)
+        return cls(name, data, separator, start)
 
     def cells(self) -> pl.DataFrame:
         """Every row, blank ones and the header included. A missing cell is null."""
         with suppress(pl.exceptions.PolarsError):
-            cells = self._parsed('"' if self._has_quotes else None)
-            if not (b'"' in self.data and self._has_swallowed_rows(cells)):
+            cells = self._parse(quote_char=None if self.separator == DOUBLE_COLON else '"')
+            if not self._has_swallowed_rows(cells):
                 return cells
-        # Where no value needs quotes, they are just text, as in a 12" pizza.
-        if b'"' in self.data and (
-            self.separator in "\t|" or not re.search(rb'(?m)(^|[,; ])"', self.data)
-        ):
+        if self._quotes_are_text():
             with suppress(pl.exceptions.PolarsError):
-                return self._parsed(None).select(pl.all().str.replace('^"([^"]*)"$', "$1"))
-        raise self._find_fault()
+                cells = self._parse(quote_char=None)
+                return cells.select(pl.all().str.replace('^"([^"]*)"$', "$1"))
+        raise self._parse_error()
 
-    def _parsed(self, quote_mark: str | None) -> pl.DataFrame:
-        options: dict[str, Any] = {"separator": self.separator, "quote_char": quote_mark}
-        return pl.read_csv(self.data, has_header=False, infer_schema=False, **options)
-
-    def _has_swallowed_rows(self, cells: pl.DataFrame) -> bool:
-        """Whether two stray quotes have made one value of the rows between them."""
-        mark = f"\\x{ord(self.separator):02x}"
-        row = rf"\n([^\s{mark}]+{mark}){{2}}"
-        return any(cells.select(pl.all().str.contains(row).any()).row(0)) and self.separator != " "
-
-    def is_bare(self) -> bool:
-        """Whether no cell can need cleaning, which is far quicker to see than to do."""
+    def is_clean(self) -> bool:
+        """Whether no cell can need trimming or unescaping, which is quicker to see than to do."""
         marks = {b" ", b"\t", b'"', b"'"} - {self.separator.encode()}
         return self.data.isascii() and not any(mark in self.data for mark in marks)
 
@@ -99,122 +83,152 @@ class TextFile:
         widths = [len(record) for _, record in self._records()]
         return [row for row, width in enumerate(widths) if 0 < width < widths[0]]
 
-    @property
-    def _has_quotes(self) -> bool:
-        return self.separator != DOUBLE_COLON
+    def _parse(self, quote_char: str | None) -> pl.DataFrame:
+        return pl.read_csv(
+            self.data,
+            separator=self.separator,
+            quote_char=quote_char,
+            has_header=False,
+            infer_schema=False,
+        )
+
+    def _has_swallowed_rows(self, cells: pl.DataFrame) -> bool:
+        """Guess that two stray quotes have joined rows, if a line within a value looks like one."""
+        if self.separator == " " or b'"' not in self.data:
+            return False
+        separator = f"\\x{ord(self.separator):02x}"
+        start_of_row = rf"\n([^\s{separator}]+{separator}){{2}}"
+        return any(cells.select(pl.all().str.contains(start_of_row).any()).row(0))
+
+    def _quotes_are_text(self) -> bool:
+        """Guess that quotes are text (12" pizza) beside tabs or bars, or if none opens a word."""
+        if b'"' not in self.data:
+            return False
+        return self.separator in "\t|" or not re.search(rb'(?m)(^|[,; ])"', self.data)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its first line. Polars gives no line numbers, so faults take this pass."""
+        """Each row's line number and fields. Polars gives no line numbers, so errors use this."""
         reader = csv.reader(
             io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="\n"),
             delimiter=self.separator,
-            quoting=csv.QUOTE_MINIMAL if self._has_quotes else csv.QUOTE_NONE,
+            quoting=csv.QUOTE_NONE if self.separator == DOUBLE_COLON else csv.QUOTE_MINIMAL,
         )
-        line = self.lines_above + 1
+        line = self.skipped_lines + 1
         try:
             for record in reader:
                 yield line, record
-                line = self.lines_above + reader.line_num + 1
+                line = self.skipped_lines + reader.line_num + 1
         except csv.Error:
-            raise self._stray_quote(line) from None
+            raise self._stray_quote_error(line) from None
 
-    def _find_fault(self) -> StarcastError:
-        width, lines = len(next(self._records())[1]), self.data.split(b"\n")
+    def _parse_error(self) -> StarcastError:
+        """Why parsing failed: a row with too many fields, or else a stray quote."""
+        _, first_row = next(self._records())
         for line, record in self._records():
-            if len(record) > width:
+            if len(record) > len(first_row):
                 return StarcastError(
                     f"{self.name}, line {line}: {len(record)} fields where the first row has "
-                    f"{width}. Put quotes around a value that holds {quote(self.separator)}."
+                    f"{len(first_row)}. Put quotes around a value that holds "
+                    f"{quote(self.separator)}."
                 )
         separator = re.escape(self.separator)
         field = f'(?:"(?:[^"]|"")*"|[^"{separator}]*)'
         well_quoted = re.compile(f"{field}(?:{separator}{field})*".encode())
-        faulty = (n for n, text in enumerate(lines, 1) if not well_quoted.fullmatch(text))
-        return self._stray_quote(self.lines_above + next(faulty, 1))
+        lines = enumerate(self.data.split(b"\n"), start=1)
+        faulty = (number for number, text in lines if not well_quoted.fullmatch(text))
+        return self._stray_quote_error(self.skipped_lines + next(faulty, 1))
 
-    def _stray_quote(self, line: int) -> StarcastError:
+    def _stray_quote_error(self, line: int) -> StarcastError:
         return StarcastError(
             f"{self.name}, line {line}: a quotation mark is out of place or never closed. "
             'Quote whole values, and double the marks inside them: "a ""b"" c".'
         )
 
 
-def decoded(name: str, raw: bytes) -> bytes:
-    """As UTF-8, with "\\n" line ends."""
-    if b"\0" in raw or not raw.isascii():
-        found = charset_normalizer.from_bytes(
-            raw, cp_isolation=["utf_8", "utf_16", "cp1252"]
-        ).best()
-        if found is None or b"\0" in (raw := str(found).encode()):
-            raise StarcastError(
-                f"{name} is not text in UTF-8, UTF-16 or Latin-1. Save it as a UTF-8 CSV file."
-            )
-    raw = raw.removesuffix(b"\x1a")  # how DOS ended a file
-    if not raw or raw.isspace():
-        raise EmptySource(f"{name} is empty.")
-    return raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in raw else raw
-
-
-def within_limit(name: str, data: bytes) -> bytes:
-    start = 0
-    while len(data) - start > LONGEST_LINE:
-        if (end := data.rfind(b"\n", start, start + LONGEST_LINE + 1)) < 0:
-            line = data.count(b"\n", 0, start) + 1
-            raise StarcastError(
-                f"{name}, line {line}: it is past the limit of {LONGEST_LINE >> 20} MiB."
-            )
-        start = end + 1
-    return data
-
-
 def _head(data: bytes) -> list[str]:
+    """The first lines, on which the guesses are made. The last may be cut off."""
     return data[:SAMPLE_BYTES].decode(errors="ignore").split("\n")[:SAMPLE_LINES]
 
 
-def _separator(head: list[str], least_width: int) -> str:
-    """A space divides only where nothing else gives enough columns."""
+def _guess_separator(head: list[str], min_width: int) -> str:
+    """CleverCSV's choice; or a space, where only that gives most lines enough columns."""
     lines = [line for line in head if line.strip() and not COMMENT.match(line)] or head
-    sample = "\n".join(lines).replace("::", DOUBLE_COLON)
+    lines = [line.replace("::", DOUBLE_COLON) for line in lines]
+    sample = "\n".join(lines)
     # Beside "::", a bar only ever divides genres.
     candidates = [",", "\t", ";", DOUBLE_COLON if DOUBLE_COLON in sample else "|"]
     dialect = clevercsv.Sniffer().sniff(sample, candidates)
-    found, rows = (dialect and dialect.delimiter) or ",", sample.split("\n")
-    if not least_width and found == "," and not re.search(r",(?! [^\d\s])|^user", sample):
-        return NOTHING  # the commas are those of titles
-    too_few = sum(row.count(found) + 1 < least_width <= len(row.split()) for row in rows)
-    return " " if 2 * too_few > len(rows) else found
+    separator = dialect.delimiter if dialect and dialect.delimiter else ","
+    if separator == "," and min_width == 0 and _commas_are_in_titles(sample):
+        return NO_SEPARATOR
+    need_spaces = sum(line.count(separator) + 1 < min_width <= len(line.split()) for line in lines)
+    return " " if 2 * need_spaces > len(lines) else separator
 
 
-def _single_spaced(data: bytes) -> bytes:
-    """Columns that were lined up with runs of spaces and tabs. Quoted text stays as it is."""
+def _commas_are_in_titles(sample: str) -> bool:
+    """Guess a list of titles, as "Matrix, The", if a space and a word follow every comma."""
+    return not sample.startswith("user") and not re.search(r",(?! [^\d\s])", sample)
+
+
+def _collapse_spaces(data: bytes) -> bytes:
+    """Reduce the spaces and tabs that line up columns to one space. Quoted text stays as it is."""
     parts = data.split(b'"')
-    for at in range(0, len(parts), 2):
-        spaced = re.sub(rb"  +", b" ", parts[at].replace(b"\t", b" "))
-        parts[at] = spaced.replace(b" \n", b"\n").replace(b"\n ", b"\n")
-    return re.sub(rb"^# ", b"#", b'"'.join(parts).strip(b" "))
+    for unquoted in range(0, len(parts), 2):
+        text = re.sub(rb"  +", b" ", parts[unquoted].replace(b"\t", b" "))
+        parts[unquoted] = text.replace(b" \n", b"\n").replace(b"\n ", b"\n")
+    data = b'"'.join(parts).strip(b" ")
+    return re.sub(rb"^# ", b"#", data)  # in "# user item rating", the # is no column
 
 
-def _lines_above(
-    head: list[str], separator: str, is_header: Callable[[list[str]], bool], least_width: int
-) -> int:
-    """How many lines stand above the table: blanks, comments, and titles that cannot be data."""
-    rows = [[cell for cell in line.split(separator) if cell.strip()] for line in head]
-    for number, row in enumerate(rows):
-        width, below = len(row), next(filter(None, rows[number + 1 :]), [])
-        is_comment = COMMENT.match(head[number]) and (width != len(below) or ":" in head[number])
-        is_top = all(
-            len(above) < width
-            or COMMENT.match(line)
-            or (separator == " " and not above[-1][-1].isdigit())
-            for line, above in zip(head[:number], rows, strict=False)
-        )
-        if is_header(row) and is_top and not is_comment:
+def _double_escaped_quotes(data: bytes, separator: str) -> bytes:
+    """Double a quote that a backslash escapes, as in Book-Crossing, unless it ends the value."""
+    ends = re.escape(separator) + r"\n"
+    escaped_quote = rf'\\"(?![{ends}]|"[^{ends}]|\Z)'
+    return re.sub(escaped_quote.encode(), b'""', data)
+
+
+def _filled_cells(line: str, separator: str) -> list[str]:
+    return [cell for cell in line.split(separator) if cell.strip()]
+
+
+def _find_header_line(
+    head: list[str], separator: str, is_header: Callable[[list[str]], bool]
+) -> int | None:
+    """The first line of column names that has only titles and comments above it."""
+    rows = [_filled_cells(line, separator) for line in head]
+    for number, (line, row) in enumerate(zip(head, rows, strict=True)):
+        next_row = next(filter(None, rows[number + 1 :]), [])
+        # A header may itself start like a comment, if it is as wide as the data.
+        if COMMENT.match(line) and (len(row) != len(next_row) or ":" in line):
+            continue
+        if is_header(row) and all(_is_title(x, separator, len(row)) for x in head[:number]):
             return number
-    for number, row in enumerate(rows):
-        is_data = len(row) >= min(least_width + 1, 2) or re.search(r"\d", head[number])
-        is_id = separator != " " and re.match(
-            r"[#%]\w+" + re.escape(separator) + r"\S", head[number]
-        )
-        if is_data and (is_id or not COMMENT.match(head[number])):
+    return None
+
+
+def _is_title(line: str, separator: str, header_width: int) -> bool:
+    """Guess that a line is no data: it is narrower than the header, a comment, or a sentence."""
+    cells = _filled_cells(line, separator)
+    if len(cells) < header_width or COMMENT.match(line):
+        return True
+    return separator == " " and not cells[-1][-1].isdigit()
+
+
+def _find_first_data_line(head: list[str], separator: str, min_width: int) -> int:
+    """The first line that is no comment, and has a digit or more cells than a title has."""
+    min_cells = 2 if min_width else 1
+    for number, line in enumerate(head):
+        starts_with_id = separator != " " and re.match(rf"[#%]\w+{re.escape(separator)}\S", line)
+        if COMMENT.match(line) and not starts_with_id:  # an id such as #ann
+            continue
+        if len(_filled_cells(line, separator)) >= min_cells or re.search(r"\d", line):
             return number
     return 0
+
+
+def _only_header_lacks_trailing_separator(head: list[str], separator: str) -> bool:
+    """Whether every later line ends in a separator, and has one more than the first line."""
+    lines = [line for line in head[1:-1] if line]
+    if {line.count(separator) for line in lines} != {head[0].count(separator) + 1}:
+        return False
+    return all(line.endswith(separator) for line in lines)

@@ -1,228 +1,248 @@
-"""The one reader: a file or a table in, checked and typed columns out."""
+"""The one reader: a file or a table in, validated and typed columns out."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import polars as pl
 
-from starcast.errors import EmptySource, StarcastError, quote, unknown_name
+from starcast.data.ids import as_ids
+from starcast.data.ratings import Clock
+from starcast.errors import EmptySource, StarcastError, option, quote
 from starcast.io.sources import Input, Source
 from starcast.io.tabular import frames
-from starcast.io.tabular.columns import RATINGS, Layout
+from starcast.io.tabular.columns import RATINGS, Schema
 from starcast.io.tabular.delimited import TextFile
-from starcast.io.tabular.grid import TABLE, Grid, counting
-from starcast.io.tabular.times import TwoReadings, as_times
-from starcast.io.tabular.wide import melted
-from starcast.io.writers import unguard
+from starcast.io.tabular.raw import RawTable
+from starcast.io.tabular.roles import find_columns, is_wide, melt
+from starcast.io.tabular.times import AmbiguousDates, as_times
+from starcast.io.writers import unescape_formulas
 from starcast.resources import prepare_threads
 
-EARLIEST_GUESS = 1e7  # seconds: an unnamed column of such numbers holds times
-ENOUGH_ROWS = 20  # to tell a count of the rows from ids
-LARGEST = 3e38  # that a float32 holds
-LONGEST_FIELD = 2**16  # bytes
+MAX_FIELD_BYTES = 2**16
+MAX_FLOAT32 = 3e38
+MIN_LIKELY_TIME = 1e7  # seconds
+MAX_LIKELY_RATING = 1000
+MIN_RATINGS_TO_CHECK = 30  # with fewer, no value is unusual
+RARE = 0.02  # a share of the ratings
 
 
 @dataclass(frozen=True)
 class Table:
-    """The columns that a layout asks for, by role, beside `row`: each one's place in the source."""
+    """The columns that a schema asks for. The methods convert them, and refuse invalid values."""
 
-    name: str
-    cells: pl.DataFrame
+    name: str  # for messages
+    cells: pl.DataFrame  # a column for each role found, and `row`: the row's number in the source
     header: list[str] | None
-    places: dict[str, int]  # none for a matrix
+    places: dict[str, int]  # each role's position in the source; empty for a matrix
     given: Input
-    locate: Callable[[int], str]
+    locate: Callable[[int], str]  # a row's file and line, for messages
     file: TextFile | None
-    layout: Layout
+    schema: Schema
+    clock: Clock | None = None  # of the model that the table is for
 
     @classmethod
-    def read(cls, source: Source, layout: Layout) -> Self:
+    def read(cls, source: Source, schema: Schema, clock: Clock | None = None) -> Self:
         prepare_threads()
-        grid = Grid.read(given := Input.of(source), layout)
-        # A marker and many unnamed columns can only be a matrix.
-        is_wide = given.missing is not None and not grid.header and grid.width > len(RATINGS.roles)
-        places: dict[str, int] = {}
-        if given.wide or (is_wide and "item" not in given.columns):
-            cells = melted(grid, given)
+        given = Input.of(source)
+        raw = RawTable.read(given, schema)
+        if is_wide(raw, given):
+            places = {}
+            cells = melt(raw, given)
         else:
-            places = _places(grid, given, layout)
-            cells = pl.DataFrame({role: grid.column(at) for role, at in places.items()})
-            cells = cells.with_row_index("row").slice(int(bool(grid.file and grid.header)))
-        if not (grid.file and grid.file.is_bare()):
-            cells = _tidy(cells)
-            ids = [
-                unguard(pl.col(role)) for role in ("user", "item") if grid.file and role in cells
-            ]
-            cells = cells.with_columns(ids)
-        if grid.file and places and cells[:, 1].has_nulls():
+            places = find_columns(raw, given, schema)
+            cells = pl.DataFrame({role: raw.column(at) for role, at in places.items()})
+            cells = cells.with_row_index("row", offset=raw.first_data_row)
+        cells = _clean(cells, raw.file)
+        if raw.file and places and cells[:, 1].has_nulls():  # there may be blank lines
             cells = cells.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
-        table = cls(grid.name, cells, grid.header, places, given, grid.locate, grid.file, layout)
-        for column in (each for each in cells if each.dtype == pl.String):
-            complaint = f"is past the limit of {LONGEST_FIELD >> 10} KiB"
-            table.refuse(column.str.len_bytes() > LONGEST_FIELD, column.name, complaint)
+
+        table = cls(raw.name, cells, raw.header, places, given, raw.locate, raw.file, schema, clock)
+        for text in cells.select(pl.col(pl.String)):
+            too_long = text.str.len_bytes() > MAX_FIELD_BYTES
+            table.refuse(too_long, text.name, f"is past the limit of {MAX_FIELD_BYTES >> 10} KiB")
         return table
 
     @classmethod
-    def read_list(cls, source: Source, layout: Layout) -> Self:
+    def read_list(cls, source: Source, schema: Schema) -> Self:
         """Like `read`, where an empty file is a table without rows."""
         try:
-            return cls.read(source, layout)
+            return cls.read(source, schema)
         except EmptySource:
-            return cls.read(pl.DataFrame({"item": []}), layout)
+            return cls.read(pl.DataFrame({"item": []}), schema)
 
     @property
     def is_matrix(self) -> bool:
         return not self.places
 
     def columns(self) -> dict[str, str]:
-        """Where each role was found."""
+        """Where each role was found, in words."""
         if self.is_matrix:
             return {"user": "each row", "item": "each column"}
         if self.file and self.file.has_blocks:
-            return dict(
-                zip(self.places, ("column 1", "each block", "column 2", "column 3"), strict=False)
-            )
-        header = self.header
-        return {r: header[at] if header else f"column {at + 1}" for r, at in self.places.items()}
+            found_in = ("column 1", "each block", "column 2", "column 3")
+            return dict(zip(self.places, found_in, strict=False))
+        if self.header:
+            return {role: self.header[at] for role, at in self.places.items()}
+        return {role: f"column {at + 1}" for role, at in self.places.items()}
 
     def is_marked(self, role: str) -> pl.Series:
-        """Where a cell holds the marker of a missing value, as text or as a number."""
-        column, marker = self.cells[role], str(self.given.missing).strip()
-        with suppress(ValueError):
+        """Where a cell holds the `missing` marker, as a number or else as text."""
+        marker = str(self.given.missing).strip()
+        try:
             number = float(marker.replace(",", "."))
-            column = (
-                column.str.replace(",", ".", literal=True) if column.dtype == pl.String else column
-            )
-            return _numbers(column).eq_missing(number)
-        return column.cast(pl.String).eq_missing(marker)
+        except ValueError:
+            return self.cells[role].cast(pl.String).eq_missing(marker)
+        return frames.cast_to_float(self.cells[role]).eq_missing(number)
 
     def ids(self, role: str) -> pl.Series:
         """A column of ids, as text or as 64-bit integers."""
-        column = self.cells[role]
-        if column.dtype.is_float():
-            column = column.fill_nan(None)
+        column = self._column(role)
         self.refuse(column.is_null(), role, "is empty. Fill it in, or remove the row")
-        return frames.as_ids(column)
+        return as_ids(column)
 
     def numbers(self, role: str) -> pl.Series:
         """A column of finite numbers, null where a cell is empty."""
-        column = self.cells[role]
-        if column.dtype.is_float():
-            column = column.fill_nan(None)
-        numbers = _numbers(column)
+        column = self._column(role)
+        numbers = frames.cast_to_float(column, decimal_comma=False)
         if numbers.null_count() > column.null_count():
             ambiguous = column.cast(pl.String).str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
-            numbers = _numbers(column.cast(pl.String).str.replace(",", ".", literal=True))
             self.refuse(ambiguous, role, "could be a fraction or thousands. Write it with no comma")
-        faulty = column.is_not_null() & ~numbers.is_between(-LARGEST, LARGEST).fill_null(False)
-        remedy = (
-            "give it as --missing if it means 'not rated'" if self.layout is RATINGS else "empty it"
-        )
-        self.refuse(faulty, role, f"is not a finite number. Correct it, or {remedy}")
+            numbers = frames.cast_to_float(column)
+        is_finite = numbers.is_between(-MAX_FLOAT32, MAX_FLOAT32).fill_null(False)
+        remedy = _missing_remedy() if self.schema is RATINGS else "empty it"
+        complaint = f"is not a finite number. Correct it, or {remedy}"
+        self.refuse(column.is_not_null() & ~is_finite, role, complaint)
         return numbers
 
     def times(self, role: str, gaps: bool = False) -> pl.Series:
-        """A column of times, as seconds since 1970."""
-        cells = self.cells[role]
-        cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+        """A column of times, as seconds since 1970. With `gaps`, a cell may be empty."""
+        column = self._column(role)
         try:
-            times = as_times(cells, self.given.date_format)
-        except TwoReadings as doubt:
-            remedy = (
-                "Write the year first"
-                + ", or give --date-format '{}' or '{}'".format(*doubt.args)
-                * self.layout.has_options
-            )
-            self.refuse(
-                cells.is_not_null(), role, f"could have its day or its month first. {remedy}"
-            )
+            times = as_times(column, self.given.date_format, self.clock)
+        except AmbiguousDates as error:
+            complaint = "could have its day or its month first. Write the year first"
+            if self.schema.has_options:
+                complaint += ", or give " + " or ".join(
+                    option("date_format", x) for x in error.args
+                )
+            self.refuse(column.is_not_null(), role, complaint)
         remedy = "Write seconds since 1970, or a date as 2024-01-31 18:30:00"
-        remedy += "; or give --date-format, or --drop the column" * self.layout.has_options
-        self.refuse(cells.is_null() & (not gaps), role, f"is empty. {remedy}")
-        self.refuse(times.is_null() & cells.is_not_null(), role, f"is not a time. {remedy}")
+        if self.schema.has_options:
+            remedy += f"; or give {option('date_format')}, or {option('drop')} for the column"
+        if not gaps:
+            self.refuse(column.is_null(), role, f"is empty. {remedy}")
+        self.refuse(times.is_null() & column.is_not_null(), role, f"is not a time. {remedy}")
         return times
 
     def optional_times(self) -> pl.Series:
-        """Null where a row has no time."""
+        """The timestamps, null where a row has none."""
         if "timestamp" in self.cells and self.cells["timestamp"].count():
             return self.times("timestamp", gaps=True)
         return pl.repeat(None, len(self.cells), dtype=pl.Float64, eager=True)
 
     def with_roles(self, *roles: str) -> Self:
-        """Other roles for the columns, in their order."""
-        names = dict(zip(self.places, roles, strict=True))
-        places = {names[role]: at for role, at in self.places.items()}
-        return replace(self, cells=self.cells.rename(names), places=places)
+        """The same table with other roles for its columns, in their order."""
+        renamed = dict(zip(self.places, roles, strict=True))
+        places = {renamed[role]: at for role, at in self.places.items()}
+        return replace(self, cells=self.cells.rename(renamed), places=places)
 
     def with_time_last(self) -> Self:
-        """Of three unnamed columns, the last is the timestamp if it holds times."""
+        """Guess that the last of three unnamed columns is the timestamp, if it holds times."""
         roles = list(self.places)
         if self.header or len(roles) != 3 or not self.holds_times(roles[2]):
             return self
         return self.with_roles(*roles[:2], "timestamp")
 
     def holds_times(self, role: str) -> bool:
-        cells = self.cells[role].drop_nulls()
+        """Guess that a column holds times, if every value is a date or a very large number."""
+        values = self.cells[role].drop_nulls()
         try:
-            return bool(len(cells) and (as_times(cells).fill_null(0) > EARLIEST_GUESS).all())
-        except TwoReadings:
+            return len(values) > 0 and (as_times(values).fill_null(0) > MIN_LIKELY_TIME).all()
+        except AmbiguousDates:
             return True
 
-    def refuse(self, faulty: pl.Series, role: str, complaint: str) -> None:
-        """Stop at the first faulty row, if there is one, with its place and value."""
-        if faulty.any():
-            row, value = self.cells.filter(faulty).select("row", role).row(0)
+    def refuse(self, invalid: pl.Series, role: str, complaint: str) -> None:
+        """Raise for the first invalid row, if there is one, naming its line and its value."""
+        if invalid.any():
+            row, value = self.cells.filter(invalid).select("row", role).row(0)
             shown = "" if value is None else f" {quote(value)}"
             raise StarcastError(f"{self.locate(row)}: the {role.lstrip('+')}{shown} {complaint}.")
 
-
-def _numbers(column: pl.Series) -> pl.Series:
-    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        column = column.cast(pl.String)
-    return column.cast(pl.Float64, strict=False)
+    def _column(self, role: str) -> pl.Series:
+        column = self.cells[role]
+        return column.fill_nan(None) if column.dtype.is_float() else column
 
 
-def _tidy(cells: pl.DataFrame) -> pl.DataFrame:
-    """Trim text, and make empty text null."""
+def _clean(cells: pl.DataFrame, file: TextFile | None) -> pl.DataFrame:
+    """Trim text, make empty text null, and unescape the ids of a file that Starcast wrote."""
+    if file and file.is_clean():
+        return cells
     text = pl.col(pl.String).str.strip_chars()
-    return cells.with_columns(pl.when(text != "").then(text).name.keep())
+    cells = cells.with_columns(pl.when(text != "").then(text).name.keep())
+    return cells.with_columns(unescape_formulas(pl.col("^(user|item)$"))) if file else cells
 
 
-def _places(grid: Grid, given: Input, layout: Layout) -> dict[str, int]:
-    for role in set(given.columns).difference(layout.roles):
-        raise unknown_name("role", role, layout.roles)
-    named = {role: grid.place(column) for role, column in given.columns.items()}
-    taken = [*named.values(), *map(grid.place, given.dropped)]
-    if len(set(taken)) < len(taken):
-        raise StarcastError("A column is named twice among --column and --drop.")
-    free = [at for at in range(grid.width) if at not in taken]
-    if grid.header:
-        remedy = "; if it is a pandas index, call reset_index()" * (grid.name == TABLE)
-        places = layout.by_name({at: grid.header[at] for at in free}, named, grid.name, remedy)
-        return {role: places[role] for role in (*layout.roles, *places) if role in places}
-    remedy = (
-        ", divided by commas, tabs, semicolons, bars, spaces or '::'"
-        if grid.file
-        else " in each row"
-    )
-    places = layout.by_position(free, named, grid.name, remedy)
-    if not taken and len(grid.frame) > ENOUGH_ROWS and grid.width > len(layout.required) > 1:
-        top = grid.column(0)[:ENOUGH_ROWS].cast(pl.String).to_list()
-        if (
-            top == counting(ENOUGH_ROWS)
-            and str(grid.frame.item(-1, 0)) == str(len(grid.frame) - 1)
-            and grid.file
-        ):
-            raise StarcastError(
-                f"{grid.name}: column 1 counts the rows from 0. If it is an index, give --drop 1; "
-                "if not, give --column user=1."
-            )
-    first = [cell or "" for cell in grid.frame.row(0)] if grid.file else []
-    if "rating" in layout.required and first == counting(grid.width):
-        raise StarcastError(
-            f"{grid.locate(0)}: {','.join(first)} could be a rating or column numbers. "
-            f"Start the file with the header {','.join(places)}."
+def _missing_remedy() -> str:
+    return f"give it as {option('missing')} if it means 'not rated'"
+
+
+def check_scale(table: Table, ratings: pl.Series) -> None:
+    """Where no scale is stated, refuse values that are probably not ratings."""
+    levels, counts = np.unique(ratings.to_numpy(), return_counts=True)
+    by_position = not (table.header or table.is_matrix or "rating" in table.given.columns)
+    if table.file and by_position and np.abs(levels).max() > MAX_LIKELY_RATING:
+        complaint = f"looks like an id or a time. If it is a rating, give {option('scale')}"
+        table.refuse(ratings.abs() > MAX_LIKELY_RATING, "rating", complaint)
+    if len(ratings) < MIN_RATINGS_TO_CHECK or len(levels) < 3:
+        return
+
+    low, high = _range_without_outliers(levels, counts)
+    if low > levels[0] or high < levels[-1]:
+        or_drop = f"give {option('drop')} for its column, " if table.is_matrix else ""
+        complaint = (
+            f"is far from the others, which run from {low:g} to {high:g}. Correct it, "
+            f"{_missing_remedy()}, {or_drop}or give {option('scale')}"
         )
-    return places
+        table.refuse(~ratings.is_between(low, high), "rating", complaint)
+    if _zero_means_unrated(levels, counts):
+        top = int(high) if high == int(high) else float(f"{high:g}")
+        raise StarcastError(
+            f"{table.name}: {counts[0] / counts.sum():.0%} of the ratings are 0, and few are "
+            f"{levels[1]:g}. If 0 means 'not rated', give {option('missing', 0)}; if it is a "
+            f"rating, give {option('scale', (0, top))}."
+        )
+
+
+def _zero_means_unrated(levels: np.ndarray, counts: np.ndarray) -> bool:
+    """Guess so if 0 is the lowest and commonest value, and the next is rarer than a later one."""
+    if levels[0] != 0 or counts.argmax() != 0:
+        return False
+    return counts[1] < min(counts[0] / 10, counts[2:].max() / 2)
+
+
+def _range_without_outliers(levels: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """Guess the scale: it ends at a gap between levels that is wider than the span inside it.
+
+    If many ratings lie beyond the gap, they may well be true ones, so it must be twice as wide.
+    """
+    cumulative = counts.cumsum() / counts.sum()
+    bottom, top = levels[cumulative.searchsorted([RARE / 4, 1 - RARE / 4])]
+
+    # Each of these arrays has an entry for each gap between neighbouring levels.
+    gaps = np.diff(levels)
+    index = np.arange(len(gaps))
+    share_below = cumulative[:-1]
+    few_beyond = np.minimum(share_below, 1 - share_below) < RARE
+    # A marker such as 99 may be commoner than all the ratings, so then the levels are counted.
+    outliers_above = np.where(few_beyond, share_below > 0.5, index >= len(gaps) / 2)
+    span_inside = np.where(outliers_above, levels[:-1] - bottom, top - levels[1:])
+    steps_inside = np.where(outliers_above, index, index[::-1])
+    is_wide = (steps_inside >= 1) & (gaps > span_inside)
+    is_very_wide = (steps_inside >= 3) & (gaps / 2 > span_inside)
+    ends_scale = (span_inside > 0) & np.where(few_beyond, is_wide, is_very_wide)
+
+    low = levels[1:][ends_scale & ~outliers_above].max(initial=levels[0])
+    high = levels[:-1][ends_scale & outliers_above].min(initial=levels[-1])
+    return low, high

@@ -1,1 +1,32 @@
-"""The item scorers, each in a file of its own."""
+"""The item scorers, each in a file of its own, and what they share in counting."""
+
+import numpy as np
+
+from starcast.data.arrays import Floats, Indices
+from starcast.data.histories import Histories
+
+SMOOTHING = 5  # interactions that are added to each user's and item's count
+LARGE_CATALOGUE = 80_000  # items
+NO_ITEMS = np.zeros(0, np.int64)
+
+
+def size_for(usual: int, n_items: int) -> int:
+    """Neighbours or factors for each item: fewer in a large catalogue, down to a quarter."""
+    return int(usual * np.clip(LARGE_CATALOGUE / n_items, 1 / 4, 1))
+
+
+def cooccurrence(
+    histories: Histories, k: int = 0, alpha: float = 0.0, head: Indices = NO_ITEMS
+) -> tuple[Indices, Floats, Floats]:
+    """Parts of C = Xᵀ U X, where X is binary and U weights a user by 1 / √(their interactions).
+
+    Returns each item's `k` neighbours by C[item, other] / count[other]^alpha, those values, and all
+    of C among the `head` items. One pass gives both, so EASE and item-kNN can share it.
+    """
+    from starcast.kernels.cooccurrence import Sequences, cooccurrences
+
+    user_weights = (histories.user_counts + SMOOTHING) ** -0.5
+    user_weights /= np.average(user_weights, weights=histories.user_counts)
+    item_scales = (histories.item_counts + SMOOTHING).astype(np.float32) ** -alpha
+    any_distance = np.ones(2 * histories.user_counts.max() + 1)
+    return cooccurrences(Sequences.of(histories), user_weights, any_distance, item_scales, k, head)

@@ -1,0 +1,118 @@
+"""Notes on standard error: what was read, what was trained, and what an update changed."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from starcast.errors import count, quote, without_passwords
+
+if TYPE_CHECKING:
+    from starcast.data.ids import Ids
+    from starcast.data.interactions import Interactions
+    from starcast.recommender.trained import Trained
+
+# Control characters, and those that reorder text.
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def note(text: str) -> None:
+    print(escape_controls(without_passwords(text)), file=sys.stderr)
+
+
+def escape_controls(text: str) -> str:
+    """Spell out the characters with which the user's data could steer a terminal."""
+    return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def read_and_note(source: str, scale: str | None, options: dict[str, Any]) -> "Interactions":
+    """Read a command's ratings, and say what the reader understood and what it left out."""
+    from starcast.data.ratings import Scale
+    from starcast.io.readers import read_ratings
+    from starcast.io.sources import Input
+
+    interactions = read_ratings(Input(source, **options), Scale.parse(scale))
+    ratings = interactions.ratings
+    reading = interactions.reading
+    assert reading
+    note(
+        f"Read {count(len(ratings), 'rating')} from {ratings.scale}, "
+        f"by {count(ratings.n_users, 'user')} of {count(ratings.n_items, 'item')}."
+    )
+    places = ", ".join(f"{role} is {place}" for role, place in reading.columns.items())
+    if not reading.has_header:
+        note(f"With no header, {places}.")
+    elif any(role not in place.lower() for role, place in reading.columns.items()):
+        note(f"By the header, {places}.")
+    if ratings.values.min() == ratings.values.max():
+        note("Every rating is the same, so there are no tastes to learn.")
+    if reading.repeats:
+        note(f"Dropped {count(reading.repeats, 'repeated rating')}: a pair's latest counts.")
+    if reading.empty:
+        note(f"Skipped {count(reading.empty, 'row')} with an empty rating.")
+    if reading.marked:
+        note(f"Skipped {count(reading.marked, 'rating')} of {reading.marker}, as missing.")
+    return interactions
+
+
+def note_training(trained: "Trained", db: Path | None, output: Path) -> None:
+    """Say what a model was trained on, besides the ratings file, and what it did not use."""
+    if db:
+        note(f"With {db}, that makes {count(len(trained.ratings), 'rating')}.")
+    elif Path(f"{output}.db").exists():
+        note(f"{output}.db was not used. Give it as --db, for its ratings and deletions to count.")
+    titles = trained.catalogue.titles
+    if titles is not None and titles.count():
+        example = quote(titles.drop_nulls()[0])
+        note(f"Titles for {titles.count():,} of {count(len(titles), 'item')}, such as {example}.")
+    for side, encoder in trained.encoders.items():
+        columns = ", ".join(f"{column} ({how})" for column, how in encoder.summary().items())
+        note(f"Attributes of {side}: {columns}.")
+    if trained.interactions.events:
+        note(f"Read {count(len(trained.interactions.events), 'event')}.")
+    if trained.ratings.times is not None and not trained.uses_times:
+        note(f"{trained.model.name} does not use timestamps; blend, bayes and cf-nsvade do.")
+    if trained.origin.outcome and trained.origin.outcome.best_epoch == 0:
+        note(
+            "Training did no better on validation ratings than where it started, so the model has "
+            "learnt no tastes. The ratings may be too few, or a setting too extreme."
+        )
+
+
+def note_update(old: "Trained", new: "Trained") -> None:
+    from starcast.data.dataset import same_tables
+    from starcast.data.merge import compare
+
+    if new is old:
+        note("Nothing is new, so the model stays as it was.")
+        return
+    before, after = old.interactions, new.interactions
+    comparison = compare(before.ratings, after.renumbered(before.users, before.items).ratings)
+    n_shared = comparison.is_shared.sum()
+    n_changed = n_shared - comparison.same_value.sum()
+    note(
+        f"Took in {count(len(after.ratings) - n_shared, 'new rating')}, "
+        f"{count(_count_absent(after.users, before.users), 'new user')} and "
+        f"{count(_count_absent(after.items, before.items), 'new item')}. "
+        f"Changed {count(n_changed, 'rating')}, and deleted {len(before.ratings) - n_shared:,}."
+    )
+    if n_removed := _count_absent(before.users, after.users):
+        note(f"Removed {count(n_removed, 'user')}.")
+    if after.events is not before.events or not same_tables(old.dataset.tables, new.dataset.tables):
+        note("The titles, attributes or events have changed.")
+    if before.users.are_integers and not after.users.are_integers:
+        note("A new user id is not an integer, so tables now have text in that column.")
+    if before.items.are_integers and not after.items.are_integers:
+        note("A new item id is not an integer, so tables now have text in that column.")
+    if new.origin is not old.origin:
+        note(
+            "Trained afresh, for a deletion, far more ratings, a new rating value or a new kind "
+            "of input."
+        )
+
+
+def _count_absent(ids: "Ids", others: "Ids") -> int:
+    """How many of the ids are not among the others."""
+    from starcast.data.ids import UNKNOWN
+
+    return int((others.numbers(ids.text) == UNKNOWN).sum())

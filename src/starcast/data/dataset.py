@@ -1,0 +1,124 @@
+"""All that a model trains on: the interactions, and tables of the users' and items' attributes."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from starcast.data.deletions import Deletions
+from starcast.data.events import EventWeights
+from starcast.data.features import ID, TITLE, FeatureEncoder, aligned, attribute_names
+from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.interactions import Interactions
+from starcast.data.ratings import Ratings, SideFeatures
+from starcast.errors import StarcastError
+
+Encoders: TypeAlias = dict[str, FeatureEncoder]  # of "users" and of "items"
+
+NO_IDS = pl.Series(dtype=pl.String)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    interactions: Interactions
+    # "users" and "items", and "labels": the items as found beside the ratings, for lists alone.
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+
+    def merged(self, newer: Self, event_weights: EventWeights | None = None) -> Self:
+        """With newer rows, which may repeat these: a full export counts nothing twice."""
+        interactions = self.interactions.merged(newer.interactions, event_weights)
+        new_deletions = newer.interactions.deletions.since(self.interactions.deletions)
+        tables = self._tables_without(new_deletions)
+        for name, table in newer._tables_without(self.interactions.deletions).items():
+            tables[name] = _upsert(tables.get(name, table.clear()), table)
+        return type(self)(interactions, tables)
+
+    def without(self, deletions: Deletions) -> Self:
+        return type(self)(self.interactions.without(deletions), self._tables_without(deletions))
+
+    def item_table(self) -> pl.DataFrame | None:
+        """All that is known of the items."""
+        labels, items = self.tables.get("labels"), self.tables.get("items")
+        if labels is None or items is None:
+            return labels if items is None else items
+        return _upsert(labels, items)
+
+    def side_information(self, uses: Set[str] | None = None) -> dict[str, pl.DataFrame]:
+        """The attributes and events that can predict ratings, or those that a model `uses`."""
+        tables = {name: self.tables.get(name) for name in ("items", "users")}
+        tables["events"] = self.interactions.events.table if self.interactions.events else None
+        return {
+            name: table.drop(TITLE, strict=False)
+            for name, table in tables.items()
+            if table is not None and len(table) and attribute_names(table)
+            if uses is None or name in uses
+        }
+
+    def with_cold_start_ids(self, uses: Set[str]) -> Self:
+        """With the users and items that have no ratings, but attributes or events to go by."""
+        interactions = self.interactions
+        for name, table in self.side_information(uses).items():
+            if name == "events":
+                interactions = interactions.extended(table["user"], table["item"])
+            elif name == "users":
+                interactions = interactions.extended(table[ID], NO_IDS)
+            else:
+                interactions = interactions.extended(NO_IDS, table[ID])
+        return replace(self, interactions=interactions)
+
+    def encoders(self, uses: Set[str]) -> Encoders:
+        ratings = self.interactions.ratings
+        is_rated = {"users": ratings.user_counts > 0, "items": ratings.item_counts > 0}
+        tables = self._aligned(uses)
+        return {name: FeatureEncoder.fit(table, is_rated[name]) for name, table in tables.items()}
+
+    def ratings_with_features(self, uses: Set[str], encoders: Encoders) -> Ratings:
+        tables, ratings = self._aligned(uses), self.interactions.ratings
+        attributes = {name: encoder.encode(tables[name]) for name, encoder in encoders.items()}
+        events = self.interactions.event_strengths() if "events" in uses else None
+        if events is not None:
+            events = events[~np.isin(events.pair_codes(), ratings.pair_codes())]
+        return replace(ratings, features=SideFeatures(**attributes, events=events))
+
+    def check_ids(self, rated: Interactions, is_update: bool = False) -> None:
+        """A table that shares no id with the ratings has its ids in another form.
+
+        In an update, a small one may well hold only new ids.
+        """
+
+        def check(name: str, role: str, column: pl.Series, ids: Ids) -> None:
+            plausibly_new = max(len(ids) // 2, 10) if is_update else 0
+            if column.n_unique() > plausibly_new and (ids.numbers(column) == UNKNOWN).all():
+                raise StarcastError(
+                    f"The table of {name} has none of the rated {role}s. "
+                    f"Its {role} ids must be written as they are in the ratings."
+                )
+
+        for role, ids in (("item", rated.items), ("user", rated.users)):
+            if f"{role}s" in self.tables:
+                check(f"{role}s", role, self.tables[f"{role}s"][ID], ids)
+        if events := self.interactions.events:
+            check("events", "item", events.table["item"], rated.items)
+
+    def _aligned(self, uses: Set[str]) -> dict[str, pl.DataFrame]:
+        ids = {"users": self.interactions.users, "items": self.interactions.items}
+        tables = self.side_information(uses & ids.keys())
+        return {name: aligned(table, ids[name]) for name, table in tables.items()}
+
+    def _tables_without(self, deletions: Deletions) -> dict[str, pl.DataFrame]:
+        tables = dict(self.tables)
+        if deletions and "users" in tables:
+            tables["users"] = tables["users"].filter(~deletions.cover_users(tables["users"][ID]))
+        return tables
+
+
+def same_tables(one: dict[str, pl.DataFrame], other: dict[str, pl.DataFrame]) -> bool:
+    return one.keys() == other.keys() and all(one[name].equals(other[name]) for name in one)
+
+
+def _upsert(older: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
+    """A row for each id, with the newest value of each attribute."""
+    both = pl.concat([older, newer], how="diagonal")
+    return both.group_by(ID, maintain_order=True).agg(pl.all().drop_nulls().last())

@@ -1,0 +1,114 @@
+"""A sparse users × items matrix, which ratings and histories both are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import pairwise, starmap
+from typing import Any, Self
+
+import numpy as np
+
+from starcast.data.arrays import Arrays, Floats, Indices, Mask, slices
+
+BLOCK = 2**15  # entries that can be sorted within the cache
+COUNT_CHUNK = 2**21  # entries that are counted at a time, since NumPy makes a wider copy of them
+
+
+@dataclass(frozen=True)
+class UserItemMatrix:
+    """Its entries, in parallel arrays and sorted by user. Users and items are numbered from 0."""
+
+    users: Indices
+    items: Indices
+    values: Floats
+    n_users: int
+    n_items: int
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, which: Mask | Indices) -> Self:
+        """Some of the entries, with users and items numbered as before."""
+        return self._with({name: column[which] for name, column in self.columns().items()})
+
+    @cached_property
+    def user_counts(self) -> Indices:
+        return np.diff(self.users.searchsorted(np.arange(self.n_users + 1, dtype=self.users.dtype)))
+
+    @cached_property
+    def item_counts(self) -> Indices:
+        counts = np.zeros(self.n_items, np.int64)
+        for chunk in slices(len(self), COUNT_CHUNK):
+            counts += np.bincount(self.items[chunk], minlength=self.n_items)
+        return counts
+
+    def user_bounds(self) -> Indices:
+        """Where each user's entries start, and where the last end: a CSR matrix's `indptr`."""
+        return np.append(0, self.user_counts.cumsum()).astype(self.items.dtype)
+
+    def by_user(self) -> Iterator[tuple[int, slice]]:
+        """Each user's number and entries."""
+        return enumerate(starmap(slice, pairwise([0, *self.user_counts.cumsum()])))
+
+    def blocks(self, multiple: int = 1) -> list[slice]:
+        """Runs of whole users, each of about `multiple` × BLOCK entries."""
+        starts = np.unique(self.users.searchsorted(self.users[:: multiple * BLOCK])).tolist()
+        return list(starmap(slice, pairwise([0, *starts[1:], len(self)])))
+
+    def user_sums(self, values: Floats) -> Floats:
+        """For each user, the sum of `values` over their entries."""
+        sums = np.zeros(self.n_users)
+        has_entries = self.user_counts > 0
+        starts = self.user_counts.cumsum() - self.user_counts
+        sums[has_entries] = np.add.reduceat(values, starts[has_entries])
+        return sums
+
+    def matrix(self, values: Floats | None = None) -> Any:
+        """As a SciPy CSR array, perhaps with other values. It shares memory: do not change it."""
+        from scipy.sparse import csr_array
+
+        data = self.values if values is None else values
+        return csr_array((data, self.items, self.user_bounds()), (self.n_users, self.n_items))
+
+    def of_users(self, users: Indices) -> Self:
+        """The rows of `users`, who are renumbered by their place there. User -1 has no entries."""
+        rows, entries = find_runs(self.users, users)
+        return replace(self[entries], users=rows, n_users=len(users))
+
+    def upsert(self, newer: Self) -> Self:
+        """With the newer entries in place of any of their pairs, sorted by user and item.
+
+        A column that either side lacks, such as times, is dropped.
+        """
+        codes = np.concatenate([newer.pair_codes(), self.pair_codes()])
+        _, kept = np.unique(codes, return_index=True)
+        theirs = newer.columns()
+        columns = {
+            name: np.concatenate([theirs[name], own])[kept] if name in theirs else None
+            for name, own in self.columns().items()
+        }
+        return self._with(columns)
+
+    def pair_codes(self) -> Indices:
+        """One number for each (user, item) pair, which sorts by user and then by item."""
+        codes = np.multiply(self.users, self.n_items, dtype=np.int64)
+        codes += self.items
+        return codes
+
+    def columns(self) -> Arrays:
+        """The parallel arrays, by name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def _with(self, columns: dict[str, Any]) -> Self:
+        return replace(self, **columns)
+
+
+def find_runs(keys: Indices, wanted: Indices) -> tuple[Indices, Indices]:
+    """Every entry of the sorted `keys` that is wanted: its key's place in `wanted`, and its own."""
+    wanted = wanted.astype(keys.dtype)  # or the search would convert every key
+    starts = keys.searchsorted(wanted)
+    counts = keys.searchsorted(wanted, side="right") - starts
+    rows = np.arange(len(wanted), dtype=np.int32).repeat(counts)
+    new_starts = counts.cumsum() - counts
+    return rows, np.arange(len(rows)) + (starts - new_starts)[rows]

@@ -1,0 +1,116 @@
+"""A question put to a recommender: some users, what each has done, and the time of asking."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from starcast.data.arrays import Floats
+from starcast.data.events import strengths
+from starcast.data.histories import Histories
+from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.interactions import Interactions
+from starcast.data.levels import Levels
+from starcast.data.matrix import UserItemMatrix
+from starcast.data.merge import compare
+from starcast.data.ratings import Ratings
+
+
+class RatingChanges(NamedTuple):
+    """The users whose ratings are not those that the model was trained on."""
+
+    users: Ids
+    before: Ratings  # a row for each of `users`; empty for a new one
+    after: Ratings
+    deleted: Ids  # other users, who have been deleted or have no rating left
+
+
+@dataclass(frozen=True)
+class Query:
+    """It has a row for each user, known or not. Items are numbered as in the model.
+
+    It is built once for both stages: item scorers read `history` and `times`, and the rating model
+    folds in the `changes`.
+    """
+
+    ids: pl.Series
+    history: Histories  # it always has times, of which any may be −∞
+    times: Floats  # of asking, for each user
+    rated: UserItemMatrix  # the part of the history that has ratings
+    changes: RatingChanges | None = None
+
+    @classmethod
+    def of(
+        cls,
+        ids: pl.Series,
+        trained: Interactions,
+        live: Interactions | None,
+        levels: Levels,
+        now: float,
+    ) -> Self:
+        """From the training log and a newer one, whose rows without a time have happened `now`."""
+        users = Ids(ids.cast(pl.String))
+        known = trained.of_users(users)
+        current, given, changes = known, None, None
+        if live is not None:
+            given = _usable(live.of_users(users), known, now)
+            current = known.with_times().merged(given, "add", now)
+            changes = _changes(known, given, current.ratings)
+
+        events = None
+        if current.events:
+            totals = current.events.totals(users, known.items)
+            medians = np.full(len(users), trained.median_event_total)
+            if given and given.events:  # their weights may be in another unit than in training
+                _set_own_medians(medians, totals, users.numbers(given.events.table["user"]))
+            events = strengths(totals, medians[totals.users])
+        history = Histories.of(current.ratings, events, levels).with_times()
+        return cls(ids, history, np.full(len(ids), now), current.ratings, changes)
+
+    @classmethod
+    def of_histories(cls, history: Histories, times: Floats) -> Self:
+        """For item scorers alone."""
+        return cls(pl.Series(np.arange(history.n_users)), history.with_times(), times, history)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def at(self, times: Floats | float) -> Self:
+        """Asked at these times. A user whose time is not finite keeps the one that they have."""
+        return replace(self, times=np.where(np.isfinite(times), times, self.times))
+
+    def gaps(self) -> Floats:
+        """The seconds since each user's last interaction."""
+        return self.times - self.history.last_times(until=self.times)
+
+
+def _usable(given: Interactions, known: Interactions, now: float) -> Interactions:
+    """Without the ratings of items that the model lacks, or outside its scale."""
+    given = given.renumbered(given.users, known.items)
+    ratings, scale = given.ratings, known.ratings.scale
+    is_within = ratings.values == ratings.values.clip(scale.low, scale.high)
+    events = given.events.with_times(now) if given.events else None
+    return replace(given, ratings=ratings[is_within], events=events)
+
+
+def _changes(known: Interactions, given: Interactions, after: Ratings) -> RatingChanges:
+    before = known.ratings
+    if before.times is None or given.ratings.times is None:  # a filled-in time is no evidence
+        before, after = replace(before, times=None), replace(after, times=None)
+    is_changed = after[~compare(before, after).is_repeat].user_counts > 0
+    is_changed |= after.user_counts < before.user_counts
+    is_deleted = is_changed.copy()
+    if given.deletions:
+        is_deleted |= given.deletions.cover_users(known.users.text)
+    has_ratings = after.user_counts > 0
+    rows = np.flatnonzero(is_changed & has_ratings)
+    deleted = known.users[np.flatnonzero(is_deleted & ~has_ratings)]
+    return RatingChanges(known.users[rows], before.of_users(rows), after.of_users(rows), deleted)
+
+
+def _set_own_medians(medians: Floats, totals: Histories, users: np.ndarray) -> None:
+    bounds = totals.user_bounds()
+    for user in np.unique(users[users != UNKNOWN]):
+        if len(own := totals.values[bounds[user] : bounds[user + 1]]):
+            medians[user] = np.median(own)

@@ -1,0 +1,73 @@
+"""Item-kNN: each item keeps the few others that most often share its users.
+
+    W[i, j] = C[i, j] / (count[i]^beta × count[j]^alpha)       for i's nearest neighbours j
+
+C is the items' co-occurrence. With both exponents at 0.5, W is about their cosine.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from starcast.data.arrays import Floats, Indices
+from starcast.data.histories import Histories
+from starcast.data.query import Query
+from starcast.ranking.base import ItemScorer, LinearScorer
+from starcast.ranking.scorers import SMOOTHING, cooccurrence, size_for
+from starcast.settings import Around, Between, SearchSpace
+
+
+@dataclass(frozen=True)
+class SparseWeights(LinearScorer):
+    neighbours: Indices  # items × k
+    weights: Floats  # 0 where an item has fewer
+
+    def score(self, query: Query) -> Floats:
+        history = query.history[query.history.values > 0]
+        cells = self.neighbours[history.items] + history.users[:, None] * np.int64(history.n_items)
+        amounts = self.weights[history.items] * history.values[:, None]
+        scores = np.zeros((history.n_users, history.n_items), np.float32)
+        np.add.at(scores.ravel(), cells.ravel(), amounts.ravel())
+        return scores
+
+    def weights_to(self, item: int, sources: Indices) -> Floats:
+        return np.vecdot(self.weights[sources], self.neighbours[sources] == item)
+
+    def factors(self) -> list[Any]:
+        from scipy.sparse import coo_array
+
+        n, k = self.neighbours.shape
+        cells = np.arange(n).repeat(k), self.neighbours.ravel()
+        return [coo_array((self.weights.ravel(), cells), (n, n))]
+
+
+class ItemKNN(ItemScorer):
+    """Item-based nearest neighbours, by co-occurrence."""
+
+    name: ClassVar[str] = "item-knn"
+    fitted: ClassVar = SparseWeights
+    search_space: ClassVar[SearchSpace] = {
+        "neighbours": Around(0.25, 5),
+        "alpha": Between(0, 1),
+        "beta": Between(0, 1),
+    }
+
+    neighbours: PositiveInt | None = Field(None, description="For each item. By default 96.")
+    alpha: float = Field(0.7, ge=0, le=2, description="Weights popular neighbours down.")
+    beta: float = Field(0.75, ge=0, le=2, description="Weights a history's popular items down.")
+
+    def resolved(self, histories: Histories) -> Self:
+        return self.with_defaults(neighbours=size_for(96, histories.n_items))
+
+    def fit(self, histories: Histories, rng: np.random.Generator) -> SparseWeights:
+        neighbours, sums, _ = cooccurrence(histories, self.k(histories), self.alpha)
+        return self.normalise(histories, neighbours, sums)
+
+    def k(self, histories: Histories) -> int:
+        return min(self.resolved(histories).neighbours or 0, histories.n_items)
+
+    def normalise(self, histories: Histories, neighbours: Indices, sums: Floats) -> SparseWeights:
+        counts = (histories.item_counts + SMOOTHING).astype(np.float32)
+        return SparseWeights(neighbours, sums * counts[:, None] ** -self.beta)

@@ -1,0 +1,97 @@
+"""Popularity: each item's share of the interactions, over all time and lately.
+
+Time is cut into buckets with equal numbers of interactions, so it has no time scale to set. As of
+a query's time, each bucket that has ended weighs `decay` times as much as the next.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.histories import Histories
+from starcast.data.matrix import COUNT_CHUNK
+from starcast.data.query import Query
+from starcast.ranking.base import FittedScorer, ItemScorer
+from starcast.settings import Between, SearchSpace
+
+BUCKETS = 64
+MAX_COUNT = 60_000  # that a float16 holds
+
+
+@dataclass(frozen=True)
+class Popularity(FittedScorer):
+    model: "Popular"
+    totals: Floats  # each item's users
+    ends: Floats  # of the buckets; none without times
+    counts: Floats  # buckets × items
+
+    def score(self, query: Query) -> Floats:
+        return self.shares(self.model.decay)[self.buckets(query.times)]
+
+    def contributions(self, query: Query, item: int) -> Floats:
+        return np.zeros(len(query.history))
+
+    def buckets(self, times: Floats) -> Indices:
+        """How many have ended by each time."""
+        return self.ends.searchsorted(times, "right")
+
+    @cached_property
+    def overall(self) -> Floats:
+        """Each item's share of all the interactions."""
+        return (self.totals + 1) / (self.totals + 1).sum()
+
+    def shares(self, decay: float) -> Floats:
+        """(Buckets ended) × items. They are smoothed by one interaction an item, as `overall`."""
+        if decay not in self._shares:
+            sums = np.zeros((len(self.ends) + 1, len(self.totals)), np.float32)
+            for bucket, counts in enumerate(self.counts):
+                sums[bucket + 1] = np.float32(decay) * sums[bucket] + counts
+            sums += self.overall * len(self.totals)
+            self._shares[decay] = sums / sums.sum(1, keepdims=True)
+        return self._shares[decay]
+
+    def anonymised(self, min_users: int) -> Self:
+        """Without the small counts, which would show what a few people did at one time.
+
+        Those interactions are spread over all the items, by `overall`.
+        """
+        counts = self.counts.astype(np.float32)
+        small = counts * (counts < min_users)
+        return replace(self, counts=counts - small + small.sum(1, keepdims=True) * self.overall)
+
+    @cached_property
+    def _shares(self) -> dict[float, Floats]:
+        return {}
+
+
+class Popular(ItemScorer):
+    """The same items for everyone: the most popular, with more weight on recent interactions."""
+
+    name: ClassVar[str] = "popular"
+    fitted: ClassVar = Popularity
+    search_space: ClassVar[SearchSpace] = {"decay": Between(0, 1)}
+
+    decay: float = Field(
+        0.9, ge=0, le=1, description="From one 64th of the data to the one before. 1 is all time."
+    )
+
+    def fit(self, histories: Histories, rng: np.random.Generator) -> Popularity:
+        totals, n_items = histories.item_counts.astype(np.float32), histories.n_items
+        if histories.times is None:
+            return Popularity(self, totals, np.zeros(0), np.zeros((0, n_items), np.float16))
+        times, items = histories.times, histories.items
+        if not (is_timed := np.isfinite(times)).all():
+            times, items = times[is_timed], items[is_timed]
+        sample = np.sort(times[:: len(times) // COUNT_CHUNK + 1])
+        quantiles = sample[np.arange(1, BUCKETS) * (len(sample) - 1) // BUCKETS]
+        ends = np.unique(np.append(quantiles, times.max()))
+        counts = np.zeros(len(ends) * n_items, np.int64)
+        for chunk in slices(len(times), COUNT_CHUNK):
+            cells = ends.searchsorted(times[chunk]) * n_items + items[chunk]
+            counts += np.bincount(cells, minlength=len(counts))
+        by_bucket = counts.reshape(-1, n_items).clip(max=MAX_COUNT)
+        return Popularity(self, totals, ends, by_bucket.astype(np.float16))

@@ -1,0 +1,132 @@
+"""Item transitions (sequential rules): what people interact with soon after an item, or before it.
+
+    W[i, j] = Σ exp(−2 × distance / window) / count[i]       over the histories with j near i
+
+The history is weighted by recency, once for each depth, which gives a short-term and a long-term
+score. Each also decays with the time since the user's last interaction. It needs timestamps.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from starcast.data.arrays import Floats
+from starcast.data.histories import Histories
+from starcast.data.query import Query
+from starcast.data.ratings import DAY, HOUR
+from starcast.ranking.base import FittedScorer, ItemScorer, root_mean_square, with_weights
+from starcast.ranking.scorers import NO_ITEMS, SMOOTHING, size_for
+from starcast.ranking.scorers.item_knn import SparseWeights
+from starcast.settings import Around, SearchSpace, listed
+
+BACKWARD = 0.5  # the weight of an interaction before the item, over that of one after it
+NEGLIGIBLE = 1e-3  # of a user's summed weights: an interaction below it is skipped, for speed
+
+ShortAndLong = Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(listed)]
+
+
+@dataclass(frozen=True)
+class RecentTransitions(FittedScorer):
+    """The transitions from about a user's last `depth` interactions."""
+
+    transitions: FittedScorer
+    depth: float
+    decay: float
+    session: float
+
+    def score(self, query: Query) -> Floats:
+        return self.transitions.score(self._weighted(query))
+
+    def contributions(self, query: Query, item: int) -> Floats:
+        return self.transitions.contributions(self._weighted(query), item)
+
+    def confidence(self, query: Query) -> Floats:
+        return (1 + query.gaps() / self.decay) ** -0.5
+
+    def _weighted(self, query: Query) -> Query:
+        history = query.history
+        weights = recency(history, query.times, self.depth, self.session)
+        weights *= weights > NEGLIGIBLE * history.user_sums(weights)[history.users]
+        return with_weights(query, weights)
+
+
+@dataclass(frozen=True)
+class FittedTransitions(FittedScorer):
+    model: "Transitions"
+    transitions: SparseWeights | None  # None without timestamps
+
+    def features(self) -> list[RecentTransitions]:
+        if self.transitions is None:
+            return []
+        terms = zip(self.model.depths, self.model.decays, strict=True)
+        return [RecentTransitions(self.transitions, *term, self.model.session) for term in terms]
+
+    def score(self, query: Query) -> Floats:
+        """Alone, it is the sum of its two scores, each at the same scale."""
+        scores = [feature.score(query) for feature in self.features()]
+        return np.sum([each / root_mean_square(each)[:, None] for each in scores], axis=0)
+
+
+class Transitions(ItemScorer):
+    """What follows a user's latest items."""
+
+    name: ClassVar[str] = "transitions"
+    fitted: ClassVar = FittedTransitions
+    search_space: ClassVar[SearchSpace] = {
+        "neighbours": Around(0.25, 4),
+        "window": Around(0.1, 4),
+        "session": Around(0.01, 100),
+    }
+
+    neighbours: PositiveInt | None = Field(None, description="For each item. By default 128.")
+    window: PositiveInt = Field(16, le=2000, description="Interactions to each side that count.")
+    depths: ShortAndLong = Field(
+        (3, 15), description="About how many of the latest interactions each of the scores uses."
+    )
+    decays: ShortAndLong = Field(
+        (DAY, 30 * DAY), description="Seconds of absence over which each decays, in the hybrid."
+    )
+    session: PositiveFloat = Field(
+        HOUR, description="Seconds of age, past which an interaction's weight slowly falls."
+    )
+
+    def resolved(self, histories: Histories) -> Self:
+        return self.with_defaults(neighbours=size_for(128, histories.n_items))
+
+    def fit(self, histories: Histories, rng: np.random.Generator) -> FittedTransitions:
+        from starcast.kernels.cooccurrence import Sequences, cooccurrences
+
+        if histories.times is None:
+            return FittedTransitions(self, None)
+        distances = np.arange(-self.window, self.window + 1)
+        by_distance = np.exp(-2 * np.abs(distances) / self.window)
+        by_distance[distances < 0] *= BACKWARD
+        k = min(self.resolved(histories).neighbours or 0, histories.n_items)
+        by_user, by_item = np.ones(histories.n_users), np.ones(histories.n_items)
+        sequences = Sequences.of(histories)
+        neighbours, sums, _ = cooccurrences(sequences, by_user, by_distance, by_item, k, NO_ITEMS)
+        weights = sums / (histories.item_counts[:, None] + 2 * SMOOTHING)
+        return FittedTransitions(self, SparseWeights(neighbours, weights.astype(np.float32)))
+
+
+def recency(history: Histories, times: Floats, depth: float, session: float) -> Floats:
+    """Weights that fall by e with every `depth` later interactions, and slowly with age.
+
+    Interactions of one time share their weights. Those after the user's query time have none.
+    """
+    assert history.times is not None
+    users = history.users
+    ages = times[users] - history.times
+    starts_tie = np.ones(len(history), bool)
+    starts_tie[1:] = (users[1:] != users[:-1]) | (history.times[1:] != history.times[:-1])
+    ties = starts_tie.cumsum() - 1
+    tie_sizes = np.bincount(ties)
+
+    n_future = np.bincount(users[ages < 0], minlength=history.n_users)
+    ends = history.user_counts.cumsum() - n_future
+    n_later = (ends[users] - tie_sizes.cumsum()[ties]).clip(min=0)
+    by_position = np.exp(-n_later / depth) * (-np.expm1(-tie_sizes / depth) / tie_sizes)[ties]
+    by_age = (1 + ages.clip(min=0) / session) ** -0.25 * (ages >= 0)
+    return (history.values * by_position * by_age).astype(np.float32)

@@ -1,0 +1,135 @@
+"""What every request passes first: the token check, the size limit and the metrics."""
+
+import hmac
+import os
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_BYTES = 2 * 2**20
+# Paths that need no token. What is not listed is closed.
+OPEN = {"/", "/health", "/docs", "/openapi.json"}
+OPEN_FOLDERS = ("/page/", "/swagger/")
+# Their routes refuse a `user` in the body, and answer with the public `Access`.
+PUBLIC = {
+    ("GET", "/api/model"),
+    ("GET", "/api/items"),
+    ("GET", "/api/similar"),
+    ("POST", "/api/recommend"),
+}
+HEADERS = [
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"x-frame-options", b"DENY"),
+]
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+TOO_LARGE = f"The body is past the limit of {MAX_BYTES >> 20} MiB."
+
+
+class Authentication:
+    """No cookie is ever set and no other origin is let in, so only a token's holder can ask."""
+
+    def __init__(self, app: ASGIApp, token: str, public_token: str | None) -> None:
+        self.app, self.token, self.public_token = app, token, public_token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        is_open = path in OPEN or path.startswith(OPEN_FOLDERS)
+        size = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > MAX_BYTES:
+                raise HTTPException(413, TOO_LARGE)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                caching = b"cache-control", b"no-cache" if is_open else b"no-store"
+                message["headers"] = [*message.get("headers", ()), *HEADERS, caching]
+            await send(message)
+
+        refusal = None if is_open else self._refusal(scope, path)
+        return await (refusal or self.app)(scope, receive_within_limit, send_with_headers)
+
+    def _refusal(self, scope: Scope, path: str) -> JSONResponse | None:
+        headers = Headers(scope=scope)
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+
+        def is_given(token: str | None) -> bool:
+            if not token or scheme.lower() != "bearer":
+                return False
+            return hmac.compare_digest(given.strip().encode("latin-1"), token.encode())
+
+        is_full, is_public = is_given(self.token), is_given(self.public_token)
+        scope["is_public"] = not is_full
+        if not (is_full or is_public):
+            detail = "Send the server's token in the header 'Authorization: Bearer TOKEN'."
+            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        if not is_full and (scope["method"], path) not in PUBLIC:
+            return JSONResponse({"detail": "This needs the main token."}, 403)
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > MAX_BYTES:
+            return JSONResponse({"detail": TOO_LARGE}, 413)
+        return None
+
+
+class Metrics:
+    """For Prometheus. With several workers, each reports the sums of them all."""
+
+    def __init__(self) -> None:
+        self.registry = own = CollectorRegistry()
+        self.requests = Histogram(
+            "starcast_request_seconds",
+            "Requests, and their time.",
+            ("route", "status"),
+            buckets=BUCKETS,
+            registry=own,
+        )
+        self.loads = Counter(
+            "starcast_model_loads", "Model files, by what came of them.", ("result",), registry=own
+        )
+        self.written = Gauge(
+            "starcast_model_written_seconds",
+            "When the live model's file was written.",
+            multiprocess_mode="mostrecent",
+            registry=own,
+        )
+
+    def text(self) -> bytes:
+        if SHARED_FOLDER not in os.environ:
+            return generate_latest(self.registry)
+        everyone = CollectorRegistry()
+        MultiProcessCollector(everyone)  # type: ignore[no-untyped-call]
+        return generate_latest(everyone)
+
+
+class Timing:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self.app, self.metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, status = time.perf_counter(), 500
+
+        async def watched(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self.app(scope, receive, watched)
+        finally:
+            if scope["type"] == "http":  # a route's name, since paths and methods are unbounded
+                route = getattr(scope.get("route"), "name", "other")
+                self.metrics.requests.labels(route, status).observe(time.perf_counter() - started)
