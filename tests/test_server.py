@@ -20,7 +20,8 @@ import pytest
 from serving import AS_PUBLIC, PUBLIC, TOKEN, get, in_process, rate, served, wait_until
 
 import starcast
-from starcast.io.store import read_store
+from starcast.data.ids import Ids
+from starcast.io.store import Store, read_store
 from starcast.recommender.trained import Trained
 
 KILLS = 4
@@ -91,6 +92,22 @@ def test_an_event_leaves_the_list(api):
     first = get(api, "recommend", user=9)[0]["item"]
     api.post("/api/events", json={"events": [{"user": 9, "item": first}]}).raise_for_status()
     assert first not in [row["item"] for row in get(api, "recommend", user=9, n=500)]
+
+
+def test_a_stored_event_counts_once_after_an_update_has_learnt_it(ratings, tmp_path):
+    views = [(1, 7, 3.0, 1.6e9), (1, 8, 9.0, 1.6e9), (2, 9, 1.0, 1.6e9)]
+    with closing(Store(tmp_path / "m.db", create=True)) as store:
+        store.add_events([("0", "7", None, 1.7e9), ("0", "8", 1.0, 1.7e9)])
+        model = starcast.train(ratings, "bayes effort=quick", events=views, db=tmp_path / "m.db")
+        known = model.trained.interactions.of_users(Ids(pl.Series(["0"])))
+        assert len(known.merged(store.interactions(["0"]), "add").events) == 2
+
+
+def test_a_deleted_user_who_rates_again_is_a_new_user(api):
+    api.delete("/api/ratings", params={"user": 77}).raise_for_status()
+    rate(api, *((user, item, 1 + item % 5, 1.7e9) for user in (77, -7) for item in range(1, 30)))
+    lists = [pl.DataFrame(get(api, "recommend", user=user, by="rating")) for user in (77, -7)]
+    assert lists[0].drop("user").equals(lists[1].drop("user"))
 
 
 def test_a_deletion_holds_against_the_model(api, timed):

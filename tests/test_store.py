@@ -76,11 +76,11 @@ def test_databases_of_every_released_schema_open(tmp_path):
 def test_a_server_upgrades_a_database_and_keeps_all_of_it(tmp_path):
     before = read_store(path := Path(shutil.copy(STORED / "schema-1.db", tmp_path)))
     with closing(Store(path, create=True)) as store:
-        store.add_premature(np.array([5.0]))
+        store.add_future_times(np.array([5.0]))
     after = read_store(path)
     assert after.table().equals(before.table()) and after.events.table.equals(before.events.table)
     assert after.deletions == before.deletions and before.deletions
-    assert after.premature.tolist() == [5]
+    assert after.future_times.tolist() == [5]
 
 
 def test_another_or_a_newer_database_is_refused_untouched(tmp_path):
@@ -148,7 +148,7 @@ def test_the_oldest_sqlite_understands_every_statement(tmp_path, monkeypatch):
 
     monkeypatch.setattr(store_module._Connection, "__init__", traced)
     with closing(Store(tell(tmp_path / "new"), create=True)) as store:
-        store.add_premature(np.array([5.0]))
+        store.add_future_times(np.array([5.0]))
         store.revision("a")
         expected = store.interactions()
     shell = [os.environ["OLDEST_SQLITE"], "-bail", tmp_path / "old"]

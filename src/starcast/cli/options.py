@@ -48,7 +48,7 @@ Only = Annotated[
 ]
 Exclude = Annotated[Path | None, Option(metavar="FILE", help="List none of these.")]
 Where = Annotated[
-    list[str] | None, Option(metavar="COL=VALUE", help="Such as genres=Comedy or 'year>=1990'.")
+    list[str] | None, Option(metavar="COL=VALUE", help="Such as genre=Comedy or 'year>=1990'.")
 ]
 Liked = Annotated[
     float | None, Option(metavar="RATING", help="The least that is liking; by default, 4 of 5.")

@@ -25,7 +25,7 @@ class Prediction:
         return cls(levels.mean + levels.std * (levels.z_scores[:, 0] @ softmax(logits)), logits)
 
     def arrays(self) -> Arrays:
-        """`Forecast(**arrays)` gives it back."""
+        """`Prediction(**arrays)` gives it back."""
         return {name: array for name, array in vars(self).items() if array is not None}
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -39,12 +39,10 @@ class Events:
         return type(self)(self.table.with_columns(self.table["timestamp"].fill_null(default)))
 
     @cached_property
-    def weighted(self) -> Self:
-        """With the median weight for the events that have none."""
-        weights = self.table["weight"]
-        if 0 < weights.null_count() < len(weights):
-            return type(self)(self.table.with_columns(weights.fill_null(weights.median())))
-        return self
+    def median_weight(self) -> float | None:
+        """It stands in for a missing weight."""
+        median: Any = self.table["weight"].median()
+        return median
 
     def of_users(self, ids: pl.Series) -> Self:
         users, keys, order = self._index
@@ -72,10 +70,12 @@ class Events:
         )
         return type(self)(pl.concat([old, added.drop("nth")])) if len(added) else self
 
-    def totals(self, users: Ids, items: Ids) -> Histories:
+    def totals(self, users: Ids, items: Ids, default_weight: float | None) -> Histories:
         """For each pair of known ids, its summed weights and its latest time, sorted by pair."""
         weights = self.table["weight"]
-        if 0 < weights.null_count() < len(weights):
+        if default_weight is not None:
+            weights = weights.fill_null(default_weight)
+        elif 0 < weights.null_count() < len(weights):
             users_median = pl.median("weight").over("user")
             weights = self.table.select(pl.col("weight").fill_null(users_median)).to_series()
         rows = Histories(

@@ -140,6 +140,8 @@ def are_whole(text: pl.Series) -> pl.Series:
 
 def as_ids(column: pl.Series) -> pl.Series:
     """Whole numbers as 64-bit integers, where they fit, and anything else as text."""
+    if column.dtype == pl.Int64:
+        return column
     if column.dtype.is_numeric():
         integers = column.cast(pl.Int64, strict=False)
         if integers.eq_missing(column).all():

@@ -47,7 +47,7 @@ class Interactions:
     deletions: Deletions = field(default_factory=Deletions)
     # Timestamps that were in the future when they were first read, as local times read as UTC are.
     # They stay untrusted once they have passed, or an old export would beat a later deletion.
-    premature: Floats = field(default_factory=NO_TIMES.copy)
+    future_times: Floats = field(default_factory=NO_TIMES.copy)
     is_live: bool = False  # a server or a query was given it, so no earlier deletion covers it
     reading: Reading | None = None
 
@@ -97,24 +97,26 @@ class Interactions:
         ratings = self.ratings[~is_deleted] if is_deleted.any() else self.ratings
         events = self.events
         if events:
-            times = trusted(events.times, self.premature)
+            times = trusted(events.times, self.future_times)
             is_deleted = deletions.cover_users(events.table["user"], times)
             events = events[~is_deleted] if is_deleted.any() else events
         return replace(self, ratings=ratings, events=events)
 
-    def distrusting(self, *known: Floats) -> Self:
-        """With its own timestamps that are in the future as `premature`, and the `known` ones."""
-        now, found = time.time(), [self.premature, *known]
+    def with_future_times(self, *known: Floats) -> Self:
+        """With `future_times`: its own timestamps that are in the future, and `known` ones."""
+        now, found = time.time(), [self.future_times, *known]
         for times in (self.ratings.times, self.events.times if self.events else None):
             if times is not None:
                 found.append(times[(times > now) & (times < now + HORIZON)])
-        premature = np.unique(np.concatenate(found))
-        return replace(self, ratings=self.ratings.distrusting(premature), premature=premature)
+        future_times = np.unique(np.concatenate(found))
+        return replace(
+            self, ratings=self.ratings.with_future_times(future_times), future_times=future_times
+        )
 
     def of_users(self, users: Ids) -> Self:
         """The part that is about these users, who are numbered as they are there."""
         ratings = self.ratings.of_users(self.users.numbers(users.text))
-        events = self.events.weighted.of_users(users.text) if self.events else None
+        events = self.events.of_users(users.text) if self.events else None
         return replace(self, users=users, ratings=ratings, events=events)
 
     def extended(self, users: pl.Series, items: pl.Series) -> Self:
@@ -189,7 +191,7 @@ class Interactions:
         """Of `all_users`."""
         if not self.events:
             return None
-        totals = self.events.weighted.totals(self.all_users, self.items)
+        totals = self.events.totals(self.all_users, self.items, self.events.median_weight)
         return strengths(totals, _median(totals))
 
     @cached_property
@@ -197,7 +199,7 @@ class Interactions:
         """The summed weights of a usual pair."""
         if not self.events:
             return 1.0
-        return _median(self.events.weighted.totals(self.all_users, self.items))
+        return _median(self.events.totals(self.all_users, self.items, self.events.median_weight))
 
     def table(self) -> pl.DataFrame:
         """The ratings: `user, item, rating` and any `timestamp`."""

@@ -1,8 +1,9 @@
-"""Which rating of a (user, item) pair counts: the later one. This is the only place that says so.
+"""Which rating of a (user, item) pair counts: the later one.
 
 Within one source, rows with the same time go by their order. Between two, the newer source wins
 unless its rating has a time and the older source's is later. Against *live* ratings, which a server
 or a query was given, only a trusted time counts: one that was neither filled in nor in the future.
+All merging in memory is here. The database applies the same rule to its own rows, in `store.py`.
 """
 
 import time

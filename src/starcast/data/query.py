@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from starcast.data.arrays import Floats
+from starcast.data.arrays import Floats, Mask
 from starcast.data.events import strengths
 from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN, Ids
@@ -23,6 +23,7 @@ class RatingChanges(NamedTuple):
     users: Ids
     before: Ratings  # a row for each of `users`; empty for a new one
     after: Ratings
+    is_erased: Mask  # of `users`: they were deleted, and have rated since
     deleted: Ids  # other users, who have been deleted or have no rating left
 
 
@@ -60,7 +61,8 @@ class Query:
 
         events = None
         if current.events:
-            totals = current.events.totals(users, known.items)
+            default_weight = trained.events.median_weight if trained.events else None
+            totals = current.events.totals(users, known.items, default_weight)
             medians = np.full(len(users), trained.median_event_total)
             if given and given.events:  # their weights may be in another unit than in training
                 _set_own_medians(medians, totals, users.numbers(given.events.table["user"]))
@@ -95,18 +97,22 @@ def _usable(given: Interactions, known: Interactions, now: float) -> Interaction
 
 
 def _changes(known: Interactions, given: Interactions, after: Ratings) -> RatingChanges:
+    """Compare each user's ratings in training with those that they have now."""
     before = known.ratings
     if before.times is None or given.ratings.times is None:  # a filled-in time is no evidence
         before, after = replace(before, times=None), replace(after, times=None)
-    is_changed = after[~compare(before, after).is_repeat].user_counts > 0
-    is_changed |= after.user_counts < before.user_counts
-    is_deleted = is_changed.copy()
-    if given.deletions:
-        is_deleted |= given.deletions.cover_users(known.users.text)
+    has_new = after[~compare(before, after).is_repeat].user_counts > 0
+    has_fewer = after.user_counts < before.user_counts
+    is_erased = np.zeros(len(known.users), bool)
+    if deletions := given.deletions.since(known.deletions):
+        is_erased = deletions.cover_users(known.users.text)
+    is_changed = has_new | has_fewer | is_erased
     has_ratings = after.user_counts > 0
     rows = np.flatnonzero(is_changed & has_ratings)
-    deleted = known.users[np.flatnonzero(is_deleted & ~has_ratings)]
-    return RatingChanges(known.users[rows], before.of_users(rows), after.of_users(rows), deleted)
+    deleted = known.users[np.flatnonzero(is_changed & ~has_ratings)]
+    return RatingChanges(
+        known.users[rows], before.of_users(rows), after.of_users(rows), is_erased[rows], deleted
+    )
 
 
 def _set_own_medians(medians: Floats, totals: Histories, users: np.ndarray) -> None:

@@ -23,9 +23,9 @@ MIN_CALENDAR_TIME = 1e8  # seconds: 1973
 NO_TIMES: Floats = np.zeros(0)
 
 
-def trusted(times: Floats, premature: Floats = NO_TIMES) -> Floats:
+def trusted(times: Floats, future_times: Floats = NO_TIMES) -> Floats:
     """The times, with −∞ for each that is missing, is in the future, or was when it was read."""
-    return np.where((times <= time.time()) & ~np.isin(times, premature), times, -np.inf)
+    return np.where((times <= time.time()) & ~np.isin(times, future_times), times, -np.inf)
 
 
 @dataclass(frozen=True)
@@ -116,12 +116,12 @@ class Ratings(UserItemMatrix):
         times = self.times if self.trusted is None else self.trusted
         return np.full(len(self), -np.inf) if times is None else trusted(times)
 
-    def distrusting(self, premature: Floats) -> Self:
+    def with_future_times(self, future_times: Floats) -> Self:
         """With no trusted time for the ratings that have one of these timestamps."""
         times = self.times if self.trusted is None else self.trusted
-        if times is None or not len(premature) or not np.isin(times, premature).any():
+        if times is None or not len(future_times) or not np.isin(times, future_times).any():
             return self
-        return replace(self, trusted=trusted(times, premature))
+        return replace(self, trusted=trusted(times, future_times))
 
     def same_as(self, other: Self) -> bool:
         """In all that a model learns from."""

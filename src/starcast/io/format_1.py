@@ -123,7 +123,7 @@ def _renamed(arrays: Arrays, patterns: dict[str, str]) -> Arrays:
 
 def _added(arrays: Arrays) -> dict[str, Any]:
     """What format 1 packed together, or did not store."""
-    added: dict[str, Any] = {"times.premature": np.zeros(0)}
+    added: dict[str, Any] = {"times.future": np.zeros(0)}
     for name, array in arrays.items():
         parent, _, field = name.rpartition(".")
         if field in SPLIT:

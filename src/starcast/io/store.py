@@ -42,7 +42,7 @@ SCHEMA = (
     f"PRAGMA application_id = {MARK}",
 )
 # Schema 2 adds the timestamps that a served model had in the future; see `Interactions`.
-UPGRADE = "CREATE TABLE premature (timestamp REAL PRIMARY KEY) WITHOUT ROWID"
+UPGRADE = "CREATE TABLE future_times (timestamp REAL PRIMARY KEY) WITHOUT ROWID"
 # The rule of `data/merge.py`, in SQL so that it is atomic: the later rating wins.
 RATE = """
 INSERT INTO ratings VALUES (?, ?, ?, ?, NULL)
@@ -103,7 +103,7 @@ class Store:
             db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", _stamped(rows, now))
 
     def delete(self, user: str, item: str | None) -> None:
-        """One rating, or all of a user's ratings and events, here and in any model."""
+        """Remove one rating, or all of a user's rows. A tombstone stays, for models to apply."""
         with self._changing({user}) as (db, now):
             if item is None:
                 for table, name in product(("ratings", "events"), spellings(user)):
@@ -114,15 +114,15 @@ class Store:
                 db.executemany("DELETE FROM ratings WHERE user = ? AND item = ?", pairs)
                 db.execute("INSERT INTO ratings VALUES (?, ?, NULL, NULL, ?)", (*pairs[0], now))
 
-    def premature(self) -> Floats:
+    def future_times(self) -> Floats:
         with self._using(self._reader) as db:
             if _pragma(db, "user_version") == 1:
                 return NO_TIMES
-            return np.array(db.execute("SELECT * FROM premature").fetchall(), float).ravel()
+            return np.array(db.execute("SELECT * FROM future_times").fetchall(), float).ravel()
 
-    def add_premature(self, times: Floats) -> None:
+    def add_future_times(self, times: Floats) -> None:
         with self._changing(set()) as (db, _):
-            db.executemany("INSERT OR IGNORE INTO premature VALUES (?)", times[:, None].tolist())
+            db.executemany("INSERT OR IGNORE INTO future_times VALUES (?)", times[:, None].tolist())
 
     def flush(self, timeout: float = 0) -> None:
         """Move the write-ahead log into the database's file, and empty the log.
@@ -161,7 +161,7 @@ class Store:
             Interactions.from_rows(ratings),
             events=Events(pl.DataFrame(events, EVENT_COLUMNS, orient="row")) if events else None,
             deletions=Deletions.of(deleted),
-            premature=self.premature() if users is None else NO_TIMES,
+            future_times=self.future_times() if users is None else NO_TIMES,
             is_live=True,
         )
 

@@ -46,11 +46,12 @@ class Ranker:
         return Features.of(query, self.settings, self.on_device or self.scorers, self.popularity)
 
     def candidates(
-        self, query: Query, exclude: Callable[[Floats], None], n: int
+        self, query: Query, apply_filters: Callable[[Floats], None], n: int
     ) -> tuple[Indices, Floats]:
-        """For each user, enough items for a list of `n`, and their scores: −∞ for a filler.
+        """For each user, enough items for a list of `n`, and their scores.
 
-        `exclude` sets the scores of filtered items to −∞. The hybrid's scores are probabilities.
+        `apply_filters` sets the scores of filtered items to −∞. Where too few pass, those pad the
+        result. The hybrid's scores are probabilities.
         """
         is_cold_start = query.history.user_counts == 0
         if self.reranker is None:
@@ -58,13 +59,13 @@ class Ranker:
             scores += TIE_BREAK * popularity
             if not isinstance(self.scorers[0], Popularity):
                 scores[is_cold_start] = popularity[is_cold_start]
-            exclude(scores)
+            apply_filters(scores)
             return topn.highest(scores, topn.pool_size(topn.SHORTLIST, n))
 
         assert isinstance(self.settings, Hybrid)
         features = self.features(query)
         retrieval_scores = features.retrieval_scores()
-        exclude(retrieval_scores)
+        apply_filters(retrieval_scores)
         items, scores = topn.highest(retrieval_scores, topn.pool_size(self.settings.candidates, n))
         users = np.arange(len(query)).repeat(items.shape[1])
         inputs = features.of_pairs(users, items.ravel())

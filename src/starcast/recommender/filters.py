@@ -174,9 +174,7 @@ def _conditions(where: Where) -> Iterable[tuple[str, str, str]]:
     for text in [where] if isinstance(where, str) else where or ():
         parts = re.fullmatch(r"(.+?)(!=|>=|<=|==?|>|<)\s*([^\s=].*)", str(text).strip())
         if not parts:
-            raise StarcastError(
-                f"{quote(text)} is no condition. Write genres=Comedy or year>=1990."
-            )
+            raise StarcastError(f"{quote(text)} is no condition. Write genre=Comedy or year>=1990.")
         yield parts[1].strip(), parts[2].replace("==", "="), parts[3]
 
 
@@ -201,7 +199,7 @@ def _matching(catalogue: Catalogue, name: str, sign: str, value: str, notes: lis
     tags = set(as_tags(pl.Series([value]))["tag"])
     for tag in tags & tagged.keys():
         mask[tagged[tag]] = True
-    if unknown := min(tags - tagged.keys(), default=None):
+    for unknown in sorted(tags - tagged.keys())[:MAX_UNKNOWN]:
         from rapidfuzz import fuzz, process
 
         if nearest := process.extractOne(unknown, [*tagged], scorer=fuzz.ratio, score_cutoff=80):

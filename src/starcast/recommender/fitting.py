@@ -155,7 +155,7 @@ def _is_unchanged(old: Dataset, new: Dataset) -> bool:
         and same_tables(old.tables, new.tables)
         and after.events is before.events
         and after.deletions is before.deletions
-        and np.array_equal(after.premature, before.premature)
+        and np.array_equal(after.future_times, before.future_times)
     )
 
 

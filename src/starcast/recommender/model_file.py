@@ -57,7 +57,7 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         fallback_calibrator=to_arrays(trained.fallback_calibrator),
         ratings=ratings.columns(),
         tombstones=log.deletions.arrays(),
-        times={"premature": log.premature},
+        times={"future": log.future_times},
         text={"users": _to_json(log.users), "items": _to_json(log.items)},
         tables={name: _to_parquet(table) for name, table in tables.items()},
     )
@@ -100,7 +100,7 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
         features=SideFeatures(),
     )
     deletions = Deletions.restore(unnest(arrays, "tombstones"))
-    log = Interactions(users, items, ratings, None, deletions, arrays["times.premature"])
+    log = Interactions(users, items, ratings, None, deletions, arrays["times.future"])
     origin = header["origin"]
     return Trained(
         model,

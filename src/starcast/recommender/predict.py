@@ -27,9 +27,7 @@ from starcast.recommender.trained import Trained
 
 BASES = pl.Series(["model", "unknown-user", "unknown-item", "unknown-both"])
 PAIR_CHUNK = 2**13
-SIMILAR_COUNTS = (
-    0.7  # the ratio of a user's fewer ratings to their more, below which training fades
-)
+MIN_COUNT_RATIO = 0.7  # of a user's fewer ratings to their more, below which training fades
 COUNT_SMOOTHING = 5  # ratings, added to both
 
 
@@ -130,29 +128,34 @@ class RatingPredictor:
             yield rows, Term(biases, trained.fallback_calibrator, users[rows], ones[rows])
         if self.changes is None or not is_folded_in.any():
             return
-        folded_in = (users - self._n_trained).clip(min=0)
+        changed = (users - self._n_trained).clip(min=0)  # rows of `changes`
         if len(rows := np.flatnonzero(is_folded_in & is_new_item)):
             biases = trained.fallback.fold_in(self.changes.after).with_cold_start()
-            yield rows, Term(biases, trained.fallback_calibrator, folded_in[rows], ones[rows])
+            yield rows, Term(biases, trained.fallback_calibrator, changed[rows], ones[rows])
         for term in self._fold_in_terms:
-            weights = term.weights[folded_in] * (is_folded_in & ~is_new_item)
+            weights = term.weights[changed] * (is_folded_in & ~is_new_item)
             if len(rows := np.flatnonzero(weights)):
-                yield rows, term._replace(users=term.users[folded_in[rows]], weights=weights[rows])
+                yield rows, term._replace(users=term.users[changed[rows]], weights=weights[rows])
 
     @cached_property
     def _fold_in_terms(self) -> list[Term]:
+        """w × (the model + fold_in(now) − fold_in(before)) + (1 − w) × fold_in(now)
+
+        In a blend, the first member alone gives the difference of the fold-ins, for speed.
+        """
         assert self.changes
         trained, before, after = self.trained, self.changes.before, self.changes.after
         users = trained.users.numbers(self.changes.users.text)
         counts = np.array([before.user_counts, after.user_counts]) + COUNT_SMOOTHING
-        kept = (counts.min(0) / counts.max(0) / SIMILAR_COUNTS).clip(max=1).astype(np.float32)
-        kept[users == UNKNOWN] = 0
-        primary = trained.predictor.primary
-        corrections = [*self._fold_in(primary, after, kept), *self._fold_in(primary, before, -kept)]
+        count_ratios = counts.min(0) / counts.max(0)
+        weights = (count_ratios / MIN_COUNT_RATIO).clip(max=1).astype(np.float32)  # w
+        weights[(users == UNKNOWN) | self.changes.is_erased] = 0
+        added = self._fold_in(trained.predictor.primary, after, weights)
+        subtracted = self._fold_in(trained.predictor.primary, before, -weights)
         return [
-            Term(trained.predictor, trained.calibrator, users, kept),
-            *(term._replace(is_correction=True) for term in corrections),
-            *self._fold_in(trained.predictor, after, 1 - kept),
+            Term(trained.predictor, trained.calibrator, users, weights),
+            *(term._replace(is_correction=True) for term in (*added, *subtracted)),
+            *self._fold_in(trained.predictor, after, 1 - weights),
         ]
 
     def _fold_in(self, predictor: Predictor, ratings: Ratings, weights: Floats) -> Iterator[Term]:
@@ -160,7 +163,7 @@ class RatingPredictor:
         if not weights.any():
             return
         ratings = ratings.of_users(np.flatnonzero(weights))
-        users = (weights != 0).cumsum() - 1
+        users = (weights != 0).cumsum() - 1  # each user's row among those
         shares = np.zeros_like(weights)
         if (folded_in := predictor.fold_in(ratings)) is not None:
             shares = predictor.fold_in_weight(ratings.user_counts)[users]

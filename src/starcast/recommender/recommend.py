@@ -96,13 +96,14 @@ def recommend(
 ) -> pl.DataFrame:
     """The lists for one query, as `Recommender.recommend` returns them."""
     trained, users = predictor.trained, predictor.numbers(query.ids)
-    exclude = partial(options.filters.apply, query, query.rated if options.seen else query.history)
+    seen = query.rated if options.seen else query.history
+    apply_filters = partial(options.filters.apply, query, seen)
     if options.by == "rating":
         all_scores = _shrunk(predictor.predict_all(users), trained.ratings)
-        exclude(all_scores)
+        apply_filters(all_scores)
         items, scores = topn.highest(all_scores, topn.pool_size(topn.SHORTLIST, options.n))
     else:
-        items, scores = ranker.candidates(query, exclude, options.n)
+        items, scores = ranker.candidates(query, apply_filters, options.n)
     is_candidate = scores > -np.inf
     ratings, distributions = predictor.predict(users.repeat(items.shape[1]), items.ravel())
 
@@ -249,15 +250,13 @@ def _in_parts(
     make: Callable[[Indices], pl.DataFrame], rows: Indices, size: int, progress: Counter | None
 ) -> Iterator[pl.DataFrame]:
     """A long table's parts: made on several threads, and handed over in order."""
-    parts, n_threads = (
-        [rows[chunk] for chunk in slices(len(rows), size)],
-        min(max_threads(), MAX_THREADS),
-    )
+    parts = [rows[chunk] for chunk in slices(len(rows), size)]
 
     def tables() -> Iterator[pl.DataFrame]:
         yield make(parts[0])  # alone, since it fills the caches
         if len(parts) == 1:
             return
+        n_threads = min(max_threads(), MAX_THREADS)
         libraries = ThreadpoolController()
         with ThreadPoolExecutor(n_threads) as pool:
             for batch in slices(len(parts) - 1, n_threads * PARTS_AHEAD):

@@ -22,8 +22,8 @@ ENOUGH_RATINGS = 100  # in a file, for it to show which values its scale has
 def for_training(given: Dataset, stored: Interactions | None, scale: Scale | None) -> Dataset:
     """As if the files had been written with the database's changes."""
     if stored is None:
-        return replace(given, interactions=given.interactions.distrusting())
-    log = given.interactions.distrusting(stored.premature)
+        return replace(given, interactions=given.interactions.with_future_times())
+    log = given.interactions.with_future_times(stored.future_times)
     levels = Levels.of(log.ratings) if len(log.ratings) >= ENOUGH_RATINGS else None
     kept = _without_deleted(replace(given, interactions=log), stored.deletions)
     merged = kept.merged(Dataset(_suitable(stored, log, scale, levels)))
@@ -40,9 +40,9 @@ def for_update(
     event_weights: EventWeights | None,
 ) -> tuple[Dataset, bool]:
     """The merged data, and whether any of `old` was deleted. Known ids keep their numbers."""
-    known = [old.interactions.premature, *([stored.premature] if stored else [])]
-    new_log = given.interactions.distrusting(*known)
-    merged = replace(old, interactions=old.interactions.distrusting(new_log.premature))
+    known = [old.interactions.future_times, *([stored.future_times] if stored else [])]
+    new_log = given.interactions.with_future_times(*known)
+    merged = replace(old, interactions=old.interactions.with_future_times(new_log.future_times))
     has_deleted = False
     if stored:  # its deletions come first, so that they also keep out the files' rows
         only_deletions = replace(Interactions.from_rows(), deletions=stored.deletions)

@@ -171,7 +171,7 @@ def notice(request: Request, given: schemas.NewEvents) -> JSONResponse:
 
 @router.delete("/ratings", responses={200: {"model": schemas.Deleted}})
 def delete(request: Request, asked: Annotated[schemas.DeleteRequest, Query()]) -> JSONResponse:
-    """Remove a rating, or all of a user's, from the database and from every model's history."""
+    """Remove a rating, or all of a user's, from the server's answers and from the next update."""
     return JSONResponse(writing.delete(_service(request), asked.user, asked.item))
 
 

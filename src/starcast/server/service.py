@@ -35,7 +35,7 @@ class Service:
     """One model file, ready to answer."""
 
     def __init__(self, path: Path, store: Store) -> None:
-        self.recommender, self.store = _sharing_premature_times(load(path), store), store
+        self.recommender, self.store = _sharing_future_times(load(path), store), store
         self.trained = self.recommender.trained
         self.catalogue, self.scale = self.trained.catalogue, self.trained.ratings.scale
         self.full_access = Access(self.recommender.ranker, self.catalogue)
@@ -130,13 +130,13 @@ def _stored_query(
     return prepared(trained, pl.Series([trained.users.label(user)]), store.interactions([user]))
 
 
-def _sharing_premature_times(recommender: Recommender, store: Store) -> Recommender:
+def _sharing_future_times(recommender: Recommender, store: Store) -> Recommender:
     """The database keeps them from one model for the next, which may be trained from scratch."""
-    trained, known = recommender.trained, store.premature()
-    log = trained.interactions.distrusting(known)
-    if len(log.premature) > len(known):
+    trained, known = recommender.trained, store.future_times()
+    log = trained.interactions.with_future_times(known)
+    if len(log.future_times) > len(known):
         with suppress(StoreError):  # a full disk must not keep the model from going live
-            store.add_premature(log.premature)
+            store.add_future_times(log.future_times)
     return Recommender(trained.with_interactions(log), recommender.ranker)
 
 

@@ -34,7 +34,7 @@ COMPONENTS = {"quick": 128, "normal": 384, "best": 512}
 SWEEPS = {"quick": 24, "normal": 90, "best": 300}
 MAX_FEATURES = 2**26  # of all users and items; past it, the components fall towards the fewest
 PAIR_CHUNK = 512  # so that the pairs' vectors stay in cache
-SHORT_HISTORY = 3
+FOLD_IN_RATINGS = 3
 NOISE_INFLATION = 1.15  # for what is unknown of the vectors
 N_ACTIVITY = 3
 
@@ -142,7 +142,7 @@ class Posterior(Predictor):
         targets = self.levels.standardise(ratings.values) - item_biases[ratings.items]
         targets -= total_time_bias(of_items, ratings.users, ratings.items, ratings.times)[0]
         _, n_blocks, size = self.items.shape
-        roots = self.prior.covariance_roots * n_blocks**0.5
+        roots = self.prior.covariance_roots * n_blocks**0.5  # `_item_side` averages the blocks
         noise = np.median(self.user_noise)
         vectors = np.empty((ratings.n_users, n_blocks, size), np.float32)
         for user, entries in ratings.by_user():
@@ -169,7 +169,7 @@ class Posterior(Predictor):
         return folded
 
     def fold_in_weight(self, counts: Indices) -> Floats:
-        return history_weight(counts, SHORT_HISTORY)
+        return history_weight(counts, FOLD_IN_RATINGS)
 
     @cached_property
     def _item_side(self) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ A row's likelihood is a product of conditionals, in a random order. Each step sp
 ratings into a context of d, which the network reads, and D − d targets, which it predicts:
 
     sums    = gain(d) × Σ context, Σ t ≤ level encoder[column, t]
-    hidden  = tanh(sums + bias) − tanh(bias)                          and so on, layer by layer
+    hidden  = tanh(sums + hidden_bias) − tanh(hidden_bias)            and so on, layer by layer
     outputs = row_biases + column_biases + (decoder[column] + shared) · hidden
     loss    = Σ rows D / (D − d) × Σ targets cost + l2 / 2 × (|encoder|² + |decoder|² + |shared|²)
     cost    = (1 − ordinal_weight) × regular_cost + ordinal_weight × ordinal_cost

@@ -36,7 +36,7 @@ TYPICAL_EVENTS, EVENTS_PRIOR = 60, 20  # for the events' gain, which has the for
 
 
 def regular_cost(logits: Tensor, levels: Tensor) -> Tensor:
-    """−log p(level) for each rating. The logits are levels × ratings."""
+    """The cross-entropy, −log p(level), for each rating. The logits are levels × ratings."""
     return -logits.log_softmax(0).gather(0, levels[None])[0]
 
 
@@ -49,8 +49,9 @@ def ordinal_cost(logits: Tensor, levels: Tensor) -> Tensor:
     exps = logits.exp()
     at_most = logits.new_ones(len(logits), len(logits)).triu()  # [j, k] is 1 where j ≤ k
     at_least = at_most.T
-    below = ((at_least @ exps).log() - logits) * at_most.index_select(1, levels)
-    above = ((at_most @ exps).log() - logits) * at_least.index_select(1, levels)
+    sums_up_to, sums_from = at_least @ exps, at_most @ exps  # over t ≤ j, and over t ≥ j
+    below = (sums_up_to.log() - logits) * at_most.index_select(1, levels)
+    above = (sums_from.log() - logits) * at_least.index_select(1, levels)
     return (below + above).sum(0)
 
 
@@ -60,25 +61,28 @@ class NadeTrainer(CategoricalTrainer[CFNade]):
     weights: NadeWeights
 
     def loss(self, batch: Batch) -> Tensor:
-        """Σ rows D / (D − d) × Σ targets cost, for a new split of each row."""
+        """Σ rows D / (D − d) × Σ targets cost, for a new split of each row.
+
+        It is multiplied by `steps`, to stand for all the batches. Adam adds the L2 penalty.
+        """
         # D is a row's entry in `batch.lengths`, and d is its entry in `context_lengths`.
         in_context, context_lengths = draw_context(batch, self.model.split_range, self.rng)
-        context_nonzeros, context = batch.nonzeros.where(in_context)
-        target_nonzeros, targets = batch.nonzeros.where(~in_context)
+        context_nonzeros, context_cells = batch.nonzeros.where(in_context)
+        target_nonzeros, target_cells = batch.nonzeros.where(~in_context)
 
         context_batch = replace(
             batch,
             lengths=context_lengths,
             nonzeros=context_nonzeros,
-            inputs=pick(batch.inputs, context),
-            targets=pick(batch.targets, context),
+            inputs=pick(batch.inputs, context_cells),
+            targets=pick(batch.targets, context_cells),
         )
         hidden, row_biases = self.encode_rows(self.weights, context_batch)
         outputs = self.outputs(self.weights, target_nonzeros, hidden, row_biases)
         if self.features.time_biases:  # CF-NSVADE's time biases
-            entries = batch.entries[targets]
+            entries = batch.entries[target_cells]
             outputs = outputs + self.features.biases_at(self.weights.features, entries)
-        costs = self.cost(outputs, pick(batch.targets, targets))
+        costs = self.cost(outputs, pick(batch.targets, target_cells))
 
         # D / (D − d) makes the targets stand for the whole row.
         scaling = batch.lengths / np.maximum(batch.lengths - context_lengths, 1)
