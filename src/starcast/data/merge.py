@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.matrix import BLOCK
 from starcast.data.ratings import DAY, Ratings
 
 
@@ -81,6 +82,8 @@ def latest_of_each_pair(rows: Ratings) -> Ratings:
             by_time = np.lexsort((_precedence(rows.times[order[repeated]]), codes[repeated]))
             order[repeated] = order[repeated[by_time]]
         codes, order = codes[~has_next], order[~has_next]
+    if len(order) < BLOCK:  # too few to be worth starting threads
+        return rows[order]
     users, items = np.empty((2, len(codes)), np.int32)
     with ThreadPoolExecutor() as pool:
         times = pool.submit(lambda: None if rows.times is None else rows.times.take(order))
