@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import starcast
 from starcast.io.readers import read_ratings
-from starcast.metrics import ndcg_and_recall
+from starcast.metrics import list_metrics
 from starcast.recommender.fitting import fit_ranker
 from starcast.training.run import Run
 
@@ -129,10 +129,10 @@ def list_speed(files: list[Path]) -> list[dict[str, str]]:
 def ndcg(listed: pl.DataFrame, test: pl.DataFrame) -> float:
     liked = test.filter(pl.col("rating") >= LIKED).with_columns(n=pl.col("user").rank("dense") - 1)
     hits = listed.join(liked, ["user", "item"])
-    gains, _ = ndcg_and_recall(
+    metrics = list_metrics(
         hits["n"].to_numpy(), hits["rank"].to_numpy(), np.bincount(liked["n"]), 10
     )
-    return gains.mean()
+    return metrics["ndcg"].mean()
 
 
 def _seconds(job: Callable[[], object]) -> float:

@@ -273,7 +273,7 @@ def test_lists_similar_items_and_reasons_from_the_command(run):
 def test_reading_options_reach_every_command(run):
     Path("x.csv").write_text("a;b;c\n" + "".join(f"{k};{k % 3};{k % 6}\n" for k in range(60)))
     named = "--column user=a --column item=b --column rating=3 --missing 0"
-    assert "Skipped 10 ratings of 0" in run(f"train x.csv -o x --model bias {named}").err
+    assert "Skipped 10 rows with the rating 0" in run(f"train x.csv -o x --model bias {named}").err
     for line in (
         "inspect x.csv",
         "split x.csv -o s",
@@ -288,7 +288,7 @@ def test_reading_options_reach_every_command(run):
 @pytest.mark.parametrize(
     ("content", "in_python", "in_a_command"),
     [
-        ("user,item,rating\n1,1,NA\n", "as missing=...", "as --missing if"),
+        ("user,item,rating\n1,1,?\n", "as missing=...", "as --missing if"),
         ("who,item,rating\n1,1,4\n", "columns={'user': 'NAME'}", "--column user=NAME"),
         ("1,2,3,4,5\n", "wide=True", "give --wide if"),
         ("a,x,4,01/02/2024\n", "date_format='%d/%m/%Y'", "--date-format %d/%m/%Y"),

@@ -10,7 +10,8 @@ from starcast import StarcastError
 from starcast.data.features import FeatureEncoder
 from starcast.data.splits import validation_cut
 from starcast.evaluation.holdout import training_dataset
-from starcast.io.readers import read_attributes, read_dataset, read_events, read_ratings
+from starcast.io.attributes import read_attributes
+from starcast.io.readers import read_dataset, read_events, read_ratings
 
 able = pytest.mark.parametrize("model", ["bayes", "blend effort=quick", "cf-nsvade"])
 
@@ -144,24 +145,25 @@ def test_bad_files_are_named(write, option, text, message):
 
 
 def test_events_add_up_and_give_way_to_a_rating(write):
-    dataset = read_ratings([(1, 1, 4), (2, 2, 3)])
+    stars = [(1, 1, 4), (2, 2, 3)]
     views = write("user,item,dwell_time\n1,1,9\n1,2,5\n1,2,25\n2,1,10\n3,3,10\n3,1,0\n")
-    dataset = read_dataset(dataset, None, None, views).with_cold_start_ids({"events"})
+    dataset = read_dataset(stars, events=views).with_cold_start_ids({"events"})
     events = dataset.ratings_with_features({"events"}, {}).features.events
     assert list(zip(events.users, events.items, events.values, strict=True)) == [
         (0, 1, 2),
         (1, 0, 1),
         (2, 2, 1),
     ]
-    timed = read_events(write("1,2,1700000000\n")).table
-    assert timed.row(0) == ("1", "2", None, 1.7e9)
+    timed = read_events(write("1,2,1700000000\n")).events.table
+    assert timed.row(0) == ("1", "2", None, 1.7e9, None, None)
 
 
 @pytest.mark.parametrize(("own", "others", "kept"), [(5, 5, "bcd"), (-5, 5, "bd"), (-5, -5, "b")])
 def test_evaluation_hides_the_events_that_would_give_a_test_rating_away(own, others, kept):
     rows = [(1, "a", 1, 1e9 - 9), (1, "b", 1, 1e9 - 9), (1, "c", 1, 1e9 + 9), (2, "d", 1, 1e9 + 9)]
-    training = read_ratings([(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)])
-    whole, test = read_dataset(training, None, None, rows), read_ratings([(1, "a", 5, 1e9)])
+    stars = [(1, "z", 3, 1e9 + own), (2, "z", 3, 1e9 + others)]
+    training = read_ratings(stars)
+    whole, test = read_dataset(stars, events=rows), read_ratings([(1, "a", 5, 1e9)])
     events = training_dataset(whole, training, test).interactions.events.table
     assert "".join(events["item"]) == kept
 

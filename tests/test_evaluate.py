@@ -76,7 +76,7 @@ def test_given_test_ratings_are_taken_out_of_training(ratings, halves):
 def test_errors_by_hand_for_a_researchers_model():
     training = [(1, 1, 1), (2, 2, 5), (3, 3, 3)]
     test = [(1, 2, 1), (2, 1, 4), (9, 9, 3)]  # the last is unknown, and falls back on 3
-    table = starcast.evaluate(training, [Constant(2), Constant(99), "bias"], test=test)
+    table = starcast.evaluate(training, [Constant(2), Constant(99), "bias"], test=test, lists=False)
     assert table["model"].to_list() == ["Constant", "Constant", "bias"]
     assert table["mae"].to_list() == pytest.approx([3 / 3, 5 / 3, 3 / 3], abs=0.01)
     assert table["rmse"][:2].to_list() == pytest.approx([(5 / 3) ** 0.5, (17 / 3) ** 0.5])
@@ -162,6 +162,6 @@ def test_a_report_is_one_page_that_loads_nothing(timed, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:bias cannot use")
 def test_events_give_no_hit_away():
-    rng, pairs = np.random.default_rng(0), [(u, i) for u in range(100) for i in range(150)]
+    rng, pairs = np.random.default_rng(0), [(u, i) for u in range(200) for i in range(150)]
     noise = [(*pair, int(rng.integers(1, 6))) for pair in pairs if rng.random() < 0.1]
     assert starcast.evaluate(noise, "bias", events=pairs)["ndcg"][0] < 0.1

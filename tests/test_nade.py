@@ -19,7 +19,7 @@ from starcast.models import Model
 from starcast.models.nade.model import cumulative_coding
 from starcast.models.nade.train import NadeTrainer, draw_context, ordinal_cost, regular_cost
 from starcast.models.neural.model import one_hot_coding
-from starcast.models.neural.train import tree_map
+from starcast.training.optim import tree_map
 from starcast.training.run import Run
 
 BOTH = ["cf-nade", "cf-nsvade"]

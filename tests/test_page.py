@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from serving import served
 
 import starcast
+from starcast.io.datasets import sample
 
 HOSTILE = '<img src=x onerror="document.title=1"> & <b>Co</b>'
 
@@ -98,3 +99,17 @@ def test_faults_are_shown_and_can_be_mended(page, link):
     page.get_by_label("Token").fill(link.partition("=")[2])
     page.keyboard.press("Enter")
     expect(page.locator(".card").first).to_be_visible()
+
+
+def test_a_model_of_events_alone_has_no_stars(browser, films, tmp_path):
+    starcast.train(events=sample.events(), items=films).save(tmp_path / "m")
+    with served(tmp_path / "m", tokens=("", "")) as api, browser.new_context() as context:
+        page = context.new_page()
+        page.goto(api.link)
+        page.get_by_label("Search titles").fill("the haunting of crowmarsh")
+        page.locator("#found").get_by_label("Rate The Haunting of Crowmarsh").get_by_text(
+            "Add"
+        ).click()
+        expect(page.locator(".card").first).to_contain_text("Horror")
+        expect(page.locator(".forecast")).to_have_count(0)
+        expect(page.get_by_label("Order")).to_be_hidden()

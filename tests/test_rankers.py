@@ -12,7 +12,7 @@ import starcast
 from starcast import StarcastError
 from starcast.ranking import RANKERS
 
-SCORERS = [name for name in RANKERS if name != "none"]
+SCORERS = [name for name in RANKERS if name not in ("none", "repeats")]
 
 
 @pytest.fixture(scope="module")

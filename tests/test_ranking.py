@@ -20,6 +20,7 @@ from starcast.kernels.cooccurrence import Sequences, cooccurrences
 from starcast.ranking import train
 from starcast.ranking.base import FittedScorer
 from starcast.ranking.scorers.transitions import recency
+from starcast.training.run import Run
 
 DAY, START, SHELF, SHELVES, HIT = 86_400, 1_600_000_000, 25, 12, 9999
 
@@ -55,8 +56,8 @@ def test_cooccurrence_agrees_with_plain_loops(seed, reach, k):
 @given(st.integers(0, 1000))
 def test_a_linear_scorers_parts_and_factors_add_up_to_its_scores(seed):
     histories = random_histories(rng := np.random.default_rng(seed))
-    settings = starcast.Hybrid(members="ease(max_items=11),item-knn,svd,transitions")
-    *scorers, transitions = train.fit_scorers(settings, histories, rng).scorers
+    settings = starcast.Hybrid(members="ease(max_items=11),item-knn,svd,graph,transitions")
+    *scorers, transitions = (scorer.fit(histories, rng) for scorer in settings.members)
     query, item = Query.of_histories(histories, np.full(12, 1e5)), seed % 15
     for scorer in (*scorers, transitions.transitions):
         scores = scorer.score(query)
@@ -73,7 +74,7 @@ def test_a_linear_scorers_parts_and_factors_add_up_to_its_scores(seed):
 def test_sharing_the_cooccurrence_pass_changes_no_scorer(seed):
     histories = random_histories(rng := np.random.default_rng(seed))
     settings = starcast.Hybrid(members="ease(l2=2),item-knn(neighbours=4)")
-    shared = train.fit_scorers(settings, histories, rng).scorers
+    shared = train._fit_scorers(settings, [0, 1], histories, False, rng, Run()).scorers
     alone = [scorer.fit(histories, rng) for scorer in settings.members]
     np.testing.assert_equal(to_arrays(shared), to_arrays(alone))
 

@@ -99,8 +99,8 @@ def test_an_empty_history_is_an_unknown_user(recommender):
 
 
 def test_ids_saved_as_floats_match_whole_ones_and_stay_as_written():
-    recommender = starcast.train([("1.0", "2", 1), ("1.0", "2.0", 5), ("3", "4.0", 3)], "bias")
-    assert recommender.recommend(3, by="rating")["item"].to_list() == ["2.0", "2"]
+    recommender = starcast.train([("1.0", "6", 1), ("1.0", "2.0", 5), ("3", "4.0", 3)], "bias")
+    assert recommender.recommend(3, by="rating")["item"].to_list() == ["2.0", "6"]
     assert set(recommender.predict([("1", "4"), ("3.0", "2")])["basis"]) == {"model"}
 
 

@@ -1,5 +1,6 @@
 """A real PostgreSQL, and downloads from a server of the tests' own. Both are on loopback."""
 
+import hashlib
 import os
 import shutil
 import socket
@@ -7,9 +8,11 @@ import subprocess
 import tempfile
 import threading
 import zipfile
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -123,6 +126,7 @@ def site(tmp_path, monkeypatch):
     monkeypatch.setitem(public_sets.SETS, "ml-1m", tiny)
     monkeypatch.setenv("STARCAST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     yield folder
     server.shutdown()
     server.server_close()
@@ -153,3 +157,15 @@ def test_a_wrong_download_is_not_kept(site, tmp_path):
         with pytest.raises(StarcastError, match=message):
             starcast.fetch("ml-1m")
         assert not list((tmp_path / "cache").iterdir())
+
+
+def test_a_publishers_hash_is_checked_and_a_failure_is_retried(site, monkeypatch):
+    publish(site, 4)
+    whole = (site / "ml-1m.zip").read_bytes()
+    hashed = replace(public_sets.SETS["ml-1m"], md5=hashlib.md5(whole).hexdigest())
+    monkeypatch.setitem(public_sets.SETS, "ml-1m", hashed)
+    (site / "ml-1m.zip").write_bytes(whole + b"!")
+    with pytest.raises(StarcastError, match="MD5 is not the publisher's"):
+        starcast.fetch("ml-1m")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda _: (site / "ml-1m.zip").write_bytes(whole))
+    assert starcast.fetch("ml-1m").read_bytes() == whole

@@ -26,7 +26,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import starcast
 from starcast import Input, StarcastError
-from starcast.io.readers import read_attributes, read_ratings
+from starcast.io.attributes import read_attributes
+from starcast.io.readers import read_ratings
 from starcast.io.tabular import archives
 
 HEADER = ("user", "item", "rating", "timestamp")

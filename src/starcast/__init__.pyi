@@ -26,8 +26,11 @@ from .ranking import Hybrid as Hybrid
 from .ranking.base import FittedScorer as FittedScorer
 from .ranking.base import ItemScorer as ItemScorer
 from .ranking.scorers.ease import EASE as EASE
+from .ranking.scorers.graph import GraphFilter as GraphFilter
 from .ranking.scorers.item_knn import ItemKNN as ItemKNN
 from .ranking.scorers.popular import Popular as Popular
+from .ranking.scorers.repeats import Repeats as Repeats
+from .ranking.scorers.sequence.model import Sequence as Sequence
 from .ranking.scorers.svd import SVD as SVD
 from .ranking.scorers.transitions import Transitions as Transitions
 from .recommender.api import load as load

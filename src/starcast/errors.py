@@ -86,6 +86,15 @@ def option(name: str, value: object = None) -> str:
     return f"{flag} {shlex.quote(words)}"
 
 
+def input_option(source: str, name: str, value: object = None) -> str:
+    """A reading option for one input: `--missing history=0`, or `Input(history, missing=0)`."""
+    if not _in_command:
+        return f"starcast.Input({source}, {option(name, value)})"
+    if isinstance(value, dict):
+        return option(name, {f"{source}.{key}": each for key, each in value.items()})
+    return option(name, f"{source}={'VALUE' if value is None else value}")
+
+
 @contextmanager
 def options_as_flags() -> Iterator[None]:
     global _in_command

@@ -16,15 +16,20 @@ def mae(predicted: Floats, actual: Floats) -> float:
     return float(np.mean(np.abs(predicted - actual), dtype=np.float64))
 
 
-def ndcg_and_recall(
-    users: Indices, ranks: Indices, n_relevant: Indices, n: int
-) -> tuple[Floats, Floats]:
-    """Each user's, at `n`, from the hits' users and ranks. Recall is over min(n, n_relevant)."""
-    discounts = 1 / np.log2(np.arange(n) + 2)
-    max_hits = n_relevant.clip(max=n)
-    dcg = np.bincount(users, discounts[ranks - 1], len(n_relevant))
-    hits = np.bincount(users, minlength=len(n_relevant))
-    return dcg / discounts.cumsum()[max_hits - 1], hits / max_hits
+def list_metrics(users: Indices, ranks: Indices, n_relevant: Indices, k: int) -> dict[str, Floats]:
+    """Each user's, at `k`, from the hits' users and ranks. Average precision is over min(k, n)."""
+    hits = np.zeros((len(n_relevant), k))
+    hits[users, ranks - 1] = 1
+    places = np.arange(1, k + 1)
+    discounts, max_hits = 1 / np.log2(places + 1), n_relevant.clip(max=k)
+    return {
+        "ndcg": hits @ discounts / discounts.cumsum()[max_hits - 1],
+        "recall": hits.sum(1) / n_relevant,
+        "precision": hits.sum(1) / k,
+        "map": (hits * hits.cumsum(1) / places).sum(1) / max_hits,
+        "mrr": (hits / places).max(1),
+        "hit_rate": hits.max(1),
+    }
 
 
 def calibration_bins(predicted: Distributions, actual: Floats) -> Floats:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, ValidationError
 
@@ -35,6 +35,7 @@ class Subsets(NamedTuple):
     names: tuple[str, ...]
 
 
+Effort = Literal["quick", "normal", "best"]
 AS_TEXT = PlainSerializer(str)  # marks a field that holds other settings
 SearchSpace = Mapping[str, Around | Between | Subsets | list[Any]]
 

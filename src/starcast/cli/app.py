@@ -11,8 +11,8 @@ from typer.core import TyperCommand
 from starcast.cli.data import fetch, generate, inspect, split
 from starcast.cli.evaluate import evaluate, reproduce, tune
 from starcast.cli.interrupts import INTERRUPTED
-from starcast.cli.notes import note
-from starcast.cli.recommend import explain, predict, recommend, serve, similar
+from starcast.cli.notes import note, noting_what_is_read
+from starcast.cli.recommend import audience, explain, predict, recommend, serve, similar
 from starcast.cli.train import demo, train, update
 from starcast.errors import StarcastError, StarcastWarning, options_as_flags, without_passwords
 
@@ -44,7 +44,7 @@ class Command(TyperCommand):
 
 
 TRAINING = (demo, train, update)
-ANSWERING = (predict, recommend, similar, explain, serve)
+ANSWERING = (predict, recommend, similar, explain, audience, serve)
 OTHERS = (evaluate, tune, split, reproduce, inspect, fetch, generate)
 for command in (*TRAINING, *ANSWERING, *OTHERS):  # in the order of --help
     app.command(cls=Command)(command)
@@ -73,7 +73,7 @@ def root(
 def run() -> None:
     """Run the command line. An error or a warning becomes one line on standard error."""
     try:
-        with warnings.catch_warnings(), options_as_flags():
+        with warnings.catch_warnings(), options_as_flags(), noting_what_is_read():
             warnings.simplefilter("always", StarcastWarning)
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="starcast")

@@ -2,15 +2,16 @@
 
 import re
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
 from starcast.cli.notes import note
-from starcast.cli.options import library_keywords, reading_options
+from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
+from starcast.cli.reading import reading_options
 from starcast.errors import count
 
 EXPONENTS = {"k": "e3", "m": "e6", "b": "e9"}
@@ -18,36 +19,37 @@ EXPONENTS = {"k": "e3", "m": "e6", "b": "e9"}
 
 @reading_options
 def inspect(
-    file: Annotated[str, Argument(metavar="FILE", help="Ratings, or a model file.")],
+    file: Annotated[str | None, Argument(metavar="FILE", help="Ratings, or a model file.")] = None,
+    events: options.Events = None,
     scale: options.Scale = None,
     json: options.Json = False,
-    **reading: Any,
 ) -> None:
     """Show what a ratings file or a model file holds."""
     from starcast.cli.output import print_facts, print_json
 
     show = print_json if json else print_facts
-    show(starcast.inspect(file, scale=scale, **reading))
+    show(starcast.inspect(file, events=events, scale=scale))
 
 
 @reading_options
 def split(
-    ratings: options.RatingsFile,
     output: options.FolderOutput,
+    ratings: options.RatingsFile = None,
+    events: options.Events = None,
     split: options.SplitKind = None,
     folds: options.Folds = None,
     test_size: options.TestSize = None,
     after: options.After = None,
     scale: options.Scale = None,
     seed: options.Seed = 0,
-    **reading: Any,
 ) -> None:
     """Write train.csv, test.csv and pairs.csv."""
     keywords = library_keywords(locals(), omit=[])
-    splits = starcast.split(**keywords, **reading)
+    splits = starcast.split(**keywords)
     for fold, (train, test) in enumerate(splits if folds else [splits], start=1):
         folder = output / f"fold-{fold}" if folds else output
-        note(f"{folder}: {count(len(train), 'training rating')} and {len(test):,} to test.")
+        noun = "training rating" if "rating" in train else "training event"
+        note(f"{folder}: {count(len(train), noun)} and {len(test):,} to test.")
 
 
 def fetch(

@@ -1,21 +1,22 @@
 """The commands that measure and tune models."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
-from starcast.cli.notes import note, read_and_note
-from starcast.cli.options import library_keywords, reading_options
+from starcast.cli.notes import note
+from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
+from starcast.cli.reading import reading_options
 from starcast.errors import count
 
 
 @reading_options
 def evaluate(
-    ratings: options.RatingsFile,
+    ratings: options.RatingsFile = None,
     model: Annotated[
         list[str] | None,
         Option(
@@ -37,7 +38,8 @@ def evaluate(
     events: options.Events = None,
     scale: options.Scale = None,
     liked: options.Liked = None,
-    lists: Annotated[bool, Option(help="Also measure each user's top ten.")] = True,
+    lists: Annotated[bool, Option(help="Also measure each user's list.")] = True,
+    k: Annotated[int, Option("-k", metavar="K", help="The length of the lists.")] = 10,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write a page with plots and intervals.")
     ] = None,
@@ -45,18 +47,13 @@ def evaluate(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     threads: options.Threads = None,
-    **reading: Any,
 ) -> None:
-    """Compare models on ratings that they have not seen."""
-    keywords = library_keywords(locals(), omit=["ratings", "model", "json"])
+    """Compare models and rankers on ratings or events that they have not seen."""
+    keywords = library_keywords(locals(), omit=["model", "json"])
     from starcast.cli.output import print_evaluation, print_json
-    from starcast.io.files import check_output
 
-    if report:
-        check_output(report, [ratings])
-    dataset: Any = read_and_note(ratings, scale, reading)
     with ProgressDisplay() as display:
-        table = starcast.evaluate(dataset, model, progress=display.on_epoch, **keywords, **reading)
+        table = starcast.evaluate(models=model, progress=display.on_epoch, **keywords)
     if json:
         print_json(table.to_dicts())
     else:
@@ -67,7 +64,7 @@ def evaluate(
 
 @reading_options
 def tune(
-    ratings: options.RatingsFile,
+    ratings: options.RatingsFile = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Such as autorec or cf-nade.")] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to keep fixed.")
@@ -89,10 +86,11 @@ def tune(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     threads: options.Threads = None,
-    **reading: Any,
 ) -> None:
     """Search for better settings, and print them for train."""
     keywords = library_keywords(locals(), omit=["settings"])
+    if ratings is None and not model:
+        ranker = keywords["ranker"] = ranker or "hybrid"
     kind, metric = ("ranker", "NDCG") if ranker else ("model", "RMSE")
     if not keywords[kind]:
         raise BadParameter("say what to tune: give --model or --ranker.")
@@ -104,7 +102,7 @@ def tune(
 
     note(f"Trials are kept in {study}. If this is stopped, the same command resumes it.")
     with ProgressDisplay("Starting") as display:
-        best, score, default_score, table = starcast.tune(progress=progress, **keywords, **reading)
+        best, score, default_score, table = starcast.tune(progress=progress, **keywords)
     outcome = f"Validation {metric} {score:.4f}, against {default_score:.4f} with the defaults."
     if score == default_score:
         outcome = f"None clearly beat the defaults, at validation {metric} {default_score:.4f}."
@@ -112,6 +110,7 @@ def tune(
     print(best)
 
 
+@reading_options
 def reproduce(
     study: Annotated[str, Argument(metavar="STUDY", help="autorec or nsvade.")],
     data: Annotated[

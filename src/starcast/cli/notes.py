@@ -1,15 +1,17 @@
 """Notes on standard error: what was read, what was trained, and what an update changed."""
 
+import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from starcast.errors import count, quote, without_passwords
 
 if TYPE_CHECKING:
     from starcast.data.ids import Ids
-    from starcast.data.interactions import Interactions
     from starcast.recommender.trained import Trained
 
 # Control characters, and those that reorder text.
@@ -25,39 +27,28 @@ def escape_controls(text: str) -> str:
     return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
-def read_and_note(source: str, scale: str | None, options: dict[str, Any]) -> "Interactions":
-    """Read a command's ratings, and say what the reader understood and what it left out."""
-    from starcast.data.ratings import Scale
-    from starcast.io.readers import read_ratings
-    from starcast.io.sources import Input
+class NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
 
-    interactions = read_ratings(Input(source, **options), Scale.parse(scale))
-    ratings = interactions.ratings
-    reading = interactions.reading
-    assert reading
-    note(
-        f"Read {count(len(ratings), 'rating')} from {ratings.scale}, "
-        f"by {count(ratings.n_users, 'user')} of {count(ratings.n_items, 'item')}."
-    )
-    places = ", ".join(f"{role} is {place}" for role, place in reading.columns.items())
-    if not reading.has_header:
-        note(f"With no header, {places}.")
-    elif any(role not in place.lower() for role, place in reading.columns.items()):
-        note(f"By the header, {places}.")
-    if ratings.values.min() == ratings.values.max():
-        note("Every rating is the same, so there are no tastes to learn.")
-    if reading.repeats:
-        note(f"Dropped {count(reading.repeats, 'repeated rating')}: a pair's latest counts.")
-    if reading.empty:
-        note(f"Skipped {count(reading.empty, 'row')} with an empty rating.")
-    if reading.marked:
-        note(f"Skipped {count(reading.marked, 'rating')} of {reading.marker}, as missing.")
-    return interactions
+
+@contextmanager
+def noting_what_is_read() -> Iterator[None]:
+    log, handler = logging.getLogger("starcast.reading"), NoteHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
 
 
 def note_training(trained: "Trained", db: Path | None, output: Path) -> None:
     """Say what a model was trained on, besides the ratings file, and what it did not use."""
-    if db:
+    if db and not trained.ratings:
+        note(f"With {db}, that makes {count(len(trained.interactions.events or ()), 'event')}.")
+    elif db:
         note(f"With {db}, that makes {count(len(trained.ratings), 'rating')}.")
     elif Path(f"{output}.db").exists():
         note(f"{output}.db was not used. Give it as --db, for its ratings and deletions to count.")
@@ -68,9 +59,7 @@ def note_training(trained: "Trained", db: Path | None, output: Path) -> None:
     for side, encoder in trained.encoders.items():
         columns = ", ".join(f"{column} ({how})" for column, how in encoder.summary().items())
         note(f"Attributes of {side}: {columns}.")
-    if trained.interactions.events:
-        note(f"Read {count(len(trained.interactions.events), 'event')}.")
-    if trained.ratings.times is not None and not trained.uses_times:
+    if trained.predicts_ratings and trained.ratings.times is not None and not trained.uses_times:
         note(f"{trained.model.name} does not use timestamps; blend, bayes and cf-nsvade do.")
     if trained.origin.outcome and trained.origin.outcome.best_epoch == 0:
         note(
@@ -87,6 +76,11 @@ def note_update(old: "Trained", new: "Trained") -> None:
         note("Nothing is new, so the model stays as it was.")
         return
     before, after = old.interactions, new.interactions
+    if not old.ratings:
+        n_events = len(after.events or ()) - len(before.events or ())
+        note(
+            f"The model has {count(abs(n_events), 'event')} {'more' if n_events >= 0 else 'fewer'}."
+        )
     comparison = compare(before.ratings, after.renumbered(before.users, before.items).ratings)
     n_shared = comparison.is_shared.sum()
     n_changed = n_shared - comparison.same_value.sum()

@@ -63,16 +63,18 @@ def print_evaluation(result: pl.DataFrame) -> None:
     if not sys.stdout.isatty():
         print_table([result])
         return
-    of_lists = ["ranker", *LIST_METRICS, "^popular_.*$"]
-    errors = result.select(
-        pl.exclude(*of_lists, "mae_sd", "predict_seconds", "test_ratings", "unknown")
-    )
-    draw(errors.unique(maintain_order=True))  # a model has a row for each ranker
+    if "rmse" in result:
+        of_lists = ["ranker", "users_scored", *LIST_METRICS, "^popular_.*$"]
+        errors = result.select(
+            pl.exclude(*of_lists, "mae_sd", "predict_seconds", "test_ratings", "unknown")
+        )
+        draw(errors.unique(maintain_order=True))  # a model has a row for each ranker
+        tested, unknown = result.select("test_ratings", "unknown").row(0)
+        note(f"Of {count(tested, 'test rating')}, {unknown:,} had an unknown user or item.")
     if "ndcg" in result and result["ndcg"].count():
         print()
         draw(beside_the_baseline(result))
-    tested, unknown = result.select("test_ratings", "unknown").row(0)
-    note(f"Of {count(tested, 'test rating')}, {unknown:,} had an unknown user or item.")
+        note(f"The lists were scored for {count(result['users_scored'][0], 'user')}.")
 
 
 def print_json(value: Any) -> None:

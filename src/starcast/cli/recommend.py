@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
 from starcast.cli.notes import note
-from starcast.cli.options import library_keywords, reading_options
+from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
+from starcast.cli.reading import reading_options
 from starcast.errors import count
 
 if TYPE_CHECKING:
@@ -32,18 +33,18 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add the chance of each rating level.")
     ] = False,
-    **reading: Any,
 ) -> None:
     """Predict each pair's rating, and say how sure that is."""
     from starcast.cli.output import destination
 
     write = FallbackCounter(destination(output, [model, pairs, history]))
     recommender = starcast.load(model)
-    write([recommender.predict(pairs, history=history, probabilities=probabilities, **reading)])
+    write([recommender.predict(pairs, history=history, probabilities=probabilities)])
     if write.fallbacks:
         note(f"Fallbacks, for an unknown user or item: {write.share}.")
 
 
+@reading_options
 def recommend(
     model: options.ModelFile,
     user: Annotated[list[str] | None, Option(metavar="ID...", help="One user or several.")] = None,
@@ -55,7 +56,13 @@ def recommend(
         Literal["relevance", "rating"],
         Option(help="relevance is the chance of picking an item up and liking it."),
     ] = "relevance",
-    at: options.At = "now",
+    at: Annotated[
+        str,
+        Option(
+            metavar="now|last|TIME|FILE",
+            help="The time of asking, or a file of user and timestamp.",
+        ),
+    ] = "now",
     only: options.Only = None,
     exclude: options.Exclude = None,
     where: options.Where = None,
@@ -63,9 +70,7 @@ def recommend(
     variety: Annotated[
         float, Option(metavar="0..1", help="Mark down items that are like those above them.")
     ] = 0.0,
-    seen: Annotated[
-        bool, Option("--seen", help="Let in items that the user has viewed but not rated.")
-    ] = False,
+    seen: options.Seen = None,
     device: options.Device = "auto",
     output: options.TableOutput = None,
 ) -> None:
@@ -73,23 +78,30 @@ def recommend(
     keywords = library_keywords(locals(), omit=["model", "user", "output"])
     from starcast.cli.output import destination
 
-    if (user and all) or not (user or all or history or events or only):
+    if (user and all) or not (
+        user or all or history or events or only or at not in ("now", "last")
+    ):
         raise BadParameter("say whose list you want: --user ID, --all or --history RATINGS.")
-    write = FallbackCounter(destination(output, [model, history, events, only, exclude]))
+    write = FallbackCounter(destination(output, [model, history, events, only, exclude, at]))
+    recommender = starcast.load(model)
     with ProgressDisplay(beside_output=output is None) as display:
         progress = partial(display.on_count, "users")
-        starcast.load(model).recommend(user or None, output=write, progress=progress, **keywords)
+        recommender.recommend(user or None, output=write, progress=progress, **keywords)
     if not write.rows:
         note("No item is left to list.")
     elif write.fallbacks:
         # Users who come from a history or from events may well have no ratings.
         advice = "" if history or events else " Check the ids."
+        if not recommender.trained.predicts_ratings:
+            note(f"Users with no events get what is popular: {write.share}.{advice}")
+            return
         note(
             f"Fallback stars, for users with no ratings: {write.share}. Their lists follow "
             f"what they have viewed, or else what is popular.{advice}"
         )
 
 
+@reading_options
 def similar(
     model: options.ModelFile,
     item: Annotated[str | None, Argument(metavar="ITEM", help="An id or a title.")] = None,
@@ -114,6 +126,7 @@ def similar(
         recommender.similar(output=write, progress=partial(display.on_count, "items"), **keywords)
 
 
+@reading_options
 def explain(
     model: options.ModelFile,
     user: Annotated[
@@ -135,6 +148,21 @@ def explain(
     what_leads = "What leads" if len(explanation) else "Nothing in particular leads"
     note(f"{what_leads} user {user} to {recommender.trained.catalogue.describe(item)}.")
     write([explanation])
+
+
+def audience(
+    model: options.ModelFile,
+    item: Annotated[list[str], Argument(metavar="ITEM...", help="Ids or titles.")],
+    n: options.Length = 10,
+    at: options.At = "now",
+    seen: options.Seen = None,
+    output: options.TableOutput = None,
+) -> None:
+    """List the users who are likeliest to want an item."""
+    from starcast.cli.output import destination
+
+    write = destination(output, [model])
+    write([starcast.load(model).audience(item, n, at=at, seen=seen)])
 
 
 def serve(

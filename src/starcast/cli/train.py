@@ -7,15 +7,16 @@ from contextlib import contextmanager, redirect_stderr
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
 import starcast
 from starcast.cli import options
-from starcast.cli.notes import note, note_training, note_update, read_and_note
-from starcast.cli.options import library_keywords, reading_options
+from starcast.cli.notes import note, note_training, note_update
+from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
+from starcast.cli.reading import reading_options
 from starcast.cli.recommend import announce
 from starcast.errors import StarcastError, count
 
@@ -26,20 +27,32 @@ def demo(
         Option("-o", "--output", metavar="FOLDER", help="Leave the sample's files here."),
     ] = None,
     serve: Annotated[bool, Option("--serve", help="Serve it, with the web page.")] = False,
+    events: Annotated[
+        bool, Option("--events", help="Learn from plays alone, with no stars.")
+    ] = False,
     port: options.Port = 8000,
     seed: options.Seed = 0,
 ) -> None:
     """Train on a generated sample; show errors and lists."""
     from starcast.cli.output import draw
 
-    note("Training on generated ratings of made-up films. A first run also compiles the kernels.")
+    note("Training on a generated sample of made-up films. A first run also compiles the kernels.")
     with ProgressDisplay() as display:
-        result = starcast.demo(output, seed=seed, progress=display.on_epoch)
+        result = starcast.demo(output, events=events, seed=seed, progress=display.on_epoch)
     if serve:
         with TemporaryDirectory(prefix="starcast-") as folder:
             model = Path(folder, "demo.starcast")
             result.recommender.save(model)
             starcast.serve(model, port=port, announce=partial(announce, browse=True))
+        return
+    if events:
+        print("\nThe lists, against each user's last play, which was kept out of training:")
+        draw(result.errors.select("ranker", "ndcg", "hit_rate"))
+        for (user,), history in result.history.group_by("user", maintain_order=True):
+            print(f"\nA new user, {user}, plays {'; '.join(history['title'])}")
+            print("and Starcast recommends:")
+            draw(result.recommendations.filter(user=user).select("rank", "title", "genre"))
+        print("\nNext, with your own file: starcast train --events log.csv -o model.starcast")
         return
     print("\nError on a tenth of the ratings, kept out of training:")
     draw(result.errors.select("model", "rmse", "mae"))
@@ -84,17 +97,16 @@ def train(
     checkpoint_every: Annotated[
         float | None, Option(metavar="SECONDS", help="By default 60, or more if saving is slow.")
     ] = None,
-    **reading: Any,
 ) -> None:
-    """Learn from ratings, and write a model file."""
-    keywords = library_keywords(locals(), omit=["output", "ratings", "model", "settings"])
+    """Learn from ratings, events or both, and write a model file."""
+    keywords = library_keywords(locals(), omit=["output", "model", "settings"])
     from starcast.io.files import check_output
     from starcast.models import DEFAULT_MODEL, Model
     from starcast.training.distributed import connected, torchrun_group
 
     started = time.perf_counter()
-    if not (ratings or db):
-        raise BadParameter("give RATINGS, --db or both.")
+    if not (ratings or events or db):
+        raise BadParameter("give RATINGS, --events or --db.")
     if model is not None and not model.strip():
         raise BadParameter("--model is empty. Name a model, or leave it out.")
     chosen = Model.parse(" ".join([model or DEFAULT_MODEL, *(settings or [])]))
@@ -107,17 +119,17 @@ def train(
     with connected(group, device), role:
         if group.is_leader:
             check_output(output, [ratings, items, users, events, db], "model")
-        dataset = read_and_note(ratings, scale, reading) if ratings else None
         with ProgressDisplay() as display:
-            progress = partial(display.on_epoch, chosen.name)
-            recommender = starcast.train(dataset, chosen, progress=progress, **keywords)
+            progress = partial(display.on_epoch, chosen.name if ratings or db else "lists")
+            recommender = starcast.train(model=chosen, progress=progress, **keywords)
         if not group.is_leader:
             return
         recommender.save(output)
     note_training(recommender.trained, db, output)
     workers = f" on {group.size} workers" if group.size > 1 else ""
     seconds = time.perf_counter() - started
-    note(f"Trained {chosen.name}{workers} in {seconds:.1f} s. Saved {output}.")
+    what = chosen.name if recommender.trained.predicts_ratings else "a model of lists"
+    note(f"Trained {what}{workers} in {seconds:.1f} s. Saved {output}.")
 
 
 @contextmanager
@@ -175,7 +187,6 @@ def update(
     db: options.Db = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
-    **reading: Any,
 ) -> None:
     """Take new ratings, users and items into a trained model."""
     keywords = library_keywords(locals(), omit=["model", "output"])
@@ -189,8 +200,11 @@ def update(
     with locked(output, on_busy=partial(note, f"Waiting for another command to write {output}.")):
         old = starcast.load(model)
         with ProgressDisplay() as display:
-            progress = partial(display.on_epoch, old.trained.model.name)
-            new = old.update(progress=progress, **keywords, **reading)
+            progress = partial(
+                display.on_epoch,
+                old.trained.model.name if old.trained.predicts_ratings else "lists",
+            )
+            new = old.update(progress=progress, **keywords)
         is_saved = new is old and output.exists() and output.samefile(model)
         if not is_saved:
             new.save(output)

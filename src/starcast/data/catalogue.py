@@ -94,6 +94,33 @@ class Catalogue:
         places = np.arange(len(names)).repeat(list(map(len, items)))
         return places, np.array([item for each in items for item in each], np.int32)
 
+    def are_titles(self, names: pl.Series) -> bool:
+        """Whether some name is no id, and reads like a title."""
+        texts = names.cast(pl.String).drop_nulls().unique()
+        unknown = texts.filter(self.ids.numbers(texts) == UNKNOWN)
+        return self.titles is not None and any(map(self._reads_as_title, unknown))
+
+    def matches(self, title: str, year: float | None = None) -> list[int]:
+        """The items with this title and, where both are known, this year or the one beside it."""
+        found = self.index.matches(title)
+        if year is None:
+            return found
+        years = {item: self._years[item] for item in found}
+        exact = [item for item, own in years.items() if own == year]
+        return exact or [item for item, own in years.items() if own is None or abs(own - year) <= 1]
+
+    def no_match(self, title: str, found: list[int]) -> StarcastError:
+        return self._ambiguous(title, found) if found else self._unknown(title)
+
+    def check_not_a_title(self, name: str) -> None:
+        """Refuse a name, such as 1984, that is one item's id and another's title."""
+        (item,) = self.ids.numbers(pl.Series([name])).tolist()
+        if item != UNKNOWN and (others := [x for x in self.index.matches(name) if x != item]):
+            raise StarcastError(
+                f"{quote(name)} could be {self._named([item, *others])}. Give the whole title, or "
+                "put the header item above an id."
+            )
+
     def id_to_store(self, name: str) -> str:
         """The id of an item that is named by id or title, or a new id that is like the others."""
         name = self.ids.as_written(name)
@@ -170,6 +197,15 @@ class Catalogue:
         return bool(is_words or (not text.isdigit() and self.index.matches(text)))
 
     @cached_property
+    def _years(self) -> list[float | None]:
+        """From an attribute, or else from the title."""
+        assert self.titles is not None
+        years = self.titles.str.extract(r"\(([12]\d{3})\)").cast(pl.Float64)
+        for column in {"year", "release_year"}.intersection(self.table.columns):
+            years = years.fill_null(self.numbers(column))
+        return years.to_list()
+
+    @cached_property
     def _has_numeric_ids(self) -> bool:
         return bool(self.ids.text.str.contains(rf"^{HIDDEN}?\d+$").all())
 
@@ -183,8 +219,7 @@ class Catalogue:
         """The items of each distinct name; None if they are all ids."""
         texts = names.cast(pl.String).unique(maintain_order=True)
         items = self.ids.numbers(texts)
-        unknown = texts.filter(items == UNKNOWN)
-        if not are_titles and (self.titles is None or not any(map(self._reads_as_title, unknown))):
+        if not are_titles and ((items != UNKNOWN).all() or not self.are_titles(texts)):
             return None
         found = {}
         for text, item in zip(texts, items.tolist(), strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from starcast.data.deletions import Deletions
-from starcast.data.events import EventWeights
+from starcast.data.events import EventWeights, ends_of_pairs
 from starcast.data.features import ID, TITLE, FeatureEncoder, aligned, attribute_names
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
@@ -79,7 +79,8 @@ class Dataset:
         attributes = {name: encoder.encode(tables[name]) for name, encoder in encoders.items()}
         events = self.interactions.event_strengths() if "events" in uses else None
         if events is not None:
-            events = events[~np.isin(events.pair_codes(), ratings.pair_codes())]
+            is_unrated = ~np.isin(events.pair_codes(), ratings.pair_codes())
+            events = events[is_unrated & ends_of_pairs(events)]
         return replace(ratings, features=SideFeatures(**attributes, events=events))
 
     def check_ids(self, rated: Interactions, is_update: bool = False) -> None:
@@ -96,6 +97,8 @@ class Dataset:
                     f"Its {role} ids must be written as they are in the ratings."
                 )
 
+        if not rated.ratings and rated.events:
+            rated = rated.extended(rated.events.table["user"], rated.events.table["item"])
         for role, ids in (("item", rated.items), ("user", rated.users)):
             if f"{role}s" in self.tables:
                 check(f"{role}s", role, self.tables[f"{role}s"][ID], ids)

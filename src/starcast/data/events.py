@@ -1,4 +1,4 @@
-"""Views and clicks: interactions with no rating. They keep their repeats, and their own ids."""
+"""Views, plays and purchases: they have no rating, and keep their repeats and their own ids."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,22 +7,37 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 import polars as pl
 
-from starcast.data.arrays import Floats, Indices
-from starcast.data.histories import Histories
+from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.histories import ABSENT, Histories
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.matrix import find_runs
+from starcast.data.matrix import UserItemMatrix, find_runs
 from starcast.errors import StarcastError, count, option, quote, unknown_name, warn
 
 EventWeights = Literal["add", "replace"]
 
-SCHEMA = {"user": pl.String, "item": pl.String, "weight": pl.Float64, "timestamp": pl.Float64}
+SCHEMA = {
+    "user": pl.String,
+    "item": pl.String,
+    "weight": pl.Float64,
+    "timestamp": pl.Float64,
+    "position": pl.Float64,  # orders events that have no timestamp, or the same one
+    "type": pl.String,
+}
+KEYS = ["user", "item", "type"]  # by which events without times are totalled
 MAX_STRENGTH = 3.0
-IS_TIMED = pl.col("timestamp").is_not_null()
+DISMISS = "dismiss"  # the type of an event that keeps an item off its user's lists
+IS_TIMED = pl.col("timestamp").is_not_null() | pl.col("position").is_not_null()
 
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    table: pl.DataFrame  # as in SCHEMA; a weight or a timestamp may be null
+    table: pl.DataFrame  # as in SCHEMA; all but the ids may be null
+
+    @classmethod
+    def of(cls, table: pl.DataFrame) -> Self:
+        """From some of the columns."""
+        columns = [pl.col(name) if name in table else pl.lit(None).alias(name) for name in SCHEMA]
+        return cls(table.select(columns).cast(SCHEMA))  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.table)
@@ -57,7 +72,9 @@ class Events:
             return self or newer
         old, new = self.table, newer.table
         if weights != "add":
-            shared = _untimed_totals(old, "old").join(_untimed_totals(new, "new"), ["user", "item"])
+            shared = _untimed_totals(old, "old").join(
+                _untimed_totals(new, "new"), KEYS, nulls_equal=True
+            )
             if len(shared) and (weights or _evident_weights(old, new, shared)) == "replace":
                 is_same = pl.col("old").is_close(pl.col("new"))
                 old = _without_untimed(old, shared.filter(~is_same))
@@ -70,30 +87,55 @@ class Events:
         )
         return type(self)(pl.concat([old, added.drop("nth")])) if len(added) else self
 
-    def totals(self, users: Ids, items: Ids, default_weight: float | None) -> Histories:
-        """For each pair of known ids, its summed weights and its latest time, sorted by pair."""
-        weights = self.table["weight"]
+    def histories(
+        self, users: Ids, items: Ids, types: Ids, default_weight: float | None
+    ) -> Histories:
+        """An entry for each event of known ids, sorted by pair and then in order.
+
+        Its value is its pair's total weight up to then, so that it says nothing of later events.
+        """
+        table = self.table
+        weights = table["weight"]
         if default_weight is not None:
             weights = weights.fill_null(default_weight)
         elif 0 < weights.null_count() < len(weights):
             users_median = pl.median("weight").over("user")
-            weights = self.table.select(pl.col("weight").fill_null(users_median)).to_series()
+            weights = table.select(pl.col("weight").fill_null(users_median)).to_series()
+        has = {
+            name: table[name].null_count() < len(table)
+            for name in ("timestamp", "position", "type")
+        }
         rows = Histories(
-            users.numbers(self.table["user"]),
-            items.numbers(self.table["item"]),
+            users.numbers(table["user"]),
+            items.numbers(table["item"]),
             weights.fill_null(1).to_numpy(),
             len(users),
             len(items),
-            np.nan_to_num(self.times, nan=-np.inf),
+            table["timestamp"].fill_null(ABSENT["times"]).to_numpy() if has["timestamp"] else None,
+            table["position"].fill_null(ABSENT["positions"]).to_numpy()
+            if has["position"]
+            else None,
+            types.numbers(table["type"]) if has["type"] else None,
         )
-        rows = rows[(rows.users != UNKNOWN) & (rows.items != UNKNOWN) & (rows.values > 0)]
-        assert rows.times is not None
-        _, firsts, pairs = np.unique(rows.pair_codes(), return_index=True, return_inverse=True)
-        latest = np.full(len(firsts), -np.inf)
-        np.maximum.at(latest, pairs, rows.times)
-        times = latest if np.isfinite(latest).any() else None
-        sums = np.bincount(pairs, rows.values).astype(float)
-        return replace(rows[firsts], values=sums, times=times)
+        is_used = (rows.users != UNKNOWN) & (rows.items != UNKNOWN) & (rows.values > 0)
+        if has["type"]:
+            is_used &= ~self.are_dismissals()
+        used = np.flatnonzero(is_used)
+        rows = rows[used[rows.pair_codes()[used].argsort(kind="stable")]]
+        is_last = ends_of_pairs(rows)
+        return rows if is_last.all() else _with_running_totals(rows, is_last)
+
+    def are_dismissals(self) -> Mask:
+        return self.table["type"].eq_missing(DISMISS).to_numpy()
+
+    def dismissed(self, users: Ids, items: Ids) -> UserItemMatrix | None:
+        """The items that each user wants off their lists."""
+        if self.table["type"].null_count() == len(self):
+            return None
+        table = self[self.are_dismissals()].table
+        pairs = users.numbers(table["user"]), items.numbers(table["item"])
+        matrix = UserItemMatrix(*pairs, np.ones(len(table)), len(users), len(items))
+        return matrix[(pairs[0] != UNKNOWN) & (pairs[1] != UNKNOWN)]
 
     @cached_property
     def _index(self) -> tuple[Ids, Indices, Indices]:
@@ -101,6 +143,24 @@ class Events:
         users, numbers = Ids.numbering(self.table["user"])
         order = numbers.argsort(kind="stable")
         return users, numbers[order], order
+
+
+def ends_of_pairs(rows: Histories) -> Mask:
+    """Of entries that are sorted by pair: which is the last of its pair, and so has its total."""
+    return np.diff(rows.pair_codes(), append=-1) != 0
+
+
+def _with_running_totals(rows: Histories, is_last: Mask) -> Histories:
+    pairs = is_last.cumsum() - is_last
+    repeated = np.flatnonzero(np.bincount(pairs)[pairs] > 1)
+    keys = [rows.values, rows.types, rows.positions, rows.times, pairs]
+    order = np.arange(len(rows))
+    order[repeated] = repeated[np.lexsort([key[repeated] for key in keys if key is not None])]
+    rows = rows[order]
+    table = pl.DataFrame({"pair": pairs[repeated], "weight": rows.values[repeated]})
+    totals = rows.values.copy()
+    totals[repeated] = table.select(pl.col("weight").cum_sum().over("pair")).to_series()
+    return replace(rows, values=totals, has_repeats=True)
 
 
 def strengths(totals: Histories, medians: Floats | float) -> Histories:
@@ -111,7 +171,7 @@ def strengths(totals: Histories, medians: Floats | float) -> Histories:
 
 def _untimed_totals(events: pl.DataFrame, name: str) -> pl.DataFrame:
     total = pl.col("weight").fill_null(1).sum().alias(name)
-    return events.filter(~IS_TIMED).group_by("user", "item").agg(total)
+    return events.filter(~IS_TIMED).group_by(KEYS).agg(total)
 
 
 def _evident_weights(old: pl.DataFrame, new: pl.DataFrame, shared: pl.DataFrame) -> EventWeights:
@@ -131,7 +191,7 @@ def _evident_weights(old: pl.DataFrame, new: pl.DataFrame, shared: pl.DataFrame)
         if has_changed.any():
             warn(f"Replaced the weights of {changed}, since the events are a full export. {remedy}")
         return "replace"
-    user, item, old_total, new_total = shared.sort(has_fallen, "user", "item").row(0)
+    user, item, _, old_total, new_total = shared.sort(has_fallen, *KEYS).row(0)
     raise StarcastError(
         f"The events have no times, so the weight {new_total:g} of user {quote(user)} and item "
         f"{quote(item)} could add to the model's {old_total:g} or replace it. Give "
@@ -141,5 +201,7 @@ def _evident_weights(old: pl.DataFrame, new: pl.DataFrame, shared: pl.DataFrame)
 
 
 def _without_untimed(events: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
-    untimed = pairs.select("user", "item", timestamp=pl.lit(None, pl.Float64))
+    untimed = pairs.select(
+        *KEYS, timestamp=pl.lit(None, pl.Float64), position=pl.lit(None, pl.Float64)
+    )
     return events.join(untimed, untimed.columns, "anti", nulls_equal=True, maintain_order="left")

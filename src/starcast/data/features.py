@@ -96,12 +96,16 @@ class FeatureEncoder:
 
 
 def as_numbers(column: pl.Series) -> pl.Series:
-    """`$1,200`, `3,5` and `90 min` are numbers. `n/a` and the like are null."""
+    """`$1,200`, `3,5`, `$1.5M` and `90 min` are numbers. `n/a` and the like are null."""
     number = r"^\p{Sc}?\s*([-+]?[\d.,]+(?:[eE][-+]?\d+)?)\s*\D{0,8}$"
     text = column.str.normalize("NFKC").str.extract(number)
     has_thousands = text.str.contains(r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$")
     text = text.str.replace_all(",", "").zip_with(has_thousands, text.str.replace(",", "."))
-    numbers = text.cast(pl.Float64, strict=False)
+    suffix = column.str.extract(r"\d\s?([kKMB])$").str.to_uppercase()
+    factors = suffix.replace_strict(
+        {"K": 1e3, "M": 1e6, "B": 1e9}, default=1, return_dtype=pl.Float64
+    )
+    numbers = text.cast(pl.Float64, strict=False) * factors
     return numbers.set(~numbers.is_finite().fill_null(False), None)
 
 

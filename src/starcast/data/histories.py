@@ -1,28 +1,35 @@
-"""Implicit feedback: the items that each user has interacted with, rated or not, in time order."""
+"""Implicit feedback: the items that each user has interacted with, rated or not, in order."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from starcast.data.arrays import Floats
+from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.levels import Levels
 from starcast.data.matrix import UserItemMatrix
 from starcast.data.ratings import Ratings
 
 DISLIKE_DECAY = 0.6  # a rating z standard deviations below the mean weighs exp(−DISLIKE_DECAY z²)
 MIN_WEIGHT = 0.02
+NO_TYPE = -1
+ABSENT = {"times": -np.inf, "positions": np.inf, "types": NO_TYPE}  # for an entry that has none
 
 
 @dataclass(frozen=True)
 class Histories(UserItemMatrix):
-    """An entry for each (user, item) pair, sorted by user and then by time.
+    """An entry for each interaction, sorted by user, then by time, and then by position.
 
     Its value is a confidence weight, from near 0 for a dislike to 1. An entry with no time comes
-    first, at −∞.
+    first, at −∞. A user's entries with the same time and position are one basket.
     """
 
     times: Floats | None = None
+    positions: Floats | None = None
+    types: Indices | None = None  # places in `Interactions.event_types`
+    has_repeats: bool = False  # whether a (user, item) pair may have several entries
+    has_ratings: bool = False  # whether any of the entries come from ratings
 
     @classmethod
     def of(cls, ratings: Ratings, events: Self | None, levels: Levels) -> Self:
@@ -31,15 +38,61 @@ class Histories(UserItemMatrix):
         weights = np.exp(-DISLIKE_DECAY * below_mean**2)
         shape = ratings.n_users, ratings.n_items
         entries = cls(ratings.users, ratings.items, weights, *shape, ratings.times)
-        if events:
-            if entries.times is not None or events.times is not None:
-                entries, events = entries.with_times(), events.with_times()
-            entries = events.upsert(entries)
-        entries = replace(entries, values=entries.values.clip(MIN_WEIGHT, 1))
-        return entries._in_time_order()
+        if events and not entries:
+            entries = events
+        elif events:
+            entries = entries._joined(events[~np.isin(events.pair_codes(), entries.pair_codes())])
+        entries = replace(
+            entries, values=entries.values.clip(MIN_WEIGHT, 1), has_ratings=bool(ratings)
+        )
+        return entries._in_order()
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.times is not None or self.positions is not None
+
+    @cached_property
+    def starts_basket(self) -> Mask:
+        starts = np.ones(len(self), bool)
+        starts[1:] = self.users[1:] != self.users[:-1]
+        for key in (self.times, self.positions):
+            if key is not None:
+                starts[1:] |= key[1:] != key[:-1]
+        return starts
+
+    def distinct(self) -> Self:
+        """An entry for each (user, item) pair: its latest, with the highest of its weights."""
+        if not self.has_repeats or not len(self):
+            return replace(self, has_repeats=False) if self.has_repeats else self
+        order, starts = self.by_pair()
+        latest = order[np.append(starts[1:], len(self)) - 1]
+        values = np.zeros_like(self.values)
+        values[latest] = np.maximum.reduceat(self.values[order], starts)
+        return replace(self, values=values, has_repeats=False)[np.sort(latest)]
+
+    def by_pair(self) -> tuple[Indices, Indices]:
+        """The order that groups the entries by pair, each in time order, and where groups start."""
+        codes = self.pair_codes()
+        order = codes.argsort(kind="stable")
+        return order, np.flatnonzero(np.diff(codes[order], prepend=-1))
+
+    def are_repeats(self) -> Mask:
+        """Which entries have an item of one of their user's earlier baskets."""
+        is_repeat = np.zeros(len(self), bool)
+        if self.has_repeats:
+            order, starts = self.by_pair()
+            baskets = self.starts_basket.cumsum()[order]
+            is_repeat[order] = baskets > baskets[starts].repeat(np.diff(starts, append=len(self)))
+        return is_repeat
 
     def with_times(self) -> Self:
         return self if self.times is not None else replace(self, times=np.full(len(self), -np.inf))
+
+    def until(self, times: Floats) -> Self:
+        """Without the interactions that come after their user's time."""
+        if self.times is None or (is_past := self.times <= times[self.users]).all():
+            return self
+        return self[is_past]
 
     def last_times(self, until: Floats | None = None) -> Floats:
         """The time of each user's last interaction, or of the last up to their time in `until`."""
@@ -57,16 +110,34 @@ class Histories(UserItemMatrix):
         runs = np.column_stack([dropped, self.user_counts - dropped]).ravel()
         return self[np.tile([False, True], self.n_users).repeat(runs)]
 
-    def _in_time_order(self) -> Self:
+    def _joined(self, other: Self) -> Self:
+        """The entries of both, sorted by pair."""
+        parts = self.columns(), other.columns()
+        columns = {}
+        for name in parts[0] | parts[1]:
+            filled = [
+                part[name] if name in part else np.full(len(part["users"]), ABSENT[name])
+                for part in parts
+            ]
+            columns[name] = np.concatenate(filled)
+        both = replace(self._with(columns), has_repeats=other.has_repeats)
+        return both[both.pair_codes().argsort(kind="stable")]
+
+    def _in_order(self) -> Self:
         """Ties are scrambled, or the order of the ids would pass for the order of a session."""
-        if self.times is None:
+        if not self.is_ordered:
             return self
         columns = {name: column for name, column in self.columns().items() if name != "users"}
         ordered = {name: np.empty_like(column) for name, column in columns.items()}
         for block in self.blocks():
             users = self.users[block]
-            distinct, time_ranks = np.unique(self.times[block], return_inverse=True)
-            keys = (users - users[:1]) * np.int64(len(distinct)) + time_ranks
+            keys = (users - users[:1]).astype(np.int64)
+            for key in (self.times, self.positions):
+                if key is not None:
+                    distinct, ranks = np.unique(key[block], return_inverse=True)
+                    keys = keys * len(distinct) + ranks
+            if self.times is not None and self.positions is not None:  # to leave 16 bits free
+                _, keys = np.unique(keys, return_inverse=True)
             tie_breaks = (self.items[block] + users).astype(np.uint16) * np.uint16(40503)
             order = (keys << 16 | tie_breaks).argsort()
             for name, column in columns.items():

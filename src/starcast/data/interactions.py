@@ -9,33 +9,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.deletions import Deletions
-from starcast.data.events import Events, EventWeights, strengths
+from starcast.data.events import Events, EventWeights, ends_of_pairs, strengths
 from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.merge import latest_of_each_pair, merge_ratings
 from starcast.data.ratings import DAY, NO_TIMES, Ratings, Scale, trusted
+
+# What a column's timestamps count: seconds since 1970 or since a start of their own, or only steps.
+Clock = Literal["calendar", "relative", "counter"]
 
 HORIZON = 365 * DAY  # a time further ahead needs no remembering: it stays in the future
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the reader understood of a source of ratings, and what it left out."""
+    """What the reader understood of a source, and what it left out."""
 
     path: Path | None
     has_header: bool
     columns: dict[str, str]
-    repeats: int
-    empty: int
-    marked: int  # ratings that hold the `marker` for "not rated"
-    marker: object
+    repeats: int = 0
+    empty: int = 0
+    marked: int = 0  # ratings that hold the marker for "not rated"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Interactions:
     # Timestamps that were in the future when they were first read, as local times read as UTC are.
     # They stay untrusted once they have passed, or an old export would beat a later deletion.
     future_times: Floats = field(default_factory=NO_TIMES.copy)
+    clocks: dict[str, Clock] = field(default_factory=dict)  # of the "ratings" and the "events"
     is_live: bool = False  # a server or a query was given it, so no earlier deletion covers it
     reading: Reading | None = None
 
@@ -87,7 +90,13 @@ class Interactions:
             ratings=merge_ratings(older.ratings, new_ratings, newer.is_live, now),
             events=events,
             deletions=self.deletions.merged(deletions),
+            clocks=newer.clocks | self.clocks,
         )
+
+    def clock(self, kind: str) -> Clock | None:
+        """The clock on which to read later "ratings" or "events"."""
+        other = next(iter(self.clocks.values()), None)
+        return self.clocks.get(kind, "relative" if other == "counter" else other)
 
     def without(self, deletions: Deletions) -> Self:
         """Without the ratings and events that these cover."""
@@ -180,30 +189,39 @@ class Interactions:
             n_items=int(is_item.sum()),
         )
         users, items = self.users[is_user.nonzero()[0]], self.items[is_item.nonzero()[0]]
-        return type(self)(users, items, ratings).with_scale(None)
+        return type(self)(users, items, ratings, clocks=self.clocks).with_scale(None)
 
     @cached_property
     def all_users(self) -> Ids:
         """`users`, and then those who have only events."""
         return self.users.extended(self.events.table["user"]) if self.events else self.users
 
-    def event_strengths(self) -> Histories | None:
-        """Of `all_users`."""
+    @cached_property
+    def event_types(self) -> Ids:
+        types = self.events.table["type"] if self.events else pl.Series(dtype=pl.String)
+        return Ids(types.drop_nulls().unique().sort())
+
+    def event_totals(self) -> Histories | None:
+        """Of `all_users`: see `Events.histories`."""
         if not self.events:
             return None
-        totals = self.events.totals(self.all_users, self.items, self.events.median_weight)
-        return strengths(totals, _median(totals))
+        events = self.events
+        return events.histories(self.all_users, self.items, self.event_types, events.median_weight)
+
+    def event_strengths(self) -> Histories | None:
+        totals = self.event_totals()
+        return None if totals is None else strengths(totals, _median(totals))
 
     @cached_property
     def median_event_total(self) -> float:
         """The summed weights of a usual pair."""
-        if not self.events:
-            return 1.0
-        return _median(self.events.totals(self.all_users, self.items, self.events.median_weight))
+        return _median(self.event_totals())
 
     def table(self) -> pl.DataFrame:
-        """The ratings: `user, item, rating` and any `timestamp`."""
+        """The ratings: `user, item, rating` and any `timestamp`. Without any, the events."""
         ratings = self.ratings
+        if self.events and not ratings:
+            return self._event_table(self.events.table)
         columns = {
             "user": self.users.labels().gather(ratings.users),
             "item": self.items.labels().gather(ratings.items),
@@ -213,9 +231,19 @@ class Interactions:
             columns["timestamp"] = _whole_as_integers(ratings.times)
         return pl.DataFrame(columns)
 
+    def _event_table(self, table: pl.DataFrame) -> pl.DataFrame:
+        columns = {column.name: column for column in table if column.count()}
+        for name, column in columns.items():
+            if name in ("user", "item"):
+                is_integer = (self.users if name == "user" else self.items).integer
+                columns[name] = column.cast(pl.Int64) if is_integer else column
+            elif column.dtype.is_float() and not column.has_nulls():
+                columns[name] = _whole_as_integers(column.to_numpy())
+        return pl.DataFrame(columns)
 
-def _median(totals: Histories) -> float:
-    return float(np.median(totals.values)) if totals else 1.0
+
+def _median(totals: Histories | None) -> float:
+    return float(np.median(totals.values[ends_of_pairs(totals)])) if totals else 1.0
 
 
 def _whole_as_integers(values: Floats) -> pl.Series:

@@ -126,3 +126,6 @@ def _nearest(levels: Floats, ratings: Floats) -> Indices:
     for border in (levels[1:] + levels[:-1]) / 2:
         numbers += ratings > border
     return numbers
+
+
+NO_LEVELS = Levels(np.zeros(1), np.ones(1), np.zeros((1, 1)))  # where there are no ratings

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Floats, Mask
-from starcast.data.events import strengths
+from starcast.data.events import ends_of_pairs, strengths
 from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
@@ -36,10 +36,12 @@ class Query:
     """
 
     ids: pl.Series
-    history: Histories  # it always has times, of which any may be −∞
+    history: Histories  # an entry for each pair; it always has times, of which any may be −∞
+    sequence: Histories  # the same, with an entry for each repeat too
     times: Floats  # of asking, for each user
     rated: UserItemMatrix  # the part of the history that has ratings
     changes: RatingChanges | None = None
+    dismissed: UserItemMatrix | None = None
 
     @classmethod
     def of(
@@ -59,21 +61,34 @@ class Query:
             current = known.with_times().merged(given, "add", now)
             changes = _changes(known, given, current.ratings)
 
-        events = None
+        events, dismissed = None, None
         if current.events:
             default_weight = trained.events.median_weight if trained.events else None
-            totals = current.events.totals(users, known.items, default_weight)
+            totals = current.events.histories(
+                users, known.items, trained.event_types, default_weight
+            )
             medians = np.full(len(users), trained.median_event_total)
             if given and given.events:  # their weights may be in another unit than in training
-                _set_own_medians(medians, totals, users.numbers(given.events.table["user"]))
+                pairs = totals[ends_of_pairs(totals)]
+                _set_own_medians(medians, pairs, users.numbers(given.events.table["user"]))
             events = strengths(totals, medians[totals.users])
-        history = Histories.of(current.ratings, events, levels).with_times()
-        return cls(ids, history, np.full(len(ids), now), current.ratings, changes)
+            dismissed = current.events.dismissed(users, known.items)
+        sequence = Histories.of(current.ratings, events, levels).with_times()
+        times = np.full(len(ids), now)
+        return cls(ids, sequence.distinct(), sequence, times, current.ratings, changes, dismissed)
 
     @classmethod
-    def of_histories(cls, history: Histories, times: Floats) -> Self:
+    def of_histories(cls, histories: Histories, times: Floats) -> Self:
         """For item scorers alone."""
-        return cls(pl.Series(np.arange(history.n_users)), history.with_times(), times, history)
+        sequence = histories.with_times()
+        history = sequence.distinct()
+        return cls(pl.Series(np.arange(history.n_users)), history, sequence, times, history)
+
+    def without(self, item: int) -> Self:
+        history, sequence = self.history, self.sequence
+        return replace(
+            self, history=history[history.items != item], sequence=sequence[sequence.items != item]
+        )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -84,7 +99,7 @@ class Query:
 
     def gaps(self) -> Floats:
         """The seconds since each user's last interaction."""
-        return self.times - self.history.last_times(until=self.times)
+        return self.times - self.sequence.last_times(until=self.times)
 
 
 def _usable(given: Interactions, known: Interactions, now: float) -> Interactions:

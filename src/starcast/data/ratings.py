@@ -5,8 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -15,11 +14,8 @@ from starcast.data.matrix import UserItemMatrix
 from starcast.errors import StarcastError, option
 
 Ends: TypeAlias = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
-# What timestamps count from: 1970, or a start of their own, as in an experiment.
-Clock: TypeAlias = Literal["calendar", "relative"]
 
 HOUR, DAY = 3600, 86_400  # seconds
-MIN_CALENDAR_TIME = 1e8  # seconds: 1973
 NO_TIMES: Floats = np.zeros(0)
 
 
@@ -99,14 +95,6 @@ class Ratings(UserItemMatrix):
         n_users = np.count_nonzero(self.user_counts)
         n_items = np.count_nonzero(self.item_counts)
         return len(self) / math.sqrt(n_users * n_items)
-
-    @cached_property
-    def clock(self) -> Clock | None:
-        """It settles the unit of every timestamp that a model of these ratings is given later."""
-        if self.times is None:
-            return None
-        is_relative = (self.times > 0) & (self.times < MIN_CALENDAR_TIME)
-        return "relative" if is_relative.any() else "calendar"
 
     def trusted_times(self) -> Floats:
         """When each is known to have been given: −∞ if its time is missing, filled in or to come.

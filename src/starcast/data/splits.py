@@ -38,11 +38,13 @@ def random_cut(ratings: Ratings, size: int, seed: int) -> Mask:
     return held_out
 
 
-def latest_cut(ratings: Ratings, times: Floats, share: float, tie_breaks: Indices) -> Mask:
-    """The last share of each user's ratings, rounded down, so that a short history stays whole."""
+def latest_cut(ratings: Ratings, times: Floats, share: float | None, tie_breaks: Indices) -> Mask:
+    """The last share of each user's ratings, rounded down; or their last, if they have several."""
     order = np.lexsort((tie_breaks, times, ratings.users))
     counts = ratings.user_counts
-    first_held_out = counts.cumsum() - (counts * share + 1e-9).astype(int)
+    first_held_out = counts.cumsum() - (
+        counts > 1 if share is None else (counts * share + 1e-9).astype(int)
+    )
     held_out = np.empty(len(ratings), bool)
     held_out[order] = np.arange(len(ratings)) >= first_held_out.repeat(counts)
     return held_out

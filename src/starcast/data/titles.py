@@ -8,6 +8,7 @@ from functools import cached_property
 
 _ARTICLE = "(?:the|an?|l[aeo]s?|l'|il|el|der|die|das)"
 _ASIDE = re.compile(r"(?<!\s)\s*+\(([^()]*)\)")
+_SERIES = re.compile(r"\([^()]*#[\d.-]+\)$")  # as Goodreads writes it: (Dune, #1)
 _YEAR = re.compile(r"(?<![\s,])[\s,]*+\(?\b([12]\d{3})\)?$")
 
 
@@ -27,6 +28,8 @@ class Titles:
         """The items that have this title."""
         if found := self.tiers[0].get(typed.casefold()) or self._named(typed):
             return found
+        if _SERIES.search(typed):
+            return self._named(_SERIES.sub("", typed))
         year = _YEAR.search(typed)
         named = self._named(_ASIDE.sub("", _YEAR.sub("", typed)))
         return [item for item in named if year and f"({year[1]})" in (self.titles[item] or "")]

@@ -32,13 +32,15 @@ class Demo:
 def demo(
     output: FilePath | None = None,
     *,
+    events: bool = False,
     seed: int = 0,
     progress: Callable[[str, Progress], None] | None = None,
 ) -> Demo:
     """Train on a generated sample, measure the error, and recommend to two new people.
 
     Args:
-        output: A folder in which to leave `ratings.csv`, `films.csv` and `history.csv`.
+        output: A folder for `ratings.csv`, `events.csv`, `films.csv` and `history.csv`.
+        events: Learn from the sample's plays alone. `errors` then has the list metrics.
         seed: Of the sample and of training.
         progress: As for `evaluate`.
     """
@@ -54,11 +56,17 @@ def demo(
     history = history.select("user", "item", "rating", "title", "genre")
     if output is not None:
         tables = {"ratings.csv": ratings, "films.csv": films, "history.csv": history}
+        tables["events.csv"] = sample.events(seed)
         _write(as_path(output), tables)
 
-    errors = evaluate(ratings, lists=False, seed=seed, progress=progress)
-    on_everything = partial(progress, "on all the ratings") if progress else None
-    recommender = train(ratings, items=films, seed=seed, progress=on_everything)
+    on_everything = partial(progress, "on all the data") if progress else None
+    if events:
+        plays, history = sample.events(seed), history.filter(pl.col("rating") == 5).drop("rating")
+        errors = evaluate(events=plays, ranker=["hybrid", "popular"], seed=seed, progress=progress)
+        recommender = train(events=plays, items=films, seed=seed, progress=on_everything)
+    else:
+        errors = evaluate(ratings, lists=False, seed=seed, progress=progress)
+        recommender = train(ratings, items=films, seed=seed, progress=on_everything)
     lists = recommender.recommend(list(VISITORS), 5, history=history)
     lists = lists.join(films.select("item", "genre"), "item", maintain_order="left")
     return Demo(errors, history, lists, recommender)

@@ -14,22 +14,22 @@ from starcast.data.arrays import Floats, Indices
 from starcast.data.dataset import Dataset
 from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ends, Ratings, Scale
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, check_whole, count, option, warn
 from starcast.evaluation.holdout import Split, SplitKind, given_parts, training_dataset
-from starcast.evaluation.lists import ListEvaluator
+from starcast.evaluation.lists import FEW_USERS, ListEvaluator
 from starcast.evaluation.results import Result, summary
 from starcast.io.files import FilePath, as_path, check_output
-from starcast.io.readers import read_dataset, read_ratings
-from starcast.io.sources import Input, NoTable, ReadOptions, Source, TableT
+from starcast.io.readers import read_dataset, read_events, read_interactions, read_ratings
+from starcast.io.sources import Input, NoTable, ReadOptions, Source, TableT, with_options
 from starcast.io.tabular import frames
 from starcast.io.tabular.times import Moment
-from starcast.models import DEFAULT_MODEL, MODELS, Bias, Model
-from starcast.models.base import Effort
+from starcast.models import DEFAULT_MODEL, MODELS, Bias, Model, NoModel
 from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.recommender.fitting import fit
 from starcast.recommender.predict import RatingPredictor, basis
 from starcast.recommender.recommend import ListOptions
 from starcast.recommender.trained import Trained
+from starcast.settings import Effort
 from starcast.training.run import Device, Progress, Run
 
 
@@ -50,7 +50,7 @@ Models: TypeAlias = Sequence[Model | ExternalModel | str] | Model | ExternalMode
 
 
 def evaluate(
-    ratings: TableT | NoTable,
+    ratings: TableT | NoTable | None = None,
     models: Models = None,
     *,
     ranker: Sequence[RankerSettings | str] | RankerSettings | str | None = None,
@@ -66,6 +66,7 @@ def evaluate(
     scale: Ends = None,
     liked: float | None = None,
     lists: bool = True,
+    k: int = 10,
     report: FilePath | None = None,
     seed: int = 0,
     device: Device = "auto",
@@ -80,19 +81,22 @@ def evaluate(
         models: By name or as objects: Starcast's, your own `Model`, or any object with `fit` and
             `score`. By default, the default model and `bias`.
         ranker: As for `train`, or several. Each model then has a row with each.
-        split: `random` (the default), each user's `latest` ratings, or all `after` a time.
-        folds: Cross-validate over this many random folds.
+        split: `random`; each user's `latest` share or `last` basket; or all `after` a time. By
+            default `random`, but `last` for events that have an order.
+        folds: Cross-validate over this many random folds; with the split `after`, rolling ones.
         test_size: The share to hold out; 0.1 by default.
         after: The time at which the test part starts, in place of a share.
         test: Test ratings, in place of a split. Their pairs are left out of `ratings`.
         items: As for `train`.
         users: As for `train`.
-        events: As for `train`. Those of test pairs are left out, and so are those from the test
+        events: As for `train`. Alone, they are what is split, and only rankers are compared. Beside
+            ratings, those of test pairs are left out, and so are those from the test
             ratings' time on, where these follow the training ratings.
         effort: As for `train`, for the models that have it.
         scale: As for `train`.
         liked: As for `recommend`. A test rating so high is a hit for a list.
-        lists: Also measure each user's top ten.
+        lists: Also measure each user's list.
+        k: The length of the lists.
         report: An HTML file to write, with intervals on the differences, and plots.
         seed: Of the split and of training.
         device: As for `train`.
@@ -105,11 +109,15 @@ def evaluate(
         are empty for a plain object; and `fit_seconds, predict_seconds, test_ratings, unknown`.
         `unknown` counts the test ratings of an unseen user or item, where every model gets the
         same fallback. Over folds, errors and times are means, and `rmse_sd` and `mae_sd` are added.
-        With `lists`: `ndcg, recall, catalogue, popularity`, and the same for the most liked items
-        as `popular_ndcg` and so on.
+        With `lists`: `ranker, ndcg, recall, precision, map, mrr, hit_rate, catalogue, popularity`;
+        the same for the most popular items, as `popular_ndcg` and so on; and `users_scored`. Events
+        alone give just those, and `fit_seconds`.
     """
     chosen = [_as_model(model, effort) for model in _several(models, [DEFAULT_MODEL, Bias.name])]
-    rankers = [RankerSettings.parse(each) for each in _several(ranker, [DEFAULT_RANKER])]
+    rankers = [
+        RankerSettings.parse(each).with_effort(effort)
+        for each in _several(ranker, [DEFAULT_RANKER])
+    ]
     plan, run = Split(split, folds, test_size, after), Run(seed, device, threads)
     if not chosen or not rankers:
         raise StarcastError("Give at least one model, and ranker, to evaluate.")
@@ -121,44 +129,81 @@ def evaluate(
         if page.suffix.lower() not in (".html", ".htm"):
             raise StarcastError(f"Cannot write {page}: end a report's name in .html.")
     stated_scale = Scale.parse(scale)
-    log = replace(read_ratings(Input.of(ratings, reading), stated_scale), reading=None)
-    liked = ListOptions.of(log.ratings, liked=liked).liked
-    whole = read_dataset(log, items, users, events)
+    check_whole("k", k, least=1)
+    if ratings is None and events is None:
+        raise StarcastError(f"There is nothing to evaluate on. Give ratings or {option('events')}.")
+    source = events if ratings is None else ratings
+    ratings, events = with_options(reading, ratings, events)
+    whole = read_dataset(ratings, items, users, events, stated_scale)
+    log = whole.interactions
+    liked = ListOptions.of(log, liked=liked).liked
     whole.check_ids(log)
+    if log.ratings:
+        log = replace(log, events=None)
+    elif models is not None or not lists:
+        raise StarcastError(
+            f"Events alone have no ratings to predict. Compare lists, by {option('ranker')}."
+        )
     parts = plan.parts(log, seed)
     if test is not None:
-        alike = {name: value for name, value in reading.items() if name != "query"}
-        parts = given_parts(
-            log, read_ratings(Input.of(test, alike), stated_scale, log.ratings.clock)
+        given = Input.of(test)
+        if not isinstance(test, Input):  # it is read as the training part is
+            given = replace(
+                Input.of(events if ratings is None else ratings), source=test, query=None
+            )
+        tested = (
+            read_interactions(given, stated_scale, log)
+            if log.ratings
+            else read_events(given, log.clock("events"))
         )
+        parts = given_parts(log, tested)
 
-    _warm_up(chosen, run)
+    if log.ratings:
+        _warm_up(chosen, run)
     results: dict[tuple[int, int], list[Result]] = {}
     for fold, (training, testing) in enumerate(parts, start=1):
         dataset = training_dataset(whole, training.with_scale(stated_scale), testing)
-        evaluator = ListEvaluator(training, testing, liked, run) if lists else None
-        baseline = evaluator.most_liked() if evaluator else None
-        for m, model in enumerate(chosen):
+        on_ranker = (
+            partial(progress, f"fold {fold}, lists" if folds else "lists") if progress else None
+        )
+        evaluator = (
+            ListEvaluator(training, testing, liked, k, replace(run, progress=on_ranker))
+            if lists
+            else None
+        )
+        baseline = evaluator.most_popular() if evaluator else None
+        for m, model in enumerate(chosen if log.ratings else [NoModel()]):
             label = f"fold {fold}, {_name(model)}" if folds else _name(model)
             labelled = replace(run, progress=partial(progress, label) if progress else None)
             trained, result = _fit_and_predict(model, dataset, testing, labelled)
             for r, settings in enumerate(rankers):
-                own = replace(result, ranker=str(settings) if ranker else None, baseline=baseline)
+                own = replace(result, baseline=baseline)
+                if evaluator and trained:
+                    own = replace(own, ranker=str(settings))
                 if evaluator and trained and settings.scorers:
                     own = replace(own, lists=evaluator.of(trained, settings))
+                    own = (
+                        own
+                        if log.ratings
+                        else replace(own, seconds={"fit_seconds": evaluator.fit_seconds})
+                    )
                 results.setdefault((m, r), []).append(own)
     table = summary(list(results.values()))
+    if lists and (n_users := table["users_scored"][0]) < FEW_USERS:
+        warn(f"The list metrics rest on only {count(n_users, 'user')}, so they are mostly noise.")
     if page:
         from starcast.evaluation.report import write_report
 
-        method = f"{'given test ratings' if test is not None else plan}, seed {seed}"
-        write_report(list(results.values()), table, log.ratings, method, liked, page)
-    return frames.like(ratings, table)
+        method = f"{'given apart' if test is not None else plan.for_log(log)}, seed {seed}"
+        write_report(list(results.values()), table, log, method, liked, k, page)
+    return frames.like(source, table)
 
 
 def _fit_and_predict(
     model: Model | ExternalModel, dataset: Dataset, test: Interactions, run: Run
 ) -> tuple[Trained | None, Result]:
+    if not test.ratings:
+        return fit(NoModel(), dataset, run), Result("", test, seconds={"fit_seconds": 0.0})
     training = dataset.interactions
     curve: list[Progress] = []
     started = time.perf_counter()

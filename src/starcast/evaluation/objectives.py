@@ -14,11 +14,13 @@ import numpy as np
 
 from starcast.data.arrays import Floats, Mask, checksum
 from starcast.data.dataset import Dataset
+from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
-from starcast.data.levels import Levels
+from starcast.data.levels import NO_LEVELS, Levels
 from starcast.data.random import seeded_rng
 from starcast.data.splits import latest_cut
-from starcast.evaluation.holdout import training_dataset
+from starcast.evaluation.event_splits import is_ordered, latest_baskets, shuffled_pairs
+from starcast.evaluation.holdout import rows_of, training_dataset
 from starcast.evaluation.lists import ListEvaluator
 from starcast.models import Model
 from starcast.ranking import RankerSettings
@@ -67,7 +69,10 @@ class Objective(ABC):
 
     def _parts(self, is_test: Mask) -> tuple[Dataset, Interactions]:
         log = self.dataset.interactions
-        training, test = log[~is_test].with_scale(self.ratings.scale), log[is_test]
+        training, test = (
+            rows_of(log, ~is_test).with_scale(self.ratings.scale),
+            rows_of(log, is_test),
+        )
         return training_dataset(self.dataset, training, test), test
 
     def _check_time(self, _: Progress) -> None:
@@ -127,20 +132,30 @@ class ListQuality(Objective):
         )
 
     def resolve(self, given: RankerSettings) -> tuple[Settings, int]:
-        histories = training_histories(self.dataset, Levels.of(self.ratings))
+        histories = training_histories(
+            self.dataset.with_cold_start_ids(set() if self.ratings else {"events"}),
+            Levels.of(self.ratings) if self.ratings else NO_LEVELS,
+        )
         return given.resolved(histories), checksum(histories, str(self.model))
 
     def metric(self, mean_loss: float) -> float:
         return -float(mean_loss)
 
     def _fit_fold(self, fold: int) -> tuple[Trained, ListEvaluator]:
-        ratings = self.ratings
-        times = np.zeros(len(ratings)) if ratings.times is None else ratings.times
-        halves = seeded_rng(self.run.seed, "halves").permutation(ratings.n_users) % 2
-        is_in_fold = halves[ratings.users] == (fold >= FOLDS)
-        training, test = self._parts(
-            is_in_fold & latest_cut(ratings, times, LIST_HOLDOUT, self.order)
+        log, ratings = self.dataset.interactions, self.ratings
+        rng = seeded_rng(self.run.seed, "halves")
+        if ratings or not log.events:
+            times = np.zeros(len(ratings)) if ratings.times is None else ratings.times
+            users, is_late = ratings.users, latest_cut(ratings, times, LIST_HOLDOUT, self.order)
+        else:
+            _, users = Ids.numbering(log.events.table["user"])
+            if is_ordered(log.events):
+                is_late = latest_baskets(log.events, None)
+            else:
+                is_late = shuffled_pairs(log.events, rng) < LIST_HOLDOUT
+        halves = rng.permutation(users.max() + 1) % 2
+        training, test = self._parts((halves[users] == (fold >= FOLDS)) & is_late)
+        evaluator = ListEvaluator(
+            training.interactions, test, ListOptions.of(log).liked, 10, self.run
         )
-        liked = ListOptions.of(ratings).liked
-        evaluator = ListEvaluator(training.interactions, test, liked, self.run)
         return fit(self.model, training, self.run), evaluator

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Floats
-from starcast.data.ratings import Ratings
+from starcast.data.interactions import Interactions
 from starcast.evaluation.lists import BASELINE, LIST_METRICS, beside_the_baseline
 from starcast.evaluation.page import Chart, Section, write_page
 from starcast.evaluation.results import Result
@@ -24,8 +24,12 @@ HEADINGS = {  # and each column's format
     "coverage": ("In the 80% interval", ".1%"),
     "calibration": ("Calibration error", ".4f"),
     "fit_seconds": ("Seconds to fit", ".1f"),
-    "ndcg": ("NDCG@10", ".4f"),
-    "recall": ("Recall@10", ".4f"),
+    "ndcg": ("NDCG", ".4f"),
+    "recall": ("Recall", ".4f"),
+    "precision": ("Precision", ".4f"),
+    "map": ("MAP", ".4f"),
+    "mrr": ("MRR", ".4f"),
+    "hit_rate": ("Hit rate", ".4f"),
     "catalogue": ("Catalogue coverage", ".1%"),
     "popularity": ("Popularity bias", ".1%"),
 }
@@ -38,8 +42,19 @@ Models = list[list[Result]]  # each one's folds
 
 
 def write_report(
-    models: Models, table: pl.DataFrame, ratings: Ratings, method: str, liked: float, path: Path
+    models: Models,
+    table: pl.DataFrame,
+    log: Interactions,
+    method: str,
+    liked: float,
+    k: int,
+    path: Path,
 ) -> None:
+    ratings = log.ratings
+    if not ratings:
+        hits = f"The test part is {method}. A hit is any test event."
+        write_page("Rankers compared", list(_lists(models, table, k, hits)), path)
+        return
     tested, unknown = table.select("test_ratings", "unknown").row(0)
     best = int(table["rmse"].to_numpy().argmin())
     opening = (
@@ -48,11 +63,11 @@ def write_report(
         f"{unknown:,} have a user or an item that training lacks. {models[best][0].name} has the "
         f"lowest RMSE, {table['rmse'][best]:.4f}."
     )
-    errors = table.drop(LIST_METRICS, strict=False)
+    errors = table.drop(*LIST_METRICS, "ranker", strict=False).unique("model", maintain_order=True)
     sections = [
         Section("Predicted ratings", opening, _shown(errors)),
         *_error_gaps(models, best),
-        *_lists(models, table, liked),
+        *_lists(models, table, k, f"A hit is a test rating of {liked:g} or more."),
         *_learning(models),
         *_calibration(models),
         _by_support(models, 0, "Error by user activity", "the user's training ratings"),
@@ -99,13 +114,13 @@ def _error_gaps(models: Models, best: int) -> Iterator[Section]:
         yield Section(f"Behind {models[best][0].name}", INTERVALS, pl.DataFrame(rows))
 
 
-def _lists(models: Models, table: pl.DataFrame, liked: float) -> Iterator[Section]:
+def _lists(models: Models, table: pl.DataFrame, k: int, hits: str) -> Iterator[Section]:
     if "ndcg" not in table or not table["ndcg"].count():
         return
     text = (
-        f"Each test user's top ten of the whole catalogue. A hit is a test rating of {liked:g} or "
-        "more. Coverage is the share of items on some list, and popularity bias the mean share of "
-        "users who had rated a listed item."
+        f"The top {k} of the whole catalogue, for {table['users_scored'][0]:,} test users. {hits} "
+        "Coverage is the share of items on some list, and popularity bias the mean share of users "
+        "who had a listed item."
     )
     yield Section("Lists", text, _shown(beside_the_baseline(table)))
     baselines = [fold.baseline for fold in models[0] if fold.baseline]
@@ -117,7 +132,7 @@ def _lists(models: Models, table: pl.DataFrame, liked: float) -> Iterator[Sectio
     ]
     ndcgs.append((BASELINE, np.concatenate([each.ndcg for each in baselines])))
     (leader, best), *others = sorted(ndcgs, key=lambda each: -each[1].mean())
-    rows = [_gap(name, users, own - best, "Gap in NDCG@10") for name, own in others]
+    rows = [_gap(name, users, own - best, "Gap in NDCG") for name, own in others]
     yield Section(f"Lists behind those of {leader}", INTERVALS, pl.DataFrame(rows))
 
 

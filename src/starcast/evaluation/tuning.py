@@ -12,10 +12,10 @@ from starcast.data.ratings import Ends, Scale
 from starcast.errors import StarcastError, check_whole, option
 from starcast.evaluation.objectives import ListQuality, RatingError
 from starcast.io.files import FilePath, as_path, check_output
-from starcast.io.readers import read_dataset, read_ratings
-from starcast.io.sources import Input, ReadOptions, Source
-from starcast.models import Bias, Model
-from starcast.ranking import RankerSettings
+from starcast.io.readers import read_dataset
+from starcast.io.sources import ReadOptions, Source, with_options
+from starcast.models import Bias, Model, NoModel
+from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.recommender.fitting import without_unused
 from starcast.training.run import Device, Run
 
@@ -39,12 +39,12 @@ class TunedRanker(NamedTuple):
 
 @overload
 def tune(
-    ratings: Source, model: Model | str = ..., *, ranker: RankerSettings | str, **options: Any
+    ratings: Source = ..., model: Model | str = ..., *, ranker: RankerSettings | str, **options: Any
 ) -> TunedRanker: ...
 @overload
 def tune(ratings: Source, model: Model | str, **options: Any) -> Tuned: ...
 def tune(  # type: ignore[misc]
-    ratings: Source,
+    ratings: Source = None,
     model: Model | str | None = None,
     *,
     ranker: RankerSettings | str | None = None,
@@ -80,6 +80,8 @@ def tune(  # type: ignore[misc]
         raise StarcastError("Tuning needs Optuna. Install it: pip install optuna")
     from starcast.evaluation import search
 
+    if ratings is None and events is not None and model is None:
+        ranker = ranker or DEFAULT_RANKER
     if model is None and ranker is None:
         raise StarcastError(f"Say what to tune: give {option('model')} or {option('ranker')}.")
     rating_model = Model.parse(model or Bias.name)
@@ -96,10 +98,17 @@ def tune(  # type: ignore[misc]
     path = None if study is None else as_path(study)
     if path:
         check_output(path, [ratings, items, users, events], "database")
-    log = read_ratings(Input.of(ratings, reading), Scale.parse(scale))
-    if len(log.ratings) < MIN_RATINGS:
+    ratings, events = with_options(reading, ratings, events)
+    dataset = read_dataset(ratings, items, users, events, Scale.parse(scale))
+    log = dataset.interactions
+    if not log.ratings and log.events:
+        if ranker is None:
+            raise StarcastError(
+                f"Events alone have no ratings to predict. Tune a {option('ranker')}."
+            )
+        rating_model = NoModel()
+    if len(log.ratings or log.events or ()) < MIN_RATINGS:
         raise StarcastError(f"Tuning needs {MIN_RATINGS} ratings or more. Use the defaults.")
-    dataset = read_dataset(log, items, users, events)
     dataset.check_ids(log)
     dataset = without_unused(rating_model, dataset)
     objective = (

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from starcast.data.arrays import Arrays
+from starcast.io.tabular.times import MIN_SECONDS
 
 # Patterns in the arrays' names, and what replaces each, in this order.
 RENAMED = {
@@ -94,7 +95,7 @@ TIME_WINDOWS = (0, 20, 120, 1800, 86_400, 2_592_000)
 
 
 def upgrade_settings(header: dict[str, Any]) -> None:
-    header |= {"ranker": "hybrid", "ranker_settings": {}}
+    header |= {"ranker": "hybrid", "ranker_settings": {"members": "ease,item-knn,svd,transitions"}}
     if header["model"] == "blend" and header["origin"]["settings"]["members"]:
         # Its effort was ignored beside given members, and would now go to them.
         header["settings"]["effort"] = header["origin"]["settings"]["effort"] = "normal"
@@ -102,6 +103,10 @@ def upgrade_settings(header: dict[str, Any]) -> None:
 
 def upgraded(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     upgrade_settings(header)
+    header["clocks"] = {}
+    if "ratings.times" in arrays:
+        is_calendar = np.median(arrays["ratings.times"]) >= MIN_SECONDS
+        header["clocks"]["ratings"] = "calendar" if is_calendar else "relative"
     header["encoders"] = header["vocabularies"]
     header["integer_ids"] = {name: known or None for name, known in header["integer_ids"].items()}
 
@@ -124,6 +129,10 @@ def _renamed(arrays: Arrays, patterns: dict[str, str]) -> Arrays:
 def _added(arrays: Arrays) -> dict[str, Any]:
     """What format 1 packed together, or did not store."""
     added: dict[str, Any] = {"times.future": np.zeros(0)}
+    is_timed = bool(arrays["ranker.popularity.ends"].size)
+    added |= {"ranker.members": np.arange(4), "ranker.lists_repeats": False}
+    added |= {"ranker.is_ordered": is_timed, "ranker.scorers.3.is_timed": is_timed}
+    added["ranker.popularity.trend_life"] = 1e30  # its trends do not fade
     for name, array in arrays.items():
         parent, _, field = name.rpartition(".")
         if field in SPLIT:

@@ -1,5 +1,6 @@
 """Reading a query's history: what people have done since training, in any of its forms."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -8,17 +9,23 @@ from typing import NamedTuple
 
 import polars as pl
 
+from starcast.data.arrays import Floats
 from starcast.data.catalogue import Catalogue
 from starcast.data.events import Events
-from starcast.data.ids import UNKNOWN, as_list, from_values, united
+from starcast.data.ids import UNKNOWN, Ids, as_list, from_values, united
 from starcast.data.interactions import Interactions
-from starcast.data.ratings import Ratings, Scale
-from starcast.errors import StarcastError, quote
+from starcast.data.ratings import Scale
+from starcast.errors import StarcastError, count, quote
+from starcast.io.exports import with_ratings_on, with_titles_matched
+from starcast.io.files import as_path
 from starcast.io.readers import events_of, ratings_of, read_events
-from starcast.io.sources import Source, is_path
+from starcast.io.sources import Input, Source, is_path, unwrap
 from starcast.io.tabular import frames
-from starcast.io.tabular.columns import HISTORY, ITEMS
+from starcast.io.tabular.columns import HISTORY, ITEMS, TIMES
 from starcast.io.tabular.table import Table
+from starcast.io.tabular.times import as_moment
+
+ANY_STARS = Scale(0, 10)  # for telling stars from items, where the model has no scale
 
 
 class History(NamedTuple):
@@ -28,51 +35,91 @@ class History(NamedTuple):
 
 
 def read_history(
-    source: Source, events: Source, catalogue: Catalogue, known: Ratings, asked: pl.Series
+    source: Source, events: Source, catalogue: Catalogue, known: Interactions, asked: pl.Series
 ) -> History:
-    """Items may be named by title. Without a user column, it is the one `asked` user's history."""
+    """Items may be named by title. Without a user column, it is the one `asked` user's history.
+
+    Its rows are then in order, where they have no times.
+    """
     log, users, event_tables, notes = None, [], [], []
-    table = None if source is None else replace(_read_table(source, known.scale), clock=known.clock)
+    scale = known.ratings.scale if known.ratings else None
+    table = None if source is None else _read_table(source, scale or ANY_STARS)
     if table and len(table.cells):
+        table = replace(table, clock=known.clock("ratings"))
+        has_order = any(
+            x in table.cells and table.cells[x].count() for x in ("timestamp", "position")
+        )
+        if "user" not in table.cells and not has_order:
+            table = replace(table, cells=table.cells.with_columns(position="row"))
         table = _with_item_ids(_with_user(table, asked), catalogue)
         users.append(table.ids("user"))
         is_unrated, noun = pl.repeat(True, len(table.cells), eager=True), "item"
-        if "rating" in table.cells:
+        if "rating" in table.cells and scale:
+            table = with_ratings_on(table, scale)
             is_unrated, noun = table.cells["rating"].is_null(), "rating"
+        elif "rating" in table.cells and table.cells["rating"].count():
+            notes.append("The model knows no ratings, so the history's count as plain events.")
         notes += _notes_on_unknown(catalogue, table.cells["item"], "history's", noun)
         if not is_unrated.all():
-            log = ratings_of(_with_times(table), known.scale)
+            rated = replace(table, cells=table.cells.filter(~is_unrated))
+            log = ratings_of(_with_times(rated), scale, is_whole=False)
         if is_unrated.any():
-            unrated = replace(table, cells=table.cells.filter(is_unrated))
-            event_tables.append(events_of(unrated).table)
+            unrated = replace(
+                table, cells=table.cells.filter(is_unrated), clock=known.clock("events")
+            )
+            event_tables.append(events_of(unrated, is_whole=False).events)
+        table.report(f"Read {count(len(table.cells), 'row')} of history.")
     elif table and not (table.header and "user" in table.cells):
         users.append(asked)
-    if events is not None:
-        viewed = read_events(events, known.clock).table
+    if events is not None and (viewed := read_events(events, known.clock("events")).events):
         event_tables.append(viewed)
-        users.append(viewed["user"])
-        notes += _notes_on_unknown(catalogue, viewed["item"], "events'", "row")
-    all_events = Events(pl.concat(event_tables)) if event_tables else None
+        users.append(viewed.table["user"])
+        notes += _notes_on_unknown(catalogue, viewed.table["item"], "events'", "row")
+    tables = [each.table for each in event_tables if each]
+    all_events = Events(pl.concat(tables)) if tables else None
     log = replace(log or Interactions.from_rows(), events=all_events, is_live=True)
     return History(log, united(users), notes)
 
 
+def read_query_times(at: Source, known: Interactions) -> tuple[Ids | None, Floats | None]:
+    """If `at` is a file or a table, and not one time: its users, and each one's time."""
+    is_file = isinstance(at, os.PathLike)
+    if isinstance(at, str) and at not in ("now", "last"):
+        path = as_path(at)
+        is_file = path.suffix[1:].isalpha() or (as_moment(at) is None and path.exists())
+    if not (is_file or frames.is_table(at)):
+        return None, None
+    table = Table.read(at, TIMES, known.clock("events"))
+    users = table.ids("user")
+    table.refuse(~users.is_first_distinct(), "user", "has an earlier row. Give each user one time")
+    times, _ = table.times("timestamp")
+    table.report(f"Read the times of {count(len(users), 'user')}.")
+    return Ids(users.cast(pl.String), users.dtype == pl.Int64), times.to_numpy()
+
+
 def _read_table(source: Source, scale: Scale) -> Table:
     """Without a header, one column is items, and two are items and stars, or users and items."""
+    given, source = Input.of(source), unwrap(source)
     if _is_series_by_item(source):
         source = source.to_dict()
     if isinstance(source, Mapping):
         columns = {"item": from_values(source), "rating": from_values(source.values())}
-        return replace(Table.read(pl.DataFrame(columns), HISTORY), name="The history", header=None)
+        return replace(
+            Table.read(replace(given, source=pl.DataFrame(columns)), HISTORY),
+            name="The history",
+            header=None,
+        )
     if not (is_path(source) or frames.is_table(source) or getattr(source, "ndim", 1) > 1):
         source = [row if isinstance(row, list | tuple) else (row,) for row in as_list(source)]
-    table = Table.read_list(source, HISTORY)
+    table = Table.read_list(replace(given, source=source), HISTORY)
     if table.header and "rating" not in table.cells:
-        for heading in filter(re.compile("(?i)star|rating|score").search, table.header):
+        headings = [x for x in table.header if x not in given.dropped]
+        for heading in filter(re.compile("(?i)star(?!t)|rating|score").search, headings):
             raise StarcastError(
-                f"{table.name}: if {quote(heading)} holds ratings, name it 'rating'."
+                f"{table.name}: if {quote(heading)} holds ratings, name it 'rating'; if not, give "
+                f"{HISTORY.option('drop', heading)}."
             )
-    if table.header or len(table.places) > 2 or not len(table.cells):
+    if table.header or given.columns or len(table.places) > 2 or not len(table.cells):
         return table
     if len(table.places) == 1:
         return table.with_roles("item")
@@ -120,7 +167,11 @@ def _with_times(table: Table) -> Table:
 def _with_user(table: Table, asked: pl.Series) -> Table:
     if "user" in table.cells:
         return table
-    if "item" in table.cells and "name" in map(str.lower, table.header or ()):
+    if (
+        "item" in table.cells
+        and not table.given.columns
+        and "name" in map(str.lower, table.header or ())
+    ):
         raise StarcastError(
             f"{table.name}: 'name' could be a user's or a title. Rename it 'user' or 'title'."
         )
@@ -133,8 +184,12 @@ def _with_user(table: Table, asked: pl.Series) -> Table:
 def _with_item_ids(table: Table, catalogue: Catalogue) -> Table:
     if "item" not in table.cells and "title" not in table.cells:
         raise StarcastError(f"{table.name} has no item column. Name it 'item' or 'title'.")
+    if matched := with_titles_matched(table, catalogue):
+        return matched
     are_titles = "item" not in table.cells
     names = table.ids("title" if are_titles else "item")
+    if not table.header and len(names) == 1 and names.dtype == pl.String:
+        catalogue.check_not_a_title(names[0])
     items = catalogue.find(names, are_titles)
     is_known = pl.Series(items != UNKNOWN)
     ids = catalogue.ids.text.gather(items).zip_with(is_known, names.cast(pl.String))

@@ -13,6 +13,13 @@ MOVIELENS_TERMS = (
     "not for commercial use without their permission. The README in the download has the full "
     "terms, those on redistribution among them."
 )
+MOVIELENS_MD5 = {
+    "ml-100k": "0e33842e24a9c977be4e0107933c0723",
+    "ml-1m": "c4d9eecfca2ab87c1945afe126590906",
+    "ml-10m": "ce571fd55effeba0271552578f2648bd",
+    "ml-20m": "cd245b17a1ae2cc31bb14903e1204af3",
+    "ml-25m": "6b51fb2759a8657d3bfcbfc42b592ada",
+}
 
 
 @dataclass(frozen=True)
@@ -23,10 +30,12 @@ class PublicSet:
     n_ratings: int
     n_users: int
     rating_sum: float | None = None
+    md5: str | None = None  # of the one file, as its publisher states it
 
 
 def _movielens(name: str, n_ratings: int, n_users: int, total: float | None = None) -> PublicSet:
-    return PublicSet(GROUPLENS, (f"{name}.zip",), MOVIELENS_TERMS, n_ratings, n_users, total)
+    md5 = MOVIELENS_MD5.get(name)
+    return PublicSet(GROUPLENS, (f"{name}.zip",), MOVIELENS_TERMS, n_ratings, n_users, total, md5)
 
 
 SETS = {

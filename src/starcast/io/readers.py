@@ -1,76 +1,118 @@
-"""From sources to the types in `data`: ratings, events, attributes, and a whole data set."""
+"""From sources to `Interactions`: ratings, events, and a whole data set."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 import polars as pl
 
 from starcast.data.arrays import Indices
 from starcast.data.dataset import Dataset
 from starcast.data.events import Events
-from starcast.data.features import ID, TITLE, YEAR, as_numbers, attribute_names
 from starcast.data.ids import Ids
-from starcast.data.interactions import Interactions, Reading
+from starcast.data.interactions import Clock, Interactions, Reading
 from starcast.data.merge import latest_of_each_pair
-from starcast.data.ratings import Clock, Ratings, Scale
-from starcast.errors import EmptySource, StarcastError, option
-from starcast.io.public_sets import resolve_path
-from starcast.io.sources import Source, is_path, unwrap
+from starcast.data.ratings import Ratings, Scale
+from starcast.errors import EmptySource, count, option
+from starcast.io.attributes import read_attributes
+from starcast.io.sources import Input, Source
+from starcast.io.tabular import formats
 from starcast.io.tabular.archives import holds
-from starcast.io.tabular.columns import EVENTS, ITEMS, RATINGS, USERS
-from starcast.io.tabular.table import Table, check_scale
+from starcast.io.tabular.columns import EVENTS, RATINGS, normalise
+from starcast.io.tabular.raw import RawTable
+from starcast.io.tabular.roles import holds_times, is_event_log
+from starcast.io.tabular.scales import check_scale
+from starcast.io.tabular.table import Table
 
 ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d+$"  # as a spreadsheet writes a long number
-MOVIELENS_100K_GENRES = (
-    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
-    "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
-)
+QUANTITIES = ("quantity", "qty")  # headings under which a negative weight is a cancellation
 
 
 def read_dataset(
-    ratings: Interactions, items: Source, users: Source, events: Source, clock: Clock | None = None
+    ratings: Source = None,
+    items: Source = None,
+    users: Source = None,
+    events: Source = None,
+    scale: Scale | None = None,
+    known: Interactions | None = None,
 ) -> Dataset:
-    """These ratings with their side information.
+    """All the inputs of a training, or of an update of a model that has the `known` interactions.
 
     Without `items`, a folder or zip that the ratings came from gives titles and tags for lists.
     """
+    log = Interactions.from_rows()
+    try:
+        if ratings is not None:
+            log = read_interactions(ratings, scale, known)
+    except EmptySource:
+        if not known:  # a day may bring no ratings
+            raise
+    path = log.reading.path if log.reading and not known else None
+    if events is not None:
+        clock = known.clock("events") if known else None
+        if not known and log.clocks.get("ratings") in ("relative", "counter"):
+            clock = "relative"
+        given = read_events(events, clock)
+        if not log.ratings and not log.events:
+            log = given
+        else:
+            joined = log.events.merged(given.events, "add") if log.events and given.events else None
+            log = replace(log, events=joined or given.events, clocks=given.clocks | log.clocks)
     tables = {}
     if items is not None:
         tables["items"] = read_attributes(items, "item")
-    elif ratings.reading and ratings.reading.path and holds(ratings.reading.path, "items"):
-        tables["labels"] = read_attributes(ratings.reading.path, "item")
+    elif path and holds(path, "items"):
+        tables["labels"] = read_attributes(path, "item")
     if users is not None:
         tables["users"] = read_attributes(users, "user")
-    if events is not None:
-        ratings = replace(ratings, events=read_events(events, clock or ratings.ratings.clock))
-    return Dataset(ratings, tables)
+    return Dataset(log, tables)
 
 
-def read_ratings(
-    source: Source, scale: Scale | None = None, clock: Clock | None = None
+def read_interactions(
+    source: Source, scale: Scale | None = None, known: Interactions | None = None
 ) -> Interactions:
-    """Of a repeated pair the latest rating counts: by time, and then by row."""
-    if isinstance(unwrap(source), Interactions):
-        return unwrap(source)
-    return ratings_of(Table.read(source, RATINGS, clock), scale)
+    """Ratings; or events, if no column could be a rating."""
+    given = Input.of(source)
+    content = formats.load(given, RATINGS)
+    raw = RawTable.parse(content, given, RATINGS)
+    if is_event_log(raw, given):
+        table = Table.of(RawTable.parse(content, given, EVENTS), given, EVENTS)
+        table.facts.append("No column could be a rating, so these are events")
+        return events_of(replace(table, clock=known.clock("events") if known else None))
+    # Text takes far more memory than numbers, so nothing here may keep it.
+    tables = [Table.of(raw, given, RATINGS, known.clock("ratings") if known else None)]
+    del content, raw
+    return ratings_of(tables.pop(), scale)
 
 
-def ratings_of(table: Table, scale: Scale | None) -> Interactions:
+def read_ratings(source: Source, scale: Scale | None = None) -> Interactions:
+    return ratings_of(Table.read(source, RATINGS), scale)
+
+
+def read_events(source: Source, clock: Clock | None = None) -> Interactions:
+    return events_of(Table.read(source, EVENTS, clock))
+
+
+def ratings_of(table: Table, scale: Scale | None, is_whole: bool = True) -> Interactions:
+    """Of a repeated pair the latest rating counts: by time, and then by row.
+
+    With `is_whole`, the table is a whole input, and what was read of it is reported.
+    """
     table = replace(table, cells=table.cells.clone())
-    n_marked = 0
+    n_rows = len(table.cells)
     if table.given.missing is not None:
-        is_marked = table.is_marked("rating")
-        n_marked = int(is_marked.sum())
-        table = replace(table, cells=table.cells.filter(~is_marked))
+        reason = f"with the rating {table.given.missing}, as missing"
+        table = table.without(table.is_marked("rating"), reason, is_expected=True)
+    n_marked = n_rows - len(table.cells)
     values = table.numbers("rating").cast(pl.Float32)
     n_empty = values.null_count()
     table, values = _rated_rows(table, values.is_null()), values.drop_nulls()
     if scale:
         is_outside = values != values.clip(scale.low, scale.high)
-        remedy = f"Correct it, or train with a wider {option('scale')}"
-        table.refuse(is_outside, "rating", f"is outside the scale, {scale}. {remedy}")
+        remedy = f"or give {table.schema.option('missing')} if it means 'not rated'"
+        if table.schema is RATINGS:
+            remedy += f", or train with a wider {option('scale')}"
+        table.refuse(is_outside, "rating", f"is outside the scale, {scale}. Correct it, {remedy}")
     else:
         check_scale(table, values)
 
@@ -81,20 +123,28 @@ def ratings_of(table: Table, scale: Scale | None) -> Interactions:
     (users, user_numbers), (items, item_numbers) = numbered
     table.cells.drop_in_place("user")
     table.cells.drop_in_place("item")
-    is_timed = "timestamp" in table.cells and table.cells["timestamp"].count() > 0
-    times = table.times("timestamp").to_numpy() if is_timed else None
-    given = table.given
-    path = resolve_path(given.source) if is_path(given) and not given.query else None
-    reading = Reading(
-        path, bool(table.header), table.columns(), 0, n_empty, n_marked, given.missing
-    )
-    del table, given
+    times, clocks = None, {}
+    if "timestamp" in table.cells and table.cells["timestamp"].count():
+        seconds, clocks["ratings"] = table.times("timestamp")
+        times = seconds.to_numpy()
+    table = table.emptied()
 
     stars = values.to_numpy()
     rows = Ratings(user_numbers, item_numbers, stars, len(users), len(items), Scale(0, 0), times)
     ratings = latest_of_each_pair(rows)
-    reading = replace(reading, repeats=len(rows) - len(ratings))
-    return Interactions(users, items, ratings, reading=reading).with_scale(scale)
+    n_repeats = len(rows) - len(ratings)
+    reading = Reading(table.path, bool(table.header), table.columns(), n_repeats, n_empty, n_marked)
+    log = Interactions(users, items, ratings, clocks=clocks, reading=reading).with_scale(scale)
+    if n_repeats:
+        table.facts.append(f"Dropped {count(n_repeats, 'repeated rating')}: a pair's latest counts")
+    if is_whole:
+        if stars.min() == stars.max():
+            table.facts.append("Every rating is the same, so there are no tastes to learn")
+        table.report(
+            f"Read {count(len(ratings), 'rating')} from {log.ratings.scale}, "
+            f"by {count(len(users), 'user')} of {count(len(items), 'item')}."
+        )
+    return log
 
 
 def _rated_rows(table: Table, is_unrated: pl.Series) -> Table:
@@ -105,67 +155,64 @@ def _rated_rows(table: Table, is_unrated: pl.Series) -> Table:
         table.refuse(is_unrated & is_short, "rating", complaint)
     if is_unrated.all():
         raise EmptySource(f"{table.name} holds no ratings.")
-    return replace(table, cells=table.cells.filter(~is_unrated)) if is_unrated.any() else table
+    return table.without(is_unrated, "with an empty rating", is_expected=True)
 
 
 def _numbered(table: Table, role: str) -> tuple[Ids, Indices]:
-    ids, numbers = Ids.numbering(table.ids(role))
-    if not table.file:
-        return ids, numbers
-    if ids.text.str.contains(ROUNDED_ID).any():
+    ids, numbers = Ids.numbering(table.ids(role, in_one_form=True))
+    _check_not_rounded(table, role, ids.text)
+    return replace(ids, integer=None) if table.file else ids, numbers
+
+
+def _check_not_rounded(table: Table, role: str, ids: pl.Series) -> None:
+    if table.file and ids.str.contains(ROUNDED_ID).any():
         remedy = "A spreadsheet may have rounded it: export the ids again, as text"
         table.refuse(table.cells[role].str.contains(ROUNDED_ID), role, f"is no id. {remedy}")
-    return replace(ids, integer=None), numbers
 
 
-def read_events(source: Source, clock: Clock | None = None) -> Events:
-    table = Table.read(source, EVENTS, clock).with_time_last()
-    if not table.header and len(table.places) == len(EVENTS.roles) and table.holds_times("weight"):
+def events_of(table: Table, is_whole: bool = True) -> Interactions:
+    """Rows with no user are guests', and rows with a negative quantity are cancellations."""
+    is_by_position = table.schema is EVENTS and not table.header and not table.given.columns
+    table = table.with_time_last() if is_by_position else table
+    if is_by_position and len(table.places) == 4 and holds_times(table.cells["weight"]):
         table = table.with_roles("user", "item", "timestamp", "weight")
-    return events_of(table)
-
-
-def events_of(table: Table) -> Events:
-    events = pl.DataFrame([table.ids(role).cast(pl.String) for role in ("user", "item")])
-    events = events.with_columns(weight=pl.lit(None, pl.Float64))
+    table = table.without(table.is_guest(), "with no user")
+    table = table.without(table.is_empty("item"), "with no item")
     if "weight" in table.cells:
-        weights = table.numbers("weight")
-        table.refuse(weights < 0, "weight", "is below 0. A weight is a count or a duration")
-        events = events.with_columns(weight=weights)
-    return Events(events.with_columns(timestamp=table.optional_times()))
+        if table.given.missing is not None:
+            table = table.without(table.is_marked("weight"), "marked as missing", is_expected=True)
+        is_negative = (table.numbers("weight") < 0).fill_null(False)
+        if normalise(table.columns().get("weight", "")) not in QUANTITIES:
+            table.refuse(is_negative, "weight", "is below 0. A weight is a count or a duration")
+        table = table.without(is_negative, "with a negative quantity, as cancellations")
 
+    columns = {role: table.ids(role, in_one_form=True) for role in ("user", "item")}
+    for role in ("weight", "position"):
+        if role in table.cells:
+            columns[role] = table.numbers(role)
+    if "type" in table.cells:
+        columns["type"] = table.cells["type"].cast(pl.String).str.to_lowercase()
+    clocks = {}
+    if "timestamp" in table.cells and table.cells["timestamp"].count():
+        columns["timestamp"], clocks["events"] = table.times("timestamp", gaps=True)
+        if clocks["events"] == "counter":
+            columns.setdefault("position", columns.pop("timestamp"))
+            table.facts.append("The timestamps count up from 0 or 1, so they are positions")
+    events = Events.of(pl.DataFrame(columns))
+    empty = Interactions.from_rows()
+    if not is_whole:
+        return replace(empty, events=events)
 
-def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFrame:
-    """A row of text for each id. Of one listed twice, tags add up and the rest is replaced."""
-    table = Table.read(source, ITEMS if role == "item" else USERS)
-    cells = table.cells.drop("row").with_columns(table.ids(role)).cast(pl.String)
-    if table.file and not table.header:
-        starts_with_words = not any(letter.isdigit() for letter in str(cells.row(0)))
-        if starts_with_words and cells[role].str.contains(r"\d").any():
-            raise StarcastError(
-                f"{table.name} has no {role} column in its header. Name it {role!r}."
-            )
-    names = {role: ID, "title": TITLE}
-    cells = cells.rename(lambda name: names.get(name, name.removeprefix("+")))
-    if not table.header and role == "item":
-        cells = _with_movielens_genres(cells)
-    if TITLE in cells:
-        years = cells[TITLE].str.extract(r"\(([12]\d{3})\)$")  # as MovieLens has them
-        if years.count() > len(years) / 2:
-            cells = cells.with_columns(years.alias(YEAR))
-    if not cells[ID].is_duplicated().any():
-        return cells
-    tagged = [name for name in attribute_names(cells) if not as_numbers(cells[name]).count()]
-    tags = pl.col(tagged).drop_nulls().unique(maintain_order=True).str.join("|").replace("", None)
-    rest = pl.exclude(ID, *tagged).drop_nulls().last()
-    return cells.group_by(ID, maintain_order=True).agg(tags, rest).select(cells.columns)
-
-
-def _with_movielens_genres(cells: pl.DataFrame) -> pl.DataFrame:
-    """Its item files have no header, and end in the genres: as tags, or as a flag for each."""
-    flags, genres = cells.columns[5:], MOVIELENS_100K_GENRES.split()
-    if len(flags) == len(genres) and all(cells[name].is_in(["0", "1"]).all() for name in flags):
-        pairs = zip(flags, genres, strict=True)
-        tags = [pl.when(pl.col(flag) == "1").then(pl.lit(genre)) for flag, genre in pairs]
-        return cells.select(ID, TITLE, genres=pl.concat_str(tags, separator="|", ignore_nulls=True))
-    return cells.rename({cells.columns[2]: "genres"}) if cells.width == 3 else cells
+    distinct = {role: events.table[role].unique() for role in ("user", "item")}
+    for role, ids in distinct.items():
+        _check_not_rounded(table, role, ids)
+    table.report(
+        f"Read {count(len(events), 'event')}, by {count(len(distinct['user']), 'user')} "
+        f"of {count(len(distinct['item']), 'item')}."
+    )
+    users, items = (
+        replace(empty.users, integer=None if table.file else columns[role].dtype == pl.Int64)
+        for role in ("user", "item")
+    )
+    reading = Reading(table.path, bool(table.header), table.columns())
+    return replace(empty, users=users, items=items, events=events, clocks=clocks, reading=reading)

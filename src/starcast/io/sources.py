@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from typing_extensions import TypeVar
 
-from starcast.errors import unknown_name
+from starcast.errors import check_whole, unknown_name
 
 # A path, a database's URL, a table, an array, a sparse matrix, a list of rows, or an `Input`.
 Source: TypeAlias = Any
@@ -25,6 +25,10 @@ class ReadOptions(TypedDict, total=False):
     wide: bool
     date_format: str | None
     query: str | None
+    encoding: str | None
+    sep: str | None
+    skip_rows: int | None
+    sheet: str | int | None
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,14 @@ class Input:
         columns: Which column has which role, such as `{"user": "cust_no", "rating": 4}`.
         drop: Columns to ignore.
         missing: What stands for "not rated", such as 0, 99 or "NA".
-        wide: Whether it has a row for each user and a column for each item.
-        date_format: The format of its times, such as "%d/%m/%Y".
+        wide: Whether it has a row for each user and a column for each item; or for events,
+            a line for each user, with their items.
+        date_format: The format of its times, such as "%d/%m/%Y", or "%s" for seconds.
         query: The SQL that selects its rows, from a PostgreSQL URL or a SQLite file.
+        encoding: Of a text file, such as "cp1250".
+        sep: What separates a text file's columns: one character, "tab" or "::".
+        skip_rows: The lines above the table, or above its header.
+        sheet: A workbook's sheet, by name or by number from 1.
     """
 
     source: Source = field(repr=False)  # a URL may hold a password
@@ -48,6 +57,14 @@ class Input:
     wide: bool = False
     date_format: str | None = None
     query: str | None = None
+    encoding: str | None = None
+    sep: str | None = None
+    skip_rows: int | None = None
+    sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if self.skip_rows is not None:
+            check_whole("skip_rows", self.skip_rows, least=0)
 
     @classmethod
     def of(cls, source: Source, options: Mapping[str, Any] | None = None) -> Self:
@@ -77,6 +94,12 @@ TableT = TypeVar("TableT", bound=AnyTable, default=pl.DataFrame)
 NoTable: TypeAlias = (
     str | os.PathLike[str] | Input | Sequence[Any] | Mapping[Any, Any] | np.ndarray | pl.LazyFrame
 )
+
+
+def with_options(options: Mapping[str, Any], *sources: Source) -> list[Source]:
+    """The sources, with a call's reading options given to the first that is not None."""
+    first = next((at for at, source in enumerate(sources) if source is not None), None)
+    return [Input.of(x, options) if at == first and options else x for at, x in enumerate(sources)]
 
 
 def unwrap(source: Source) -> Source:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import product
+from itertools import product, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,6 @@ import polars as pl
 
 from starcast.data.arrays import Floats
 from starcast.data.deletions import Deletions
-from starcast.data.events import SCHEMA as EVENT_COLUMNS
 from starcast.data.events import Events
 from starcast.data.ids import canonical, spellings
 from starcast.data.interactions import Interactions
@@ -41,8 +40,11 @@ SCHEMA = (
     "CREATE INDEX events_by_user ON events (user)",
     f"PRAGMA application_id = {MARK}",
 )
-# Schema 2 adds the timestamps that a served model had in the future; see `Interactions`.
-UPGRADE = "CREATE TABLE future_times (timestamp REAL PRIMARY KEY) WITHOUT ROWID"
+UPGRADE = (  # to schema 2
+    # The timestamps that a served model had in the future; see `Interactions`.
+    "CREATE TABLE future_times (timestamp REAL PRIMARY KEY) WITHOUT ROWID",
+    "ALTER TABLE events ADD COLUMN type TEXT",
+)
 # The rule of `data/merge.py`, in SQL so that it is atomic: the later rating wins.
 RATE = """
 INSERT INTO ratings VALUES (?, ?, ?, ?, NULL)
@@ -52,6 +54,13 @@ WHERE rating IS NULL OR excluded.timestamp >= timestamp OR ?
 RAISE_REVISION = """
 INSERT INTO users VALUES (?, 1, NULL) ON CONFLICT (user) DO UPDATE SET revision = revision + 1
 """
+EVENT_COLUMNS = {
+    "user": pl.String,
+    "item": pl.String,
+    "weight": pl.Float64,
+    "timestamp": pl.Float64,
+    "type": pl.String,
+}
 
 Row = tuple[str, str, float | None, float | None]  # user, item, rating or weight, time
 
@@ -98,9 +107,10 @@ class Store:
             stamped = [(*row, row[3] == now) for row in _stamped(rows, now)]
             return db.executemany(RATE, stamped).rowcount
 
-    def add_events(self, rows: Sequence[Row]) -> None:
+    def add_events(self, rows: Sequence[Row], types: Sequence[str | None] = ()) -> None:
         with self._changing({row[0] for row in rows}) as (db, now):
-            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", _stamped(rows, now))
+            typed = [(*row, kind) for row, kind in zip_longest(_stamped(rows, now), types)]
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", typed)
 
     def delete(self, user: str, item: str | None) -> None:
         """Remove one rating, or all of a user's rows. A tombstone stays, for models to apply."""
@@ -152,14 +162,15 @@ class Store:
             db.execute("BEGIN")
             people = db.execute(f"SELECT user, erased FROM users {where}", names).fetchall()
             pairs = db.execute(f"SELECT * FROM ratings {where}", names).fetchall()
-            events = db.execute(f"SELECT * FROM events {where}", names).fetchall()
+            no_type = ", NULL" if _pragma(db, "user_version") == 1 else ""
+            events = db.execute(f"SELECT *{no_type} FROM events {where}", names).fetchall()
         deleted = [(user, None, when) for user, when in people if when is not None]
         deleted += [(user, item, when) for user, item, _, _, when in pairs if when is not None]
         ratings = [_with_canonical_ids(row) for row in pairs if row[2] is not None]
-        events = [_with_canonical_ids(row) for row in events]
+        events = [(*_with_canonical_ids(row), row[4]) for row in events]
         return replace(
             Interactions.from_rows(ratings),
-            events=Events(pl.DataFrame(events, EVENT_COLUMNS, orient="row")) if events else None,
+            events=Events.of(pl.DataFrame(events, EVENT_COLUMNS, orient="row")) if events else None,
             deletions=Deletions.of(deleted),
             future_times=self.future_times() if users is None else NO_TIMES,
             is_live=True,
@@ -233,7 +244,7 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
 
 def _missing_statements(db: sqlite3.Connection) -> list[str]:
     """Those that make an empty database, or one of ours with schema 1, a current one."""
-    upgrade = [UPGRADE, f"PRAGMA user_version = {VERSION}"]
+    upgrade = [*UPGRADE, f"PRAGMA user_version = {VERSION}"]
     if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
         return [*SCHEMA, *upgrade]
     is_older = _pragma(db, "application_id") == MARK and _pragma(db, "user_version") == 1

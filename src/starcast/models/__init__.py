@@ -10,6 +10,7 @@ from starcast.models.bias import Bias
 from starcast.models.blend.model import Blend
 from starcast.models.nade.model import CFNade, CFNsvade
 from starcast.models.nmf.model import NMF
+from starcast.models.none import NoModel
 from starcast.models.rbm.model import RBM
 
 MODELS: dict[str, type[Model]] = {
@@ -17,4 +18,15 @@ MODELS: dict[str, type[Model]] = {
 }
 DEFAULT_MODEL = Blend.name
 
-__all__ = ["NMF", "RBM", "AutoRec", "Bayes", "Bias", "Blend", "CFNade", "CFNsvade", "Model"]
+__all__ = [
+    "NMF",
+    "RBM",
+    "AutoRec",
+    "Bayes",
+    "Bias",
+    "Blend",
+    "CFNade",
+    "CFNsvade",
+    "Model",
+    "NoModel",
+]

@@ -7,7 +7,7 @@ calibration and clipping are done outside them.
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from importlib import import_module
-from typing import ClassVar, Literal, Self, get_args
+from typing import ClassVar, Self, get_args
 
 import numpy as np
 
@@ -16,10 +16,9 @@ from starcast.data.distributions import Prediction
 from starcast.data.random import seeded_rng
 from starcast.data.ratings import Ratings, SideFeatures
 from starcast.errors import StarcastError, unknown_name, warn
-from starcast.settings import Settings
+from starcast.settings import Effort, Settings
 from starcast.training.run import Run
 
-Effort = Literal["quick", "normal", "best"]
 ALL_INPUTS = frozenset({"times", "users", "items", "events"})
 
 

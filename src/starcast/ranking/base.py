@@ -15,7 +15,8 @@ from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.errors import StarcastError
-from starcast.settings import Settings
+from starcast.settings import Effort, Settings
+from starcast.training.run import Run
 
 LEAVE_ONE_OUT_CHUNK = 64  # histories that are scored at a time
 
@@ -32,14 +33,18 @@ class FittedScorer(ABC):
 
     def contributions(self, query: Query, item: int) -> Floats:
         """For one user: how far the item's score falls without each of their interactions."""
-        n, parts = len(query.history), []
-        for chunk in slices(n, LEAVE_ONE_OUT_CHUNK):
-            left_out = np.arange(n)[chunk]
-            copies = query.history.of_users(np.zeros_like(left_out))
-            kept = np.tile(np.arange(n), len(left_out)) != left_out[copies.users]
-            without = Query.of_histories(copies[kept], query.times.repeat(len(left_out)))
+        items, sequence = query.history.items, query.sequence
+        parts = [np.zeros(0, np.float32)]
+        for chunk in slices(len(items), LEAVE_ONE_OUT_CHUNK) if len(items) else ():
+            copies = sequence.of_users(np.zeros_like(items[chunk]))
+            others = copies[copies.items != items[chunk][copies.users]]
+            without = Query.of_histories(others, query.times.repeat(others.n_users))
             parts.append(scores_of(self, without)[:, item])
         return scores_of(self, query)[0, item] - np.concatenate(parts)
+
+    def pair_features(self, query: Query, users: Indices, items: Indices) -> Floats:
+        """Features × pairs: any further inputs for the hybrid's re-ranker, which go in unscaled."""
+        return np.zeros((0, len(users)), np.float32)
 
     def features(self) -> Sequence["FittedScorer"]:
         """The scores that it gives the hybrid's re-ranker. Most scorers give just their own."""
@@ -79,15 +84,38 @@ class RankerSettings(Settings):
         """These settings, with each that follows the data filled in."""
         return self
 
+    def needs_order(self) -> StarcastError:
+        return StarcastError(
+            f"{self} needs timestamps or positions, and in an evaluation a split by time. Choose "
+            "another."
+        )
+
+    def with_effort(self, effort: Effort | None) -> Self:
+        """With this effort, if it has that setting and none was given."""
+        if effort is None or "effort" not in type(self).model_fields:
+            return self
+        return type(self)(**{"effort": effort} | self.explicit())
+
 
 class ItemScorer(RankerSettings):
     """An item scorer's settings. A subclass gives `name`, `fitted` and `fit`."""
 
     fitted: ClassVar[type[FittedScorer]]  # what `fit` returns
+    uses_repeats: ClassVar[bool] = False  # whether `fit` gets every interaction, or one a pair
 
     @abstractmethod
     def fit(self, histories: Histories, rng: np.random.Generator) -> FittedScorer:
         """Learn from the users' histories, drawing any random numbers from `rng`."""
+
+    def train(
+        self, histories: Histories, rng: np.random.Generator, run: Run, old: Any = None
+    ) -> FittedScorer:
+        """`fit`, for a scorer that reports progress, or that goes on from its `old` weights."""
+        return self.fit(histories, rng)
+
+    def suits(self, histories: Histories) -> bool:
+        """Whether the default hybrid takes it for this data."""
+        return True
 
     @property
     def scorers(self) -> Sequence["ItemScorer"]:

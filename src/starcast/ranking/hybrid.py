@@ -7,8 +7,8 @@
 It answers in NumPy alone. `train.py` fits the MLP.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -26,13 +26,26 @@ from starcast.ranking.base import (
     scores_of,
 )
 from starcast.ranking.scorers.ease import EASE
+from starcast.ranking.scorers.graph import GraphFilter
 from starcast.ranking.scorers.item_knn import ItemKNN
 from starcast.ranking.scorers.popular import Popularity
+from starcast.ranking.scorers.repeats import Repeats
+from starcast.ranking.scorers.sequence.model import Sequence
 from starcast.ranking.scorers.svd import SVD
 from starcast.ranking.scorers.transitions import ShortAndLong, Transitions
-from starcast.settings import AS_TEXT, Around, SearchSpace, Subsets, listed
+from starcast.settings import AS_TEXT, Around, Effort, SearchSpace, Subsets, listed
 
 POPULARITY_DECAYS = (0.2, 0.6, 0.9, 1)  # each gives the re-ranker a feature
+DEFAULT_MEMBERS = (
+    EASE(),
+    ItemKNN(),
+    SVD(),
+    Transitions(),
+    Transitions(window=4, depths=(0.6, 2)),
+    GraphFilter(),
+    Repeats(),
+    Sequence(),
+)
 TRENDING = 0.6  # the decay of the popularity that helps to pick candidates
 
 
@@ -51,15 +64,19 @@ class Hybrid(RankerSettings):
 
     name: ClassVar[str] = "hybrid"
     search_space: ClassVar[SearchSpace] = {
-        "members": Subsets(("svd", "ease", "item-knn", "transitions")),
+        "members": Subsets(
+            ("svd", "ease", "item-knn", "transitions", "graph", "repeats", "sequence")
+        ),
         "session_gap": Around(0.01, 10),
     }
 
-    members: Annotated[tuple[Member, ...], BeforeValidator(listed)] = Field(
-        (EASE(), ItemKNN(), SVD(), Transitions()),
-        min_length=1,
-        description="The scorers, such as `ease(l2=500),svd`. Popularity always counts too.",
+    members: Annotated[tuple[Member, ...], BeforeValidator(listed), Field(min_length=1)] | None = (
+        Field(
+            None,
+            description="The scorers, such as `ease(l2=500),svd`. Popularity always counts too.",
+        )
     )
+    effort: Effort = Field("normal", description="Of the members that have one.")
     candidates: PositiveInt = Field(240, description="Items that are re-ranked, for up to 20.")
     session_gap: PositiveFloat = Field(
         DAY, description="Seconds of absence, after which a user starts a new session."
@@ -69,8 +86,9 @@ class Hybrid(RankerSettings):
     )
 
     @property
-    def scorers(self) -> Sequence[ItemScorer]:
-        return self.members
+    def scorers(self) -> list[ItemScorer]:
+        members = self.members or DEFAULT_MEMBERS
+        return [member.with_effort(self.effort) for member in members]
 
 
 @dataclass(frozen=True)
@@ -113,8 +131,9 @@ class Features:
         """Users × items, by which candidates are picked."""
         popularity = self.popularity
         buckets, of_users = np.unique(popularity.buckets(self.query.times), return_inverse=True)
-        trending = popularity.shares(TRENDING)[buckets] / root_mean_square(popularity.overall[None])
-        total = trending[of_users]
+        trending = popularity.shares(TRENDING)[buckets][of_users]
+        total = popularity.faded(trending, popularity.overall, self.query.times[:, None])
+        total /= root_mean_square(popularity.overall[None])
         for scores in self.scores:
             total += scores
         return total
@@ -128,11 +147,13 @@ class Features:
         overall = popularity.overall[items]
         cells = popularity.buckets(self.query.times)[users] * n_items + items
         recent = np.stack([popularity.shares(decay).take(cells) for decay in POPULARITY_DECAYS])
+        recent = popularity.faded(recent, overall, self.query.times[users])
         return np.vstack(
             [
                 np.arcsinh(scores).reshape(len(self.scores), len(items)),
                 np.log(overall * n_items),
                 np.log(recent / overall),
+                *(scorer.pair_features(self.query, users, items) for scorer in self.scorers),
                 self.context.take(users, axis=1),
             ]
         )
@@ -164,5 +185,9 @@ class Reranker:
         whole = np.array([scores[0, item] for scores in features.scores], np.float32)[:, None]
         with_and_without = np.hstack([whole, whole - parts])
         inputs = features.of_pairs(np.zeros(n + 1, int), np.full(n + 1, item), with_and_without)
+        for own in np.flatnonzero(query.history.items == item):  # a repeat is its own reason
+            without = replace(features, query=query.without(item))
+            pair = np.zeros(1, int), np.array([item])
+            inputs[:, [own + 1]] = without.of_pairs(*pair, with_and_without[:, [own + 1]])
         probabilities = self.probabilities(inputs)
         return 1 - probabilities[1:] / probabilities[0]

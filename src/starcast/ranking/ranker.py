@@ -25,14 +25,19 @@ class Ranker:
     settings: RankerSettings
     popularity: Popularity  # for cold-start users, whatever the scorers
     scorers: list[FittedScorer]
+    members: Indices  # each scorer's place in `settings.scorers`
+    is_ordered: bool
+    lists_repeats: bool  # whether a user's earlier items may come back, by default
+    type_weights: Floats | None = None  # of each of `Interactions.event_types`
     reranker: Reranker | None = None  # the hybrid's
     on_device: list[FittedScorer] | None = None  # copies of the scorers on a GPU, for bulk lists
 
     @classmethod
     def restore(cls, settings: RankerSettings, arrays: Arrays) -> Self:
+        chosen = [settings.scorers[member] for member in arrays["members"]]
         scorers = [
             from_arrays(scorer.fitted, unnest(arrays, f"scorers.{number}"), model=scorer)
-            for number, scorer in enumerate(settings.scorers)
+            for number, scorer in enumerate(chosen)
         ]
         popularity = from_arrays(Popularity, unnest(arrays, "popularity"), model=Popular())
         return from_arrays(cls, arrays, settings=settings, popularity=popularity, scorers=scorers)
@@ -41,9 +46,21 @@ class Ranker:
     def is_timed(self) -> bool:
         return len(self.popularity.ends) > 0
 
+    def weighted(self, query: Query) -> Query:
+        """With each event's weight times that of its type. A type that is new has 1."""
+        sequence = query.sequence
+        if self.type_weights is None or sequence.types is None:
+            return query
+        weights = np.append(self.type_weights, np.float32(1))
+        factors = weights[np.where(sequence.types < len(weights), sequence.types, -1)]
+        sequence = replace(sequence, values=sequence.values * factors, types=None)
+        return replace(query, history=sequence.distinct(), sequence=sequence)
+
     def features(self, query: Query) -> Features:
         assert isinstance(self.settings, Hybrid)
-        return Features.of(query, self.settings, self.on_device or self.scorers, self.popularity)
+        return Features.of(
+            self.weighted(query), self.settings, self.on_device or self.scorers, self.popularity
+        )
 
     def candidates(
         self, query: Query, apply_filters: Callable[[Floats], None], n: int
@@ -82,8 +99,8 @@ class Ranker:
         of_whole = self.features(query) if self.reranker else None
         for item in items:
             others, features = query, of_whole
-            if item in query.history.items:  # it is no reason for itself
-                others = replace(query, history=query.history[query.history.items != item])
+            if item in query.history.items and not self.lists_repeats:  # it is no reason for itself
+                others = query.without(item)
                 features = None
             if self.reranker:
                 effects = self.reranker.effects(features or self.features(others), item)
@@ -141,7 +158,7 @@ class Ranker:
                 f"{option('by', 'rating')}. Train it with a ranker for more."
             )
         (scorer,) = self.on_device or self.scorers
-        scores = scores_of(scorer, query)
+        scores = scores_of(scorer, self.weighted(query))
         if np.isnan(scores).any():
             raise StarcastError(f"{type(self.scorers[0]).__name__}.score must give finite numbers.")
         return scores

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from typing import Unpack
 
-from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ends, Scale
 from starcast.errors import StarcastError, option
 from starcast.io.files import FilePath, as_path
-from starcast.io.readers import read_dataset, read_ratings
-from starcast.io.sources import Input, ReadOptions, Source
+from starcast.io.readers import read_dataset
+from starcast.io.sources import ReadOptions, Source, with_options
 from starcast.io.store import read_store
 from starcast.models import DEFAULT_MODEL, Model
-from starcast.models.base import Effort
 from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.recommender.fitting import fit, fit_ranker
 from starcast.recommender.recommender import Recommender
 from starcast.recommender.sources import for_training
 from starcast.resources import prepare_threads
+from starcast.settings import Effort
 from starcast.training.checkpoint import Checkpoint
 from starcast.training.distributed import SINGLE_PROCESS, connected, torchrun_group
 from starcast.training.run import Device, Progress, Run
@@ -43,7 +42,7 @@ def train(
     progress: Callable[[Progress], None] | None = None,
     **reading: Unpack[ReadOptions],
 ) -> Recommender:
-    """Learn from ratings.
+    """Learn from ratings, from events, or from both.
 
     Args:
         ratings: User, item, rating and, if known, timestamp: a file, a MovieLens folder or zip, a
@@ -52,9 +51,10 @@ def train(
         ranker: What makes the lists: `hybrid`, one item scorer such as `"ease l2=500"`, or `none`.
         items: A file or table of item ids, with titles, attributes or both.
         users: The same for users' attributes.
-        events: Views or clicks without a rating: user, item and, if known, weight and timestamp.
+        events: Views, plays or purchases: user, item and, if known, timestamp, position, weight
+            and type. Alone, they give a model that makes lists and predicts no ratings.
         db: A server's rating database. Its ratings and events count too, and its deletions hold.
-        effort: `quick`, `normal` or `best`, for `blend` and `bayes`.
+        effort: `quick`, `normal` or `best`, for `blend`, `bayes` and the sequence network.
         scale: The lowest and highest possible rating. By default, the lowest and highest given.
         seed: The same seed, ratings and number of threads give the same model on a CPU.
         device: `auto` takes a CUDA GPU where there is one.
@@ -65,26 +65,29 @@ def train(
         checkpoint_every: In seconds. By default a minute, or more where saving is slow.
         resume: Go on from `checkpoint`, if it holds a run.
         progress: Called after every epoch.
-        reading: The options of `Input`, for the ratings: `columns`, `missing` and so on.
+        reading: The options of `Input`, for the ratings, or else for the events.
     """
     prepare_threads()
-    model, ranker = Model.parse(model).with_effort(effort), RankerSettings.parse(ranker)
+    model = Model.parse(model)
+    if ratings is not None or db is not None or "effort" in type(model).model_fields:
+        model = model.with_effort(effort)
+    ranker = RankerSettings.parse(ranker).with_effort(effort)
     process_group = torchrun_group() if distributed else SINGLE_PROCESS
     saving = Checkpoint.of(checkpoint, resume, checkpoint_every, process_group)
     run = Run(seed, device, threads, progress, process_group, saving)
     with connected(process_group, device):
         ends = Scale.parse(scale)
-        if ratings is None and db is None:
+        if ratings is None and events is None and db is None:
             raise StarcastError(
-                f"There are no ratings to train on. Give some, or a server's {option('db')}: "
-                "events and attributes only add to them."
+                f"There is nothing to train on. Give ratings, {option('events')} or a server's "
+                f"{option('db')}."
             )
-        log = Interactions.from_rows()
-        if ratings is not None:
-            log = read_ratings(Input.of(ratings, reading), ends)
-        stored = None if db is None else read_store(as_path(db))
-        dataset = for_training(read_dataset(log, items, users, events), stored, ends)
+        ratings, events = with_options(reading, ratings, events)
+        given = read_dataset(ratings, items, users, events, ends)
+        dataset = for_training(given, None if db is None else read_store(as_path(db)), ends)
         dataset.check_ids(dataset.interactions)
+        if not dataset.interactions.ratings and not ranker.scorers:
+            raise StarcastError("With no ratings and no ranker, there is nothing to learn.")
         trained = fit(model, dataset, run)
     return Recommender(trained, fit_ranker(ranker, trained, run))
 

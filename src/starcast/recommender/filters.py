@@ -19,6 +19,7 @@ from starcast.data.ids import UNKNOWN, Ids, as_ids, distinct_ids
 from starcast.data.matrix import UserItemMatrix
 from starcast.data.query import Query
 from starcast.errors import StarcastError, count, option, quote, unknown_name
+from starcast.io.exports import with_titles_matched
 from starcast.io.sources import Source, is_path
 from starcast.io.tabular import frames
 from starcast.io.tabular.columns import LISTED
@@ -80,6 +81,8 @@ class Filters:
             kept = scores[own.users, own.items]
             scores[:] = -np.inf
             scores[own.users, own.items] = kept
+        if query.dismissed:
+            scores[query.dismissed.users, query.dismissed.items] = -np.inf
         if self.exclude:
             own = self.exclude.of_users(query.ids)
             scores[own.users, own.items] = -np.inf
@@ -140,11 +143,19 @@ def _rows(catalogue: Catalogue, source: Source, argument: str) -> pl.DataFrame:
         source = frames.view(source, 2).to_polars().rename({"0": "user", "1": "item"}, strict=False)
     if not (is_path(source) or frames.is_table(source)):
         return distinct_ids(source, argument).to_frame("item")
-    table = Table.read_list(source, LISTED)
+    table = Table.read_list(source, replace(LISTED, kind=argument))
+    matched = with_titles_matched(table, catalogue, shared=True)
+    table.report(f"Read {count(len((matched or table).cells), 'item')} for {argument}.")
+    if matched:
+        return matched.cells.select(
+            "item", *(["user"] if table.header and "user" in table.cells else [])
+        )
     cells = table.cells.drop("row")
     if table.file and not table.header and len(cells) == 1:  # numbers side by side on one line
         words = " ".join(filter(None, cells.row(0))).split()
         if all(map(str.isdigit, words)):
+            if len(words) == 1:
+                catalogue.check_not_a_title(words[0])
             return pl.DataFrame({"item": words}, {"item": pl.String})
     if "item" not in cells and "title" not in cells:
         raise StarcastError(f"The table for {argument} has no item column. Name it 'item'.")
@@ -195,6 +206,11 @@ def _matching(catalogue: Catalogue, name: str, sign: str, value: str, notes: lis
         if bound is None:  # as text, which also puts dates such as 2024-01-31 in order
             cells, bound = catalogue.table[columns[key]], value
         return COMPARISONS[sign](cells, bound).fill_null(False).to_numpy()
+    numbers, wanted = catalogue.numbers(columns[key]), as_numbers(pl.Series(value.split("|")))
+    if not wanted.has_nulls() and numbers.count() == catalogue.table[columns[key]].count():
+        is_equal = numbers.is_in(wanted.implode()).fill_null(False).to_numpy()
+        if is_equal.any() or "," not in value:  # 1,200 is one number, but 1,2 may be either code
+            return is_equal if sign == "=" else ~is_equal
     tagged, mask = catalogue.items_by_tag(columns[key]), np.zeros(len(catalogue.ids), bool)
     tags = set(as_tags(pl.Series([value]))["tag"])
     for tag in tags & tagged.keys():

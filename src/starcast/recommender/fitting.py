@@ -11,14 +11,15 @@ from starcast.data.distributions import Prediction
 from starcast.data.features import attribute_names
 from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN
-from starcast.data.levels import Levels
+from starcast.data.levels import NO_LEVELS, Levels
 from starcast.data.merge import compare
 from starcast.data.ratings import Ratings
 from starcast.data.splits import validation_cut
-from starcast.errors import StarcastError, warn
-from starcast.models.base import Model
-from starcast.models.bias import Bias
+from starcast.errors import EmptySource, StarcastError, option, warn
+from starcast.models import DEFAULT_MODEL, Model
+from starcast.models.bias import Bias, Biases
 from starcast.models.calibration import Calibrator, RatingHistograms
+from starcast.models.none import NoModel, NoPredictor
 from starcast.models.resuming import train_or_resume
 from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
@@ -36,6 +37,8 @@ INPUTS = {"items": "item attributes", "users": "user attributes", "events": "eve
 def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
     from starcast.training.device import hardware
 
+    if isinstance(given, NoModel) or not dataset.interactions.ratings:
+        return _without_rating_model(given, dataset, run)
     dataset, encoders, ratings = prepared(given, without_unused(given, dataset))
     model = given.resolved(ratings)
     memory.check(model, ratings, local_world_size(run.process_group))
@@ -53,6 +56,24 @@ def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
     return Trained(model, predictor, fallback, *calibrators, dataset, encoders, origin)
 
 
+def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
+    """For lists alone. What stands in for the rating model's parts is never asked."""
+    if given.name not in (NoModel.name, DEFAULT_MODEL):
+        warn(f"There are no ratings for {given.name} to learn from, so the model makes only lists.")
+    model = NoModel()
+    dataset = without_unused(model, dataset).with_cold_start_ids(model.uses)
+    log = dataset.interactions
+    if not log.ratings and not log.event_totals():
+        raise EmptySource("There is nothing to train on: no rating, and no event with a weight.")
+    memory.check_lists(log, local_world_size(run.process_group))
+    _begin(model, log.ratings, run, "any")
+    levels = Levels.of(log.ratings) if log.ratings else NO_LEVELS
+    calibrator = Calibrator(levels, np.zeros(3), np.zeros(0))
+    biases = Biases(0.0, np.zeros(0, np.float32), np.zeros(0, np.float32), 1.0, 1.0)
+    origin = Origin({}, int(run.seed), len(log.ratings) + len(log.events or ()), None)
+    return Trained(model, NoPredictor(), biases, calibrator, calibrator, dataset, {}, origin)
+
+
 def prepared(model: Model, dataset: Dataset) -> tuple[Dataset, Encoders, Ratings]:
     """The data set with any cold-start ids, its feature encoders, and what the model sees."""
     dataset = dataset.with_cold_start_ids(model.uses)
@@ -63,7 +84,9 @@ def prepared(model: Model, dataset: Dataset) -> tuple[Dataset, Encoders, Ratings
 def without_unused(model: Model, dataset: Dataset) -> Dataset:
     """Drops the users' attributes if the model has no use for them. The rest serves its lists."""
     unused = [name for name in dataset.side_information() if name not in model.uses]
-    if unused:
+    if isinstance(model, NoModel) and "users" in unused:
+        warn("Lists cannot use user attributes, which only help to predict ratings.")
+    elif unused and not isinstance(model, NoModel):
         inputs = " or ".join(INPUTS[name] for name in unused)
         for_lists = "" if unused == ["users"] else " Lists can still use them."
         warn(
@@ -84,6 +107,8 @@ def update(old: Trained, dataset: Dataset, has_deleted: bool, run: Run) -> Train
     same_inputs = same_tables(dataset.side_information(uses), old.dataset.side_information(uses))
     if not has_deleted and same_inputs and dataset.interactions.ratings.same_as(old.ratings):
         return old if _is_unchanged(old.dataset, dataset) else replace(old, dataset=dataset)
+    if not old.predicts_ratings:
+        return _update_without_rating_model(old, dataset, has_deleted, run)
     if has_deleted or _needs_retraining(old, dataset):
         tidied = replace(dataset, interactions=dataset.interactions.tidied())
         return fit(type(model)(**old.origin.settings), tidied, run)
@@ -94,6 +119,20 @@ def update(old: Trained, dataset: Dataset, has_deleted: bool, run: Run) -> Train
     predictor = model.update(old.predictor, ratings, _new_share(old, dataset), run)
     _check_finite(predictor.arrays())
     return replace(old, dataset=dataset, predictor=predictor, fallback=Bias().fit(ratings))
+
+
+def _update_without_rating_model(
+    old: Trained, dataset: Dataset, has_deleted: bool, run: Run
+) -> Trained:
+    log = dataset.interactions
+    if log.ratings and not old.ratings:
+        raise StarcastError(
+            "This model has learnt from events alone, so an update cannot take ratings. Train "
+            f"another, with the ratings and {option('events')}."
+        )
+    if has_deleted or len(log.ratings) + len(log.events or ()) > MAX_GROWTH * old.origin.ratings:
+        return fit(old.model, replace(dataset, interactions=log.tidied()), run)
+    return replace(old, dataset=dataset.with_cold_start_ids(old.model.uses))
 
 
 def training_histories(dataset: Dataset, levels: Levels) -> Histories:
@@ -110,7 +149,7 @@ def fit_ranker(
 
     histories = training_histories(trained.dataset, trained.levels)
     with hardware(run):
-        ranker = train.fit(settings, histories, run.seed, old)
+        ranker = train.fit(settings, histories, run, old)
         run.report(Progress(1, 1, 1, None, "ranker"))
     _check_finite(to_arrays(ranker))
     return ranker
@@ -119,7 +158,11 @@ def fit_ranker(
 def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranker:
     if new.origin is not old.origin:
         return fit_ranker(ranker.settings, new, run)
-    if new.predictor is old.predictor and new.interactions.events is old.interactions.events:
+    before, after = old.interactions, new.interactions
+    if not after.event_types.text.equals(before.event_types.text):  # they need weights
+        return fit_ranker(ranker.settings, new, run)
+    is_same_model = new.predictor is old.predictor and after.ratings.same_as(before.ratings)
+    if is_same_model and after.events is before.events:
         return ranker
     return fit_ranker(ranker.settings, new, run, ranker)
 

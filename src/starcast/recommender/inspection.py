@@ -1,36 +1,47 @@
 """What was understood of some ratings, or what a model holds."""
 
-import os
 from itertools import pairwise
 from typing import Any, Unpack
 
 import numpy as np
 
+from starcast.data.events import DISMISS, Events
 from starcast.data.interactions import Interactions
 from starcast.data.levels import MAX_LEVELS
 from starcast.data.ratings import Ends, Scale
+from starcast.errors import StarcastError
 from starcast.io.files import as_path, kind_of
-from starcast.io.readers import read_ratings
-from starcast.io.sources import Input, ReadOptions, Source
+from starcast.io.readers import read_dataset
+from starcast.io.sources import ReadOptions, Source, is_path, unwrap, with_options
 from starcast.models.blend.model import Blend, Blended
 from starcast.recommender.api import load
 from starcast.recommender.recommender import Recommender
 
 
 def inspect(
-    source: Source | Recommender, *, scale: Ends = None, **reading: Unpack[ReadOptions]
+    source: Source | Recommender = None,
+    *,
+    events: Source = None,
+    scale: Ends = None,
+    **reading: Unpack[ReadOptions],
 ) -> dict[str, Any]:
-    """Facts about a ratings file or table, a model file or a recommender, ready for JSON."""
-    if isinstance(source, str | os.PathLike) and kind_of(as_path(source)) == "model":
-        source = load(source)
+    """Facts about ratings, events, a model file or a recommender, ready for JSON."""
+    if is_path(source) and kind_of(as_path(unwrap(source))) == "model":
+        source = load(unwrap(source))
     if not isinstance(source, Recommender):
-        return describe(read_ratings(Input.of(source, reading), Scale.parse(scale)))
+        if source is None and events is None:
+            raise StarcastError("Give ratings, events or a model to inspect.")
+        source, events = with_options(reading, source, events)
+        return describe(read_dataset(source, events=events, scale=Scale.parse(scale)).interactions)
     trained = source.trained
     origin, log = trained.origin, trained.interactions
-    facts = {
+    facts: dict[str, Any] = {
         "model": trained.model.name,
         "settings": trained.model.model_dump(mode="json", exclude_none=True, exclude={"members"}),
         "ranker": source.ranker.settings.summary(),
+        "scorers": ", ".join(source.ranker.settings.scorers[x].name for x in source.ranker.members)
+        or None,
+        "lists_repeats": source.ranker.lists_repeats,
         "seed": origin.seed,
     }
     if isinstance(blend := trained.predictor, Blended) and isinstance(trained.model, Blend):
@@ -43,17 +54,57 @@ def inspect(
         facts["epochs_run"], facts["best_epoch"] = origin.outcome.epoch, origin.outcome.best_epoch
     if origin.outcome:
         facts["validation_rmse"] = origin.outcome.validation_rmse
-    facts["ratings_from_updates"] = len(log.ratings) - origin.ratings
+    if trained.predicts_ratings:
+        facts["ratings_from_updates"] = len(log.ratings) - origin.ratings
+    if (weights := source.ranker.type_weights) is not None:
+        by_type = zip(log.event_types.text, weights.tolist(), strict=False)
+        facts["type_weights"] = {name: round(x, 3) for name, x in by_type if name != DISMISS}
     titles = trained.catalogue.titles
     facts["titles"] = 0 if titles is None else titles.count()
     for name, encoder in trained.encoders.items():
         facts[f"{name.removesuffix('s')}_attributes"] = encoder.summary()
-    if log.events:
-        facts["events"] = len(log.events)
     return facts | describe(log)
 
 
 def describe(log: Interactions) -> dict[str, Any]:
+    facts = (
+        _describe_ratings(log) if log.ratings or not log.events else _describe_events(log.events)
+    )
+    if log.events:
+        facts["events"] = len(log.events)
+    if reading := log.reading:
+        facts |= {"header": reading.has_header, "columns": reading.columns}
+    if log.reading and log.ratings:
+        facts["repeats_dropped"] = log.reading.repeats
+        facts["empty_ratings_skipped"] = log.reading.empty
+        facts["missing_ratings_skipped"] = log.reading.marked
+    return facts
+
+
+def _describe_events(events: Events) -> dict[str, Any]:
+    table = events.table
+    n_users, n_items, n_pairs = (table.n_unique(x) for x in ("user", "item", ["user", "item"]))
+    return {
+        "ratings": 0,
+        "events": len(table),
+        "users": n_users,
+        "items": n_items,
+        "density": n_pairs / (n_users * n_items),
+        "repeated_events": len(table) - n_pairs,
+        "timestamps": _dates(table["timestamp"].drop_nulls().to_numpy()),
+        "positions": bool(table["position"].count()),
+        "types": dict(table["type"].drop_nulls().value_counts().sort("type").head(20).rows()),
+    }
+
+
+def _dates(times: np.ndarray | None) -> list[str] | None:
+    if times is None or not len(times):
+        return None
+    ends = np.array([times.min(), times.max()]).astype("datetime64[s]")
+    return np.datetime_as_string(ends, "D").tolist()
+
+
+def _describe_ratings(log: Interactions) -> dict[str, Any]:
     ratings = log.ratings
     facts: dict[str, Any] = {
         "ratings": len(ratings),
@@ -62,11 +113,8 @@ def describe(log: Interactions) -> dict[str, Any]:
         "density": len(ratings) / (ratings.n_users * ratings.n_items),
         "scale": [ratings.scale.low, ratings.scale.high],
         "mean": float(ratings.values.mean(dtype=np.float64)),
-        "timestamps": None,
+        "timestamps": _dates(ratings.times),
     }
-    if ratings.times is not None:
-        ends = np.array([ratings.times.min(), ratings.times.max()]).astype("datetime64[s]")
-        facts["timestamps"] = np.datetime_as_string(ends, "D").tolist()
     levels, counts = np.unique(ratings.values, return_counts=True)
     if len(levels) <= MAX_LEVELS:
         facts["histogram"] = {f"{level:g}": int(n) for level, n in zip(levels, counts, strict=True)}
@@ -75,10 +123,4 @@ def describe(log: Interactions) -> dict[str, Any]:
         facts["histogram"] = {
             f"{a:.3g} to {b:.3g}": int(n) for (a, b), n in zip(pairwise(edges), counts, strict=True)
         }
-    if reading := log.reading:
-        facts["header"] = reading.has_header
-        facts["columns"] = reading.columns
-        facts["repeats_dropped"] = reading.repeats
-        facts["empty_ratings_skipped"] = reading.empty
-        facts["missing_ratings_skipped"] = reading.marked
     return facts

@@ -2,6 +2,7 @@
 
 import os
 
+from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
 from starcast.models.base import Model
@@ -11,21 +12,35 @@ from starcast.resources import GB, MEMORY_VARIABLE, memory_limit
 
 # Bytes, as measured on generated ratings.
 LIBRARIES = 0.45 * GB
-PER_RATING, PER_TIMESTAMP = 12, 8
+PER_RATING, PER_TIMESTAMP, PER_EVENT = 12, 8, 250
 RANKER_PER_RATING, RANKER_PER_USER, RANKER_PER_ITEM, RANKER_PER_HEAD_PAIR = 42, 1800, 4000, 16
 
 
 def needed(model: Model, ratings: Ratings) -> float:
     """The peak in bytes, of training a resolved model and then the default ranker."""
     data = len(ratings) * (PER_RATING + (0 if ratings.times is None else PER_TIMESTAMP))
-    ranker = (
+    training, trained = model.memory(ratings)
+    return LIBRARIES + data + max(training, trained + _of_ranker(ratings))
+
+
+def check_lists(log: Interactions, workers: int = 1) -> None:
+    """For a recommender without a rating model."""
+    n_rows = len(log.ratings) + len(log.events or ())
+    need = workers * (LIBRARIES + PER_EVENT * n_rows + _of_ranker(log.ratings))
+    if need > (limit := memory_limit()):
+        raise StarcastError(
+            f"Training takes about {need / GB:,.2f} GB here, and the limit is "
+            f"{limit / GB:,.2f} GB. You can use fewer events, or set {MEMORY_VARIABLE} higher."
+        )
+
+
+def _of_ranker(ratings: Ratings) -> float:
+    return (
         RANKER_PER_RATING * len(ratings)
         + RANKER_PER_USER * ratings.n_users
         + RANKER_PER_ITEM * ratings.n_items
         + RANKER_PER_HEAD_PAIR * min(ratings.n_items, EASE().max_items) ** 2
     )
-    training, trained = model.memory(ratings)
-    return LIBRARIES + data + max(training, trained + ranker)
 
 
 def check(model: Model, ratings: Ratings, workers: int = 1) -> None:

@@ -45,6 +45,7 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         "ranker_settings": ranker.settings.model_dump(mode="json"),
         "scale": [ratings.scale.low, ratings.scale.high],
         "integer_ids": {"users": log.users.integer, "items": log.items.integer},
+        "clocks": log.clocks,
         "encoders": {name: asdict(encoder) for name, encoder in trained.encoders.items()},
         "origin": asdict(trained.origin),
     }
@@ -100,7 +101,9 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
         features=SideFeatures(),
     )
     deletions = Deletions.restore(unnest(arrays, "tombstones"))
-    log = Interactions(users, items, ratings, None, deletions, arrays["times.future"])
+    log = Interactions(
+        users, items, ratings, None, deletions, arrays["times.future"], header["clocks"]
+    )
     origin = header["origin"]
     return Trained(
         model,
@@ -116,7 +119,7 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
 
 def _with_tables(trained: Trained, parquet: Arrays) -> Trained:
     tables = {name: pl.read_parquet(array.tobytes()) for name, array in parquet.items()}
-    events = Events(tables.pop("events")) if "events" in tables else None
+    events = Events.of(tables.pop("events")) if "events" in tables else None
     return replace(trained, dataset=Dataset(replace(trained.interactions, events=events), tables))
 
 

@@ -2,6 +2,7 @@
 
 hybrid ranker    score = P(the user interacts with the item next) × P(they like it)
 one scorer       score = that scorer's own
+no ratings       score = the ranker's
 by rating        score = the predicted rating, shrunk for items with few ratings
 """
 
@@ -25,6 +26,7 @@ from starcast.data.query import Query
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError, check_whole, quote, unknown_name
 from starcast.io.tabular.times import as_moment
+from starcast.models.none import no_ratings_error
 from starcast.ranking import topn
 from starcast.ranking.ranker import Ranker
 from starcast.recommender.filters import Filters
@@ -56,24 +58,26 @@ class ListOptions:
     by: Order = "relevance"
     filters: Filters = field(default_factory=Filters)
     variety: float = 0.0
-    seen: bool = False
+    seen: bool | None = None  # by default, as the ranker has found
 
     @classmethod
     def of(
-        cls, ratings: Ratings, n: int = 10, at: Any = "now", liked: Any = None, **others: Any
+        cls, log: Interactions, n: int = 10, at: Any = "now", liked: Any = None, **others: Any
     ) -> Self:
         check_whole("n", n, least=1)
-        scale = ratings.scale
+        scale = log.ratings.scale
         now = (
             time.time()
             if isinstance(at, str) and at in ("now", "last")
-            else as_moment(at, ratings.clock)
+            else as_moment(at, log.clock("ratings"))
         )
         if now is None:
             raise StarcastError(
                 f"{quote(at)} is no moment. Write now, last, 2024-01-31 or seconds since 1970."
             )
         liked = scale.low + LIKED * (scale.high - scale.low) if liked is None else liked
+        if not log.ratings and (liked or others.get("by") == "rating"):
+            raise no_ratings_error()
         if not (isinstance(liked, Real) and scale.low <= float(liked) <= scale.high):
             raise StarcastError(
                 f"liked is the least rating that counts, from {scale}, not {liked!r}."
@@ -88,7 +92,7 @@ class ListOptions:
     def timed(self, query: Query) -> Query:
         """The query, asked at the time that these options name."""
         query = query.at(self.now)
-        return query.at(query.history.last_times()) if self.at_last else query
+        return query.at(query.sequence.last_times()) if self.at_last else query
 
 
 def recommend(
@@ -96,7 +100,8 @@ def recommend(
 ) -> pl.DataFrame:
     """The lists for one query, as `Recommender.recommend` returns them."""
     trained, users = predictor.trained, predictor.numbers(query.ids)
-    seen = query.rated if options.seen else query.history
+    lists_repeats = ranker.lists_repeats if options.seen is None else options.seen
+    seen = query.rated if lists_repeats else query.history
     apply_filters = partial(options.filters.apply, query, seen)
     if options.by == "rating":
         all_scores = _shrunk(predictor.predict_all(users), trained.ratings)
@@ -105,14 +110,19 @@ def recommend(
     else:
         items, scores = ranker.candidates(query, apply_filters, options.n)
     is_candidate = scores > -np.inf
-    ratings, distributions = predictor.predict(users.repeat(items.shape[1]), items.ravel())
+    ratings = None
+    if trained.predicts_ratings:
+        ratings, distributions = predictor.predict(users.repeat(items.shape[1]), items.ravel())
+        if options.by == "relevance" and ranker.reranker:
+            scores = np.where(is_candidate, scores, 0) * distributions.at_least(
+                options.liked
+            ).reshape(items.shape)
 
     # Variety subtracts from a utility, whose unit is about that of a log probability.
     scores = np.where(is_candidate, scores, 0)
     if options.by == "rating":
         utilities = 3 * scores / trained.levels.std
     elif ranker.reranker:
-        scores = scores * distributions.at_least(options.liked).reshape(items.shape)
         utilities = np.log(scores.clip(min=1e-30))
     else:
         utilities = scores / scores.std(axis=1, keepdims=True).clip(min=1e-30)
@@ -125,12 +135,17 @@ def recommend(
 
     rows, ranks = topn.along(is_candidate, order).nonzero()
     listed = rows, order[rows, ranks]
+    if ratings is None:
+        predictions: Any = pl.repeat(None, len(rows), dtype=pl.Float64, eager=True)
+        users = np.where(query.history.user_counts > 0, 0, UNKNOWN)  # for the basis
+    else:
+        predictions = trained.ratings.scale.clip(ratings.reshape(items.shape)[listed])
     return _item_table(
         trained.catalogue,
         {"user": query.ids[rows], "rank": ranks + 1},
         items[listed],
         score=six_digits(scores[listed]),
-        prediction=trained.ratings.scale.clip(ratings.reshape(items.shape)[listed]),
+        prediction=predictions,
         basis=BASES[basis(users[rows], items[listed])],
     )
 
@@ -157,6 +172,21 @@ def recommend_in_parts(
         return pl.concat([lists(users[chunk]) for chunk in chunks])
 
     return _in_parts(part, np.arange(len(ids)), USER_CHUNK, progress)
+
+
+def audience(
+    trained: Trained, ranker: Ranker, items: list[int], n: int, options: ListOptions
+) -> pl.DataFrame:
+    """As `Recommender.audience` returns it: from every user's list of just these items."""
+    allowed = np.isin(np.arange(len(trained.items)), items)
+    options = replace(options, n=len(items), filters=Filters(allowed))
+    users = trained.interactions.all_users.labels()
+    parts = recommend_in_parts(trained, ranker, users, None, options)
+    scores = pl.concat(part.select("item", "user", "score") for part in parts)
+    ranks = pl.col("score").rank("ordinal", descending=True).over("item").cast(pl.Int64)
+    best = scores.select("item", ranks.alias("rank"), "user", "score").filter(pl.col("rank") <= n)
+    in_order = trained.items.labels().gather(items).to_frame("item")
+    return in_order.join(best.sort("rank"), "item", maintain_order="left_right")
 
 
 def on_best_device(ranker: Ranker, n_scores: int, device: Device) -> Ranker:

@@ -3,8 +3,6 @@
 import copy
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeAlias, Unpack, overload
@@ -16,18 +14,19 @@ from typing_extensions import TypeVar
 from starcast.data.events import EventWeights
 from starcast.data.ids import UNKNOWN, are_whole, as_list, distinct_ids, united
 from starcast.data.interactions import Interactions
-from starcast.errors import EmptySource, StarcastError, check_whole, quote, warn
+from starcast.errors import StarcastError, check_whole, count, quote, warn
 from starcast.io import tensors
 from starcast.io.files import FilePath, as_path, check_output, locked
-from starcast.io.history import History, read_history
-from starcast.io.readers import read_dataset, read_ratings
-from starcast.io.sources import AnyTable, Input, NoTable, ReadOptions, Source, is_path
+from starcast.io.history import History, read_history, read_query_times
+from starcast.io.readers import read_dataset
+from starcast.io.sources import AnyTable, Input, NoTable, ReadOptions, Source, is_path, with_options
 from starcast.io.store import read_store
 from starcast.io.tabular import frames
 from starcast.io.tabular.columns import PAIRS
 from starcast.io.tabular.table import Table
 from starcast.io.tabular.times import Moment
 from starcast.io.writers import write_table
+from starcast.models.none import no_ratings_error
 from starcast.ranking.ranker import Ranker
 from starcast.recommender import fitting, model_file, recommend, sources
 from starcast.recommender.filters import Filters, Where
@@ -83,7 +82,9 @@ class Recommender(Generic[Frame]):
         facts = {
             "Model": type(trained.model)(**trained.origin.settings).summary(),
             "Ranker": self.ranker.settings.summary(),
-            "Ratings": f"{len(trained.ratings):,}, from {trained.ratings.scale}",
+            "Ratings": f"{len(trained.ratings):,}, from {trained.ratings.scale}"
+            if trained.ratings
+            else "0",
             "Events": f"{len(trained.interactions.events or ()):,}",
             "Users": f"{len(trained.users):,}, such as {quote(trained.users.text[0])}",
             "Items": f"{len(trained.items):,}, such as {quote(trained.catalogue.label(0))}",
@@ -145,12 +146,10 @@ class Recommender(Generic[Frame]):
         """
         old = self.trained
         run = Run(old.origin.seed, device, threads, progress)
-        log = Interactions.from_rows()
-        if ratings is not None:
-            with suppress(EmptySource):  # a day may bring no ratings
-                log = read_ratings(Input.of(ratings, reading), old.ratings.scale, old.ratings.clock)
+        ratings, events = with_options(reading, ratings, events)
+        scale = old.ratings.scale if old.ratings else None
+        given = read_dataset(ratings, items, users, events, scale, old.interactions)
         stored = None if db is None else read_store(as_path(db))
-        given = read_dataset(replace(log, reading=None), items, users, events, old.ratings.clock)
         given = fitting.without_unused(old.model, given)
         merged, has_deleted = sources.for_update(
             old.dataset, given, stored, old.levels, event_weights
@@ -204,9 +203,12 @@ class Recommender(Generic[Frame]):
             to `high`. A table gives the same kind of table.
         """
         trained = self.trained
-        table = Table.read(Input.of(pairs, reading), PAIRS, trained.ratings.clock)
+        if not trained.predicts_ratings:
+            raise no_ratings_error()
+        table = Table.read(Input.of(pairs, reading), PAIRS, trained.interactions.clock("ratings"))
         times = table.with_time_last().optional_times().to_numpy() if trained.uses_times else None
         user_ids, item_ids = table.ids("user"), table.ids("item")
+        table.report(f"Read {count(len(user_ids), 'pair')}.")
         changes = None
         if history is not None:
             given = self._read_history(history, None, user_ids)
@@ -225,16 +227,17 @@ class Recommender(Generic[Frame]):
         events: Source = None,
         all: bool = False,
         by: Order = "relevance",
-        at: Moment = "now",
+        at: Moment | Source = "now",
         only: Source = None,
         exclude: Source = None,
         where: Where = None,
         liked: float | None = None,
         variety: float = 0.0,
-        seen: bool = False,
+        seen: bool | None = None,
         device: Device = "auto",
         output: Output | None = None,
         progress: Counter | None = None,
+        **reading: Unpack[ReadOptions],
     ) -> Frame | Like:
         """List the items that each user is likely to choose next and to like, of those new to them.
 
@@ -247,6 +250,7 @@ class Recommender(Generic[Frame]):
             all: A list for every user of the model, of `history` and of `events`.
             by: `relevance`, the ranker's order; or `rating`, that of the predicted ratings.
             at: The time that the list is for: `now`, a time, or each user's `last` interaction.
+                A file or table of `user, timestamp` asks about those users, each at their time.
             only: Items that may be listed: ids or titles, or a file or table of them. With a
                 user column, each user gets their own, so this also ranks given candidates.
             exclude: Items that may not, likewise.
@@ -254,11 +258,13 @@ class Recommender(Generic[Frame]):
                 `["genres!=Horror", "year>=1990"]` or `{"genres": "Comedy"}`.
             liked: The lowest rating that is a like. By default, three quarters of the way up.
             variety: Diversity, from 0 to 1: how far an item falls for being like one above it.
-            seen: Let in the items that a user has events of, but has not rated.
+            seen: Let in the items that a user has events of, but has not rated. By default, only
+                if the model is of events alone, and its users often come back to an item.
             device: Where many lists by relevance are made. `auto` takes a CUDA GPU if there is one.
             output: A file to write the lists to as they are made, or a function to give their
                 parts to. Nothing is then returned.
             progress: Called with the number of users that are done, and of all.
+            reading: The options of `Input`, for the history, or else for the events.
 
         Returns:
             `user, rank, item, score, prediction, basis`, and `title` where known. A table as
@@ -266,25 +272,52 @@ class Recommender(Generic[Frame]):
         """
         trained = self.trained
         filters = Filters.read(trained.catalogue, only, exclude, where)
-        names_nobody = user is None and history is None and events is None and not all
-        if names_nobody and filters.only:
+        history, events = with_options(reading, history, events)
+        at_source = at
+        timed_users, times = read_query_times(at, trained.interactions)
+        names_nobody = user is None and not all
+        if names_nobody and timed_users is not None:
+            user = timed_users.labels()
+        elif names_nobody and history is None and events is None:
+            if not filters.only:
+                raise StarcastError(
+                    "Say whose list you want: give one of user and all, or a history."
+                )
             user = filters.only.users.labels()
-        elif names_nobody or (user is not None and all):
+        elif user is not None and all:
             raise StarcastError("Say whose list you want: give one of user and all, or a history.")
         ids, live = self._users(user, history, events, all)
+        if timed_users is not None and times is not None:  # any others are asked about now
+            at, times = "now", np.append(times, np.nan)[timed_users.numbers(ids)]
         if user is None and len(ids) == 1 and ids[0] == self.anonymous[0]:
             filters = filters.for_anonymous()
         for note in filters.notes_for(ids):
             warn(note)
         options = ListOptions.of(
-            trained.ratings, n, at, liked, by=by, filters=filters, variety=variety, seen=seen
+            trained.interactions, n, at, liked, by=by, filters=filters, variety=variety, seen=seen
         )
         n_scores = len(ids) * len(trained.items) if by == "relevance" else 0
         ranker = recommend.on_best_device(self.ranker, n_scores, device)
-        parts = recommend.recommend_in_parts(trained, ranker, ids, live, options, progress)
+        parts = recommend.recommend_in_parts(trained, ranker, ids, live, options, progress, times)
         if output is not None:
-            return _write(parts, output, inputs=[history, events, only, exclude])
+            return _write(parts, output, inputs=[history, events, only, exclude, at_source])
         return self._converted(pl.concat(parts), () if user is None else ("user",), like=history)
+
+    def audience(
+        self, item: Any, n: int = 10, *, at: Moment = "now", seen: bool | None = None
+    ) -> Frame:
+        """List the users who are likeliest to want `item`: an id or a title, or several.
+
+        It takes as long as a list for every user. `at` and `seen` are as for `recommend`.
+
+        Returns:
+            `item, rank, user, score`. The score is the item's on that user's list.
+        """
+        check_whole("n", n, least=1)
+        trained = self.trained
+        items = list(dict.fromkeys(trained.catalogue.one(name) for name in as_list(item)))
+        options = ListOptions.of(trained.interactions, at=at, seen=seen)
+        return self._converted(recommend.audience(trained, self.ranker, items, n, options))
 
     def similar(
         self,
@@ -329,6 +362,7 @@ class Recommender(Generic[Frame]):
         history: Source = None,
         events: Source = None,
         at: Moment = "now",
+        **reading: Unpack[ReadOptions],
     ) -> Frame:
         """Name the `n` ratings or events of a user that do most to put `item` on their list.
 
@@ -339,7 +373,8 @@ class Recommender(Generic[Frame]):
             ranker's score for `item` that rests on this one.
         """
         trained = self.trained
-        options, target = ListOptions.of(trained.ratings, n, at), trained.catalogue.one(item)
+        options, target = ListOptions.of(trained.interactions, n, at), trained.catalogue.one(item)
+        history, events = with_options(reading, history, events)
         ids, live = self._users(user, history, events, all=False)
         if len(ids) != 1:
             raise StarcastError("Name one user, or give one person's history.")
@@ -392,7 +427,7 @@ class Recommender(Generic[Frame]):
 
     def _read_history(self, history: Source, events: Source, asked: pl.Series) -> History:
         trained = self.trained
-        given = read_history(history, events, trained.catalogue, trained.ratings, asked)
+        given = read_history(history, events, trained.catalogue, trained.interactions, asked)
         for note in given.notes:
             warn(note)
         return given

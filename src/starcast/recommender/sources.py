@@ -27,7 +27,7 @@ def for_training(given: Dataset, stored: Interactions | None, scale: Scale | Non
     levels = Levels.of(log.ratings) if len(log.ratings) >= ENOUGH_RATINGS else None
     kept = _without_deleted(replace(given, interactions=log), stored.deletions)
     merged = kept.merged(Dataset(_suitable(stored, log, scale, levels)))
-    if not merged.interactions.ratings:
+    if not merged.interactions.ratings and (log.ratings or not merged.interactions.events):
         raise EmptySource("The database leaves no ratings to train on. Give a ratings file too.")
     return replace(merged, interactions=merged.interactions.tidied().with_scale(scale))
 
@@ -66,7 +66,7 @@ def for_update(
                 f"Left out {count(n_lost, 'rating')}: the database has others of those pairs, and "
                 "only a later timestamp beats them."
             )
-    if not merged.interactions.ratings:
+    if old.interactions.ratings and not merged.interactions.ratings:
         raise EmptySource("The database's deletions leave no ratings.")
     given.check_ids(merged.interactions, is_update=True)
     return merged, has_deleted

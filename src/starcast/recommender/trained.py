@@ -19,6 +19,7 @@ from starcast.data.ratings import Ratings
 from starcast.models.base import Model, Predictor
 from starcast.models.bias import Biases
 from starcast.models.calibration import Calibrator, RatingHistograms
+from starcast.models.none import NoModel
 from starcast.training.run import Progress
 
 
@@ -28,7 +29,7 @@ class Origin:
 
     settings: dict[str, Any]  # as they were given, before the defaults
     seed: int
-    ratings: int
+    ratings: int  # or events, for a model of those alone
     outcome: Progress | None  # the last report, from a model that trains by epochs
 
 
@@ -62,6 +63,10 @@ class Trained:
     @property
     def levels(self) -> Levels:
         return self.calibrator.levels
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return not isinstance(self.model, NoModel)
 
     @property
     def uses_times(self) -> bool:

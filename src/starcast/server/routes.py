@@ -13,6 +13,7 @@ from starcast.data.ids import UNKNOWN
 from starcast.data.query import Query as UserQuery
 from starcast.errors import StarcastError
 from starcast.io.history import read_history
+from starcast.models.none import no_ratings_error
 from starcast.recommender import recommend as lists
 from starcast.recommender.filters import Filters
 from starcast.recommender.predict import RatingPredictor
@@ -91,6 +92,8 @@ def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     )
     times = np.array([pair.timestamp for pair in asked.pairs], float)
     service = _service(request)
+    if not service.trained.predicts_ratings:
+        raise no_ratings_error()
     table = service.predictor(users.unique().to_list()).table(users, items, times, True)
     return JSONResponse({"predictions": service.rows(table)})
 
@@ -126,7 +129,7 @@ def explain(request: Request, asked: Annotated[schemas.ExplainRequest, Query()])
     service = _service(request)
     item = service.catalogue.one(asked.item)
     query, _ = service.query(asked.user)
-    query = lists.ListOptions.of(service.trained.ratings, at=asked.at).timed(query)
+    query = lists.ListOptions.of(service.trained.interactions, at=asked.at).timed(query)
     (reasons,) = lists.explain(service.trained, service.recommender.ranker, query, [item], asked.n)
     return JSONResponse({"items": service.rows(reasons)})
 
@@ -143,7 +146,7 @@ def about(request: Request) -> JSONResponse:
         items=len(service.catalogue.ids),
         first_item=" ".join(str(cell) for column in named.values() for cell in column),
         scale=[service.scale.low, service.scale.high],
-        levels=service.trained.levels.values.tolist(),
+        levels=service.trained.levels.values.tolist() if service.trained.ratings else [],
         facets=service.facets,
         public=request.scope["is_public"],
     )
@@ -191,7 +194,7 @@ def _list(
         raise StarcastError(f"With details, n is {MAX_DETAILED} at most.")
     given = asked.model_dump(include={"n", "at", "liked", "by", "variety", "seen"})
     options = lists.ListOptions.of(
-        service.trained.ratings, filters=_filters(access, asked), **given
+        service.trained.interactions, filters=_filters(access, asked), **given
     )
     notes: list[str] = []
     if user is not None:
@@ -200,7 +203,7 @@ def _list(
         columns = {"item": pl.String, "rating": pl.Float64, "timestamp": pl.Float64}
         entries = [(row.item, row.rating, row.timestamp) for row in history or ()]
         table, ids = pl.DataFrame(entries, columns, orient="row"), service.recommender.anonymous
-        whole = read_history(table, None, access.catalogue, service.trained.ratings, ids)
+        whole = read_history(table, None, access.catalogue, service.trained.interactions, ids)
         interactions, _, notes = access.usable_part(whole)
         query, predictor = prepared(service.trained, ids, interactions, options.now)
     query = options.timed(query)
@@ -222,10 +225,12 @@ def _detailed(
 ) -> Rows:
     """One user's list, with all that a page needs to show each item."""
     rows, levels = service.tagged(table), service.trained.levels.names()
-    predictions = predictor.table(table["user"], table["item"], None, probabilities=True)
-    for row, probabilities in zip(rows, predictions.select("^p_.*$").rows(), strict=True):
-        row["probabilities"] = dict(zip(levels, probabilities, strict=True))
+    for row in rows:
         row["because"] = []
+    if service.trained.predicts_ratings:
+        predictions = predictor.table(table["user"], table["item"], None, probabilities=True)
+        for row, probabilities in zip(rows, predictions.select("^p_.*$").rows(), strict=True):
+            row["probabilities"] = dict(zip(levels, probabilities, strict=True))
     if query.history and access.ranker.scorers:
         items = service.catalogue.ids.numbers(table["item"]).tolist()
         reasons = lists.explain(service.trained, access.ranker, query, items, REASONS)

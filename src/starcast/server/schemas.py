@@ -65,7 +65,7 @@ class Filters(Request):
     n: Length = 10
     only: Listed = None
     exclude: Listed = None
-    where: list[Text] = Field([], max_length=20, description="Such as `genres=Comedy`.")
+    where: list[Text] = Field([], max_length=20, description="Such as `genre=Comedy`.")
 
 
 class ListRequest(Filters):
@@ -73,7 +73,7 @@ class ListRequest(Filters):
     at: At = "now"
     liked: float | None = Field(None, description="The lowest rating that is a like.")
     variety: float = Field(0, ge=0, le=1)
-    seen: bool = Field(False, description="Let in items that the user has only viewed.")
+    seen: bool | None = Field(None, description="Let in items that the user has only events of.")
     details: bool = Field(
         False, description="Add `probabilities`, `because` and `tags`; up to an `n` of 50."
     )
@@ -137,6 +137,7 @@ class Event(Pair):
     model_config = _example(user="42", item="7")
     item: Id = Field(description="An id or a title.")
     weight: Number | None = Field(None, ge=0, le=1e12)
+    type: Text | None = Field(None, description="Such as `view`, `purchase` or `dismiss`.")
 
 
 class Pairs(Request):
@@ -176,7 +177,7 @@ class Recommendation(Item):
     user: str | int
     rank: int
     score: float
-    prediction: float
+    prediction: float | None = Field(description="None from a model of events alone.")
     basis: str
     probabilities: dict[str, float] | None = None
     because: list[Reason] | None = None
@@ -207,7 +208,7 @@ class About(BaseModel):
     items: int
     first_item: str = Field(description="Its id and title, by which to tell catalogues apart.")
     scale: list[float]
-    levels: list[float]
+    levels: list[float] = Field(description="Empty for a model of events alone.")
     facets: dict[str, list[str]]
     public: bool = Field(description="Whether the token is the public one.")
 

@@ -110,6 +110,7 @@ class Service:
         """Build all that the first requests would wait for."""
         user, item = self.trained.users.text[0], self.trained.items.text[:1]
         history = pl.DataFrame({"item": item, "rating": [self.scale.high]})
+        history = history if self.trained.ratings else history.drop("rating")
         by: Any = "relevance" if self.recommender.ranker.scorers else "rating"
         self.recommender.recommend(user, by=by)
         self.recommender.recommend(history=history, by=by)

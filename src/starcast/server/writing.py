@@ -22,6 +22,8 @@ Reply = dict[str, Any]
 
 
 def add_ratings(service: Service, given: Sequence[schemas.Rating]) -> Reply:
+    if not service.trained.ratings:
+        raise StarcastError("This model has learnt from events alone. Post to /api/events.")
     _check_ratings(service, np.array([row.rating for row in given]))
     rows = _rows(service, "ratings", given, [row.rating for row in given])
     superseded = _superseded(service, rows)
@@ -38,7 +40,7 @@ def add_ratings(service: Service, given: Sequence[schemas.Rating]) -> Reply:
 
 def add_events(service: Service, given: Sequence[schemas.Event]) -> Reply:
     rows = _rows(service, "events", given, [row.weight for row in given])
-    service.store.add_events(rows)
+    service.store.add_events(rows, [row.type and row.type.lower() for row in given])
     notes = _notes_on_ids(service, rows)
     if weightless := sum(row.weight == 0 for row in given):
         notes.append(f"With a weight of 0, {count(weightless, 'event')} will change no list.")

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -106,9 +106,6 @@ class Checkpoint:
         if path is None or not group.is_leader:
             return cls()
         return cls(Folder(as_path(path), resume, every))
-
-    def of_member(self, number: int) -> Self:
-        return replace(self, part=f"member-{number}")
 
     def load(self, group: ProcessGroup) -> Arrays:
         """What was saved last, if anything."""

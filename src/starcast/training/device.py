@@ -48,6 +48,16 @@ def device_for(device: Device) -> torch.device:
     return torch.device("cuda" if use_cuda else "cpu")
 
 
+@functools.cache
+def fast_float(device: torch.device) -> torch.dtype:
+    """bfloat16, where the hardware multiplies it. Elsewhere it would be slower than float32."""
+    if device.type == "cuda":
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        is_native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if is_native else torch.float32
+
+
 @contextmanager
 def hardware(run: Run) -> Iterator[torch.device]:
     """Set the threads up for training, and give the device to train on."""

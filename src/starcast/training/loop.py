@@ -4,6 +4,7 @@ The learning-rate schedule warms up, then falls linearly to zero. For the first 
 epochs the validation ratings are held out. Then, or sooner if their error stops falling, the best
 weights are restored, and the last fifth of the schedule refits on train and validation together.
 
+`train_for` runs the whole schedule with no validation, for a scorer that the ranker validates.
 A sampler has no schedule and no best weights: it averages its sweeps, before the refit and in it.
 `train` and `sample` offer a checkpoint after each pass, and resume from what the run has `saved`.
 """
@@ -19,9 +20,10 @@ from starcast.data.distributions import Prediction
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
 from starcast.metrics import rmse
+from starcast.training.distributed import SINGLE_PROCESS
 from starcast.training.run import Progress, Run
 
-WARM_UP, REFIT, MIN_FINE_TUNE = 0.1, 0.2, 0.05  # shares of the epochs
+WARM_UP, FAST_WARM_UP, REFIT, MIN_FINE_TUNE = 0.1, 0.03, 0.2, 0.05  # shares of the epochs
 FULL_RATE_SHARE = 0.005  # an update with a smaller share of new data has a lower learning rate
 SAMPLER_VALIDATIONS = 3
 
@@ -47,6 +49,15 @@ class Trainer(Protocol):
         """All else that the next epoch depends on, such as the optimiser and RNG state."""
 
     def restore_optimiser(self, optimiser_state: Arrays) -> None: ...
+
+
+class PlainTrainer(Protocol):
+    def epoch(self, lr_factors: Floats) -> float: ...
+
+    def state(self) -> Arrays:
+        """All that the next epoch depends on."""
+
+    def restore(self, state: Arrays) -> None: ...
 
 
 class Sampler(Protocol):
@@ -94,7 +105,7 @@ def train(trainer: Trainer, run: Run, *, epochs: int, steps: int, patience: int)
         for lr_factors in _schedule(0, n_validated / epochs, n_validated, steps)[state.validated :]:
             if state.validated - max(state.best_epoch, WARM_UP * epochs) >= patience:
                 break
-            _run_epoch(trainer, lr_factors)
+            run_epoch(trainer, lr_factors)
             state.validated += 1
             prediction = trainer.predict()
             error = _rmse(prediction, trainer.held_out)
@@ -117,13 +128,31 @@ def train(trainer: Trainer, run: Run, *, epochs: int, steps: int, patience: int)
     if not n_refit and state.validated < epochs:
         report(state.validated)
     for lr_factors in _schedule(n_validated / epochs, 1, n_refit, steps)[state.refitted :]:
-        _run_epoch(trainer, lr_factors)
+        run_epoch(trainer, lr_factors)
         state.refitted += 1
         if state.refitted < n_refit:
             run.checkpoint.offer(checkpoint)
         report(state.validated + n_refit)
     assert state.prediction
     return state.prediction
+
+
+def train_for(trainer: PlainTrainer, run: Run, job: int, *, epochs: int, steps: int) -> None:
+    """A checkpoint is resumed only if it is of the same `job`, a checksum."""
+    saved, done = run.checkpoint.load(SINGLE_PROCESS), 0
+    if saved.get("job") == job:
+        trainer.restore(saved)
+        done = int(saved["epochs"])
+
+    def checkpoint() -> Arrays:
+        return trainer.state() | {"job": np.array(job), "epochs": np.array(done)}
+
+    run.report(Progress(done, epochs, done, None))
+    for lr_factors in _schedule(0, 1, epochs, steps, FAST_WARM_UP)[done:]:
+        run_epoch(trainer, lr_factors)
+        done += 1
+        run.checkpoint.offer(checkpoint)
+        run.report(Progress(done, epochs, done, None))
 
 
 def fine_tune(
@@ -138,7 +167,7 @@ def fine_tune(
     total = max(round(epochs * share), 1)
     schedule = _schedule(1 - max(REFIT, 1.5 * share), 1, total, steps)
     for epoch, lr_factors in enumerate(schedule, start=1):
-        _run_epoch(trainer, lr_factors * min(fresh / FULL_RATE_SHARE, 1))
+        run_epoch(trainer, lr_factors * min(fresh / FULL_RATE_SHARE, 1))
         run.report(Progress(epoch, total, epoch, None))
 
 
@@ -199,13 +228,15 @@ def _rmse(prediction: Prediction | None, actual: Ratings) -> float | None:
     return rmse(actual.scale.clip(prediction.means), actual.values)
 
 
-def _run_epoch(trainer: Trainer, lr_factors: Floats) -> None:
+def run_epoch(trainer: Trainer | PlainTrainer, lr_factors: Floats) -> None:
     if not math.isfinite(trainer.epoch(lr_factors)):
         raise diverged()
 
 
-def _schedule(start: float, end: float, epochs: int, steps: int) -> Floats:
+def _schedule(
+    start: float, end: float, epochs: int, steps: int, warm_up: float = WARM_UP
+) -> Floats:
     """Multiples of the learning rate between two shares of the whole run, as epochs × steps."""
     edges = np.linspace(start, end, epochs * steps + 1)
     midpoints = (edges[:-1] + edges[1:]) / 2
-    return np.interp(midpoints, [0, WARM_UP, 1], [0, 1, 0]).reshape(epochs, steps)
+    return np.interp(midpoints, [0, warm_up, 1], [0, 1, 0]).reshape(epochs, steps)

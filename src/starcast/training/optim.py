@@ -1,7 +1,8 @@
-"""The optimiser, and the weights' initialisers, which draw on the CPU so that all devices agree."""
+"""The optimisers, and the weights' initialisers, which draw on the CPU so that devices agree."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +11,12 @@ from torch import Tensor
 from starcast.data.arrays import Arrays, Floats
 from starcast.kernels.sparse.adam import AdamState, AdamStep
 from starcast.kernels.sparse.autograd import ColumnWeights, backend_for
-from starcast.training.device import to_array
+from starcast.training.device import fast_float, to_array
 from starcast.training.distributed import SINGLE_PROCESS, ProcessGroup
 
 # Factors on the rate and l2 of a deep network's inner layers. The full penalty would zero them.
 INNER_RATE, INNER_L2 = 0.1, 0.001
+MUON_MOMENTUM, MUON_ITERATIONS, MUON_POLYNOMIAL = 0.9, 4, (3.4445, -4.775, 2.0315)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,74 @@ class Adam:
         for number, (_, state) in enumerate(self._states):
             warm_start(state.mean, arrays[f"mean.{number}"])
             warm_start(state.square, arrays[f"square.{number}"])
+
+
+class Muon:
+    """Muon (Jordan et al., 2024): momentum, orthogonalised by a Newton-Schulz iteration.
+
+    The matrices must have one shape, or its transpose, so that they can be taken together.
+    """
+
+    def __init__(self, matrices: list[Tensor], rate: float) -> None:
+        self.matrices, self.rate = matrices, rate
+        self.means = torch.zeros_like(torch.stack([_wide(each.detach()) for each in matrices]))
+
+    @torch.no_grad()
+    def step(self, lr_factor: float) -> None:
+        gradients = torch.stack([_wide(each.grad) for each in self.matrices])
+        self.means.lerp_(gradients, 1 - MUON_MOMENTUM)
+        x = gradients.lerp_(self.means, MUON_MOMENTUM)  # Nesterov's
+        x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(fast_float(x.device))
+        a, b, c = MUON_POLYNOMIAL
+        for _ in range(MUON_ITERATIONS):
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        for matrix, direction in zip(self.matrices, x, strict=True):
+            _wide(matrix).sub_(direction, alpha=self.rate * lr_factor)
+            matrix.grad = None
+
+    def arrays(self) -> Arrays:
+        return {"means": to_array(self.means)}
+
+    def restore(self, arrays: Arrays) -> None:
+        warm_start(self.means, arrays["means"])
+
+
+def _wide(matrix: Any) -> Tensor:
+    return matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
+
+
+class RowAdagrad:
+    """Adagrad for a table of which each step uses a few rows. A row has one sum of squares."""
+
+    def __init__(self, table: Tensor, rate: float) -> None:
+        self.table, self.rate = table, rate
+        self.squares = table.new_zeros(len(table), 1)
+
+    def rows(self, places: Tensor) -> Tensor:
+        """A copy of some distinct rows, to compute with and then give to `step`."""
+        return self.table.index_select(0, places).requires_grad_()
+
+    @torch.no_grad()
+    def step(self, places: Tensor, rows: Tensor, lr_factor: float) -> None:
+        assert rows.grad is not None
+        squares = self.squares.index_select(0, places) + rows.grad.square().mean(1, keepdim=True)
+        self.squares.index_copy_(0, places, squares)
+        rows.addcmul_(rows.grad, (squares + 1e-18).rsqrt(), value=-self.rate * lr_factor)
+        self.table.index_copy_(0, places, rows)
+
+
+def tree_map(function: Callable[..., Any], *trees: Any) -> Any:
+    """Apply a function to the matching arrays of nested dataclasses and lists, as JAX's does."""
+    if any(tree is None for tree in trees):
+        return None
+    if isinstance(trees[0], list):
+        return [tree_map(function, *parts) for parts in zip(*trees, strict=True)]
+    if is_dataclass(type(trees[0])):
+        fields = {name: [getattr(tree, name) for tree in trees] for name in vars(trees[0])}
+        mapped = {name: tree_map(function, *parts) for name, parts in fields.items()}
+        return replace(trees[0], **mapped)
+    return function(*trees)
 
 
 def normal_init(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

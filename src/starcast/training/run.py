@@ -25,7 +25,7 @@ class Progress:
     epochs: int  # falls when training stops early
     best_epoch: int  # 0 while training has done no better than where it started
     validation_rmse: float | None  # the best so far; None with too few ratings to hold any out
-    part: str = ""  # of a blend: the member that is training, or the stacker
+    part: str = ""  # what is training: a blend's member or stacker, or a part of the ranker
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ class Run:
         if self.progress:
             self.progress(state)
 
-    def of_member(self, number: int, label: str) -> Self:
-        """The run of one member of a blend."""
+    def of_part(self, label: str, file: str | None = None) -> Self:
+        """The run of one member of a blend, or of a scorer, with a checkpoint file of its own."""
         return replace(
             self,
             progress=lambda state: self.report(replace(state, part=label)),
-            checkpoint=self.checkpoint.of_member(number),
+            checkpoint=replace(self.checkpoint, part=file or label),
         )

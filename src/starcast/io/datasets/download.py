@@ -1,8 +1,8 @@
 """Downloading public data sets: the only code that fetches anything from the web."""
 
-import http.client
-import urllib.request
+import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from starcast.errors import StarcastError, option, unknown_name, without_secrets_of
@@ -10,7 +10,7 @@ from starcast.io.files import make_folder, temp_dir
 from starcast.io.public_sets import SETS, cache_path
 from starcast.io.readers import read_ratings
 
-READ_CHUNK = 2**18
+READ_CHUNK, RETRIES = 2**18, 2
 MAX_BYTES = 2**30
 READ_TIMEOUT = 30  # seconds
 
@@ -34,41 +34,65 @@ def fetch(
         return path
     make_folder(path.parent)
     base_url = (mirror or SETS[name].base_url).rstrip("/")
-    files = SETS[name].files
+    files, md5 = SETS[name].files, None if mirror else SETS[name].md5
     with temp_dir(path) as temp:
         if path.exists():  # another process has fetched it meanwhile
             return path
         folder = temp / name
         folder.mkdir()
         for file in files:
-            _download(f"{base_url}/{file}", folder / file, progress)
-        _verify(name, folder / files[0])
+            _download(f"{base_url}/{file}", folder / file, md5, progress)
+        if not md5:
+            _verify(name, folder / files[0])
         download = folder if len(files) > 1 else folder / files[0]
         download.replace(path)
     return path
 
 
-def _download(url: str, path: Path, progress: Callable[[int, int], object] | None) -> None:
+@dataclass
+class Counter:
+    """What Pooch takes as a progress bar. It also holds a download to the limit."""
+
+    progress: Callable[[int, int], object] | None
+    total: int = 0
+    done: int = 0
+
+    def update(self, n_bytes: int) -> None:
+        self.done += n_bytes
+        if self.done > MAX_BYTES:
+            raise OverflowError(f"it is past the limit of {MAX_BYTES >> 30} GiB")
+        if self.progress:
+            self.progress(min(self.done, self.total or self.done), self.total or self.done)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    close = reset
+
+
+def _download(
+    url: str, path: Path, md5: str | None, progress: Callable[[int, int], object] | None
+) -> None:
+    import pooch  # type: ignore[import-untyped]
+
+    pooch.get_logger().setLevel(logging.ERROR)
+    registry = {path.name: md5 and f"md5:{md5}"}
+    files = pooch.Pooch(path.parent, "", registry, {path.name: url}, retry_if_failed=RETRIES)
+    downloader = pooch.HTTPDownloader(Counter(progress), READ_CHUNK, timeout=READ_TIMEOUT)
     try:
-        with urllib.request.urlopen(url, timeout=READ_TIMEOUT) as reply, path.open("wb") as file:
-            size = int(reply.headers.get("Content-Length") or 0)
-            while chunk := reply.read(READ_CHUNK):
-                file.write(chunk)
-                if file.tell() > MAX_BYTES:
-                    raise ValueError(f"it is past the limit of {MAX_BYTES >> 30} GiB")
-                if progress:
-                    progress(file.tell(), max(size, file.tell()))
-            if file.tell() < size:
-                raise ValueError("it was cut off")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        reason = without_secrets_of(url, str(getattr(error, "reason", error)))
+        files.fetch(path.name, downloader=downloader)
+    except (OSError, ValueError, OverflowError) as error:
+        is_changed = "hash of downloaded file" in str(error)
+        reason = (
+            "its MD5 is not the publisher's" if is_changed else without_secrets_of(url, str(error))
+        )
         raise StarcastError(
             f"Cannot download {url}: {reason}. Try again, or give {option('mirror')}."
         ) from None
 
 
 def _verify(name: str, path: Path) -> None:
-    """Check the published counts, which unlike a hash survive a mirror's repacking the file."""
+    """Without a hash, check the published counts, which survive a mirror's repacking the file."""
     try:
         dataset = read_ratings(path)
     except StarcastError:

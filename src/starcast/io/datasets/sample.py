@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 
 from starcast.data.random import seeded_rng
+from starcast.data.ratings import DAY, HOUR
 
 N_USERS = 2000
 
 # Each genre's titles are every one of its patterns with every one of its words.
+FIRST_EVENING = 1_704_132_000  # 18:00 on 1 January 2024
 GENRES = {
     "Space": (
         "Starship {}; The {} Nebula; Orbit of {}; Last Rocket to {}; Robots of {}",
@@ -65,3 +67,14 @@ def ratings(seed: int = 0) -> pl.DataFrame:
     means = 3.1 + user_biases[users] + item_biases[items] + 0.85 * affinity[users, items]
     stars = rng.normal(means, 0.5).round().clip(1, 5).astype(int)
     return pl.DataFrame({"user": users + 1, "item": items + 1, "rating": stars})
+
+
+def events(seed: int = 0) -> pl.DataFrame:
+    """Plays of the films that people like. They watch in the evenings, a genre at a time."""
+    rng = seeded_rng(seed, "sample events")
+    liked = ratings(seed).filter(pl.col("rating") >= 3).join(films(), "item", maintain_order="left")
+    days = rng.integers(0, 300, (N_USERS + 1, len(GENRES)))
+    genres = liked["genre"].cast(pl.Enum(list(GENRES))).to_physical().to_numpy()
+    days = days[liked["user"].to_numpy(), genres] + rng.integers(0, 30, len(liked))
+    times = FIRST_EVENING + DAY * days + rng.integers(0, 4 * HOUR, len(liked))
+    return liked.select("user", "item", timestamp=times).sort("timestamp", "user", "item")

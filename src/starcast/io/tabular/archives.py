@@ -19,6 +19,7 @@ from starcast.errors import StarcastError, quote
 MAX_BYTES = 8 * 2**30  # unpacked; the Netflix Prize's 100 million ratings take under 3 GiB
 MAX_COMPRESSION_RATIO = 200  # against zip bombs
 SMALL_BYTES = 2**26  # up to this size, any ratio is allowed
+MAX_CELLS_PER_BYTE, FEW_CELLS = 50, 2 * 10**7  # against a small file that swells into a table
 READ_CHUNK = 2**24
 ZIP_MAGIC = b"PK\x03\x04"
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {  # by a file's first bytes
@@ -32,25 +33,25 @@ USUAL_MEMBERS = {
     "items": r"(movies|books)\.(csv|dat)|u\.item",
     "users": r"users\.dat|u\.user",
 }
-NETFLIX_PART = r"(mv|combined_data)_\d+\.txt"
 
 Members: TypeAlias = dict[str, Callable[[], IO[Any]]]  # each file's name, and how to open it
+Parts: TypeAlias = dict[str, bytes]  # each file's name for messages, and its unpacked bytes
 
 
-def read_bytes(path: Path, kind: str) -> tuple[str, bytes]:
-    """A table's name for messages, and its unpacked bytes. `kind` picks an archive's member."""
+def read_parts(path: Path, kind: str) -> Parts:
+    """A table's one file, or its several, as of each day. `kind` picks an archive's member."""
     is_stdin = str(path) == "-"
     name = "Standard input" if is_stdin else str(path)
     with _read_errors(name):
         if path.is_dir():
-            return _read_member(name, _folder_members(path), kind)
+            return _read_members(name, _folder_members(path), kind)
         data = _decompress(name, sys.stdin.buffer if is_stdin else path.open("rb"))
         if data.startswith(ZIP_MAGIC):
             archive = zipfile.ZipFile(io.BytesIO(data))
             _check_size(name, sum(member.file_size for member in archive.filelist), len(data))
             if "xl/workbook.xml" not in archive.namelist():  # an Excel workbook is a zip too
-                return _read_member(name, _zip_members(archive), kind)
-        return name, data
+                return _read_members(name, _zip_members(archive), kind)
+        return {name: data}
 
 
 def holds(path: Path, kind: str) -> bool:
@@ -76,19 +77,23 @@ def _usual_members(members: Members, kind: str) -> list[str]:
     if kind not in USUAL_MEMBERS:
         return []
     pattern = re.compile(rf"(.*/)?({USUAL_MEMBERS[kind]})(\.gz)?")
-    return sorted(filter(pattern.fullmatch, members))
+    found = sorted(filter(pattern.fullmatch, members))
+    depth = min((name.count("/") for name in found), default=0)
+    return [name for name in found if name.count("/") == depth]  # and not samples/ratings.csv
 
 
-def _read_member(name: str, members: Members, kind: str) -> tuple[str, bytes]:
-    """Read the usual file of this kind, or else the only one. Netflix Prize parts are joined."""
-    visible = [member for member in members if not PurePosixPath(member).name.startswith(".")]
-    found = _usual_members(members, kind) or visible
-    if len(found) == 1:
-        full_name = f"{name}/{found[0]}"
-        return full_name, _decompress(full_name, members[found[0]]())
-    if found and all(re.search(NETFLIX_PART, member) for member in found):
-        parts = (_decompress(f"{name}/{member}", members[member]()).rstrip() for member in found)
-        return f"{name}, its files joined", b"\n".join(parts)
+def _read_members(name: str, members: Members, kind: str) -> Parts:
+    """The usual files of this kind, or else all, if their names differ only in their numbers."""
+    visible = [member for member in members if PurePosixPath(member).name[0] not in "._"]
+    found = _usual_members(members, kind) or sorted(visible)
+    if len({re.sub(r"\d+", "0", member) for member in found}) == 1:
+        parts, size = {}, 0
+        for member in found:
+            data = _decompress(f"{name}/{member}", members[member]())
+            parts[f"{name}/{member}"] = data
+            size += len(data)
+            _check_size(name, size)
+        return parts
     listed = f": {', '.join(map(quote, sorted(found)[:6]))}. Give one of them" if found else ""
     raise StarcastError(f"{name} holds {len(found)} files{listed}.")
 
@@ -114,6 +119,15 @@ def _read_within_limits(name: str, file: IO[bytes], packed_size: int | None = No
         data.write(chunk)
         _check_size(name, data.tell(), packed_size)
     return data.getvalue()
+
+
+def check_cells(name: str, n_cells: int, size: int, remedy: str) -> None:
+    """Refuse, before the memory is taken, a table that is out of all proportion to its bytes."""
+    if n_cells > max(FEW_CELLS, MAX_CELLS_PER_BYTE * size):
+        raise StarcastError(
+            f"{name} would swell to {n_cells:,} cells, past the limit of {MAX_CELLS_PER_BYTE} for "
+            f"each byte. {remedy}."
+        )
 
 
 def _check_size(name: str, size: int, packed_size: int | None = None) -> None:

@@ -5,14 +5,18 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Self
+from typing import Literal, Self
 
 import clevercsv
 import polars as pl
 
 from starcast.errors import StarcastError, quote
+from starcast.io.sources import Input
+from starcast.io.tabular.archives import MAX_CELLS_PER_BYTE, check_cells
+from starcast.io.tabular.columns import Schema
+from starcast.io.tabular.formats import Content
 
 SAMPLE_BYTES = 2**14
 SAMPLE_LINES = 50
@@ -20,45 +24,66 @@ DOUBLE_COLON = "\x1f"  # stands in for MovieLens's "::", as parsers take one cha
 NO_SEPARATOR = "\x1e"  # for a file of one column
 COMMENT = re.compile(r"#(?!\d)|%|// ")
 NETFLIX_BLOCK = re.compile(r"\s*\d+:\s*")  # a line such as "17:"
+NETFLIX_TITLE = r"\d+,(?:\d{4}|NULL),[^\"]"  # id, year, and a title whose commas are not quoted
 
 
 @dataclass(frozen=True)
 class TextFile:
     """A delimited file, from the first line of its table."""
 
-    name: str
-    data: bytes  # UTF-8, with "\n" line ends
+    content: Content
+    data: bytes
     separator: str
     skipped_lines: int  # above the table
-    has_blocks: bool = False  # as in the Netflix Prize
+    schema: Schema
+    # Beside a plain table: the Netflix Prize's blocks, or a line of any length for each user.
+    layout: Literal["table", "blocks", "lines"] = "table"
 
     @classmethod
     def sniff(
-        cls, name: str, data: bytes, is_header: Callable[[list[str]], bool], min_width: int
+        cls, content: Content, given: Input, schema: Schema, is_header: Callable[[list[str]], bool]
     ) -> Self:
-        """Guess the separator and the table's first line. It needs `min_width` columns."""
+        """Guess the separator and the table's first line, unless the options give them."""
+        skipped, min_width = given.skip_rows or 0, len(schema.required)
+        *above, data = content.data.split(b"\n", skipped)
+        if len(above) < skipped or not data.strip():
+            raise StarcastError(f"{content.name} has nothing below line {skipped}.")
         head = _head(data)
         if len(head) > 1 and NETFLIX_BLOCK.fullmatch(head[0]):
             # The parser takes the number of columns from the first line.
             padded = data.replace(b":", b":" + b"," * head[1].count(","), 1)
-            return cls(name, padded, ",", 0, has_blocks=True)
-        separator = _guess_separator(head, min_width)
+            return cls(content, padded, ",", skipped, schema, "blocks")
+        if schema.kind == "items" and all(re.match(NETFLIX_TITLE, x) for x in head[:-1] or head):
+            tabbed = re.sub(rb"(?m)^(\d+),(?:(\d{4})|NULL),", rb"\1\t\2\t", data)
+            return cls(content, b"item\tyear\ttitle\n" + tabbed, "\t", skipped - 1, schema)
+
+        separator = _stated_separator(given.sep) if given.sep else _guess_separator(head, min_width)
         if separator == DOUBLE_COLON:
             data = data.replace(b"::", DOUBLE_COLON.encode())
         elif separator == " ":
             data = _collapse_spaces(data)
-        if b"\\" in data:
-            data = _double_escaped_quotes(data, separator)
-        start = _find_header_line(_head(data), separator, is_header)
-        if start is None:
-            start = _find_first_data_line(_head(data), separator, min_width)
-        data = data.split(b"\n", start)[-1]
-        if _only_header_lacks_trailing_separator(_head(data), separator):
-            data = data.replace(b"\n", separator.encode() + b"\n", 1)
-        return cls(name, data, separator, start)
+        if given.skip_rows is None:
+            start = _find_header_line(_head(data), separator, is_header)
+            skipped = (
+                _find_first_data_line(_head(data), separator, min_width) if start is None else start
+            )
+            data = data.split(b"\n", skipped)[-1]
+        head = _head(data)
+        is_stated = given.wide and schema.kind == "events"
+        if is_stated or (min_width > 1 and not given.wide and _are_lists(head, separator)):
+            return cls(content, data, separator, skipped, schema, "lines")
+        data = _with_whole_header(data, head, separator)
+        file = cls(content, data, separator, skipped, schema)
+        if b'\\"' in data and not file._is_valid_csv():
+            return replace(file, data=_double_escaped_quotes(data, separator))
+        return file
 
     def cells(self) -> pl.DataFrame:
         """Every row, blank ones and the header included. A missing cell is null."""
+        width = self.data.count(self.separator.encode(), 0, self.data.find(b"\n")) + 1
+        if width > MAX_CELLS_PER_BYTE:
+            remedy = "Its first line is far longer than the others: remove the empty columns"
+            check_cells(self.content.name, width * self.data.count(b"\n"), len(self.data), remedy)
         with suppress(pl.exceptions.PolarsError):
             cells = self._parse(quote_char=None if self.separator == DOUBLE_COLON else '"')
             if not self._has_swallowed_rows(cells):
@@ -69,6 +94,11 @@ class TextFile:
                 return cells.select(pl.all().str.replace('^"([^"]*)"$', "$1"))
         raise self._parse_error()
 
+    def lists(self) -> pl.Series:
+        """Each line's cells, however many."""
+        lines = pl.Series(self.data.decode().split("\n"))
+        return lines.str.split(self.separator).list.filter(pl.element() != "")
+
     def is_clean(self) -> bool:
         """Whether no cell can need trimming or unescaping, which is quicker to see than to do."""
         marks = {b" ", b"\t", b'"', b"'"} - {self.separator.encode()}
@@ -76,7 +106,7 @@ class TextFile:
 
     def locate(self, row: int) -> str:
         line, _ = next(islice(self._records(), row, None))
-        return f"{self.name}, line {line}"
+        return self.content.locate(line)
 
     def short_rows(self) -> list[int]:
         """The rows that end early, as opposed to ending in empty cells."""
@@ -106,11 +136,17 @@ class TextFile:
             return False
         return self.separator in "\t|" or not re.search(rb'(?m)(^|[,; ])"', self.data)
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
+    def _is_valid_csv(self) -> bool:
+        with suppress(StarcastError):
+            return len({len(record) for _, record in self._records(strict=True) if record}) == 1
+        return False
+
+    def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and fields. Polars gives no line numbers, so errors use this."""
         reader = csv.reader(
             io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="\n"),
             delimiter=self.separator,
+            strict=strict,
             quoting=csv.QUOTE_NONE if self.separator == DOUBLE_COLON else csv.QUOTE_MINIMAL,
         )
         line = self.skipped_lines + 1
@@ -127,9 +163,10 @@ class TextFile:
         for line, record in self._records():
             if len(record) > len(first_row):
                 return StarcastError(
-                    f"{self.name}, line {line}: {len(record)} fields where the first row has "
+                    f"{self.content.locate(line)}: {len(record)} fields where the first row has "
                     f"{len(first_row)}. Put quotes around a value that holds "
-                    f"{quote(self.separator)}."
+                    f"{quote(self.separator)}; or give {self.schema.option('sep')} or "
+                    f"{self.schema.option('skip_rows')}."
                 )
         separator = re.escape(self.separator)
         field = f'(?:"(?:[^"]|"")*"|[^"{separator}]*)'
@@ -140,7 +177,7 @@ class TextFile:
 
     def _stray_quote_error(self, line: int) -> StarcastError:
         return StarcastError(
-            f"{self.name}, line {line}: a quotation mark is out of place or never closed. "
+            f"{self.content.locate(line)}: a quotation mark is out of place or never closed. "
             'Quote whole values, and double the marks inside them: "a ""b"" c".'
         )
 
@@ -148,6 +185,13 @@ class TextFile:
 def _head(data: bytes) -> list[str]:
     """The first lines, on which the guesses are made. The last may be cut off."""
     return data[:SAMPLE_BYTES].decode(errors="ignore").split("\n")[:SAMPLE_LINES]
+
+
+def _stated_separator(sep: str) -> str:
+    separator = {"::": DOUBLE_COLON, "tab": "\t", "\\t": "\t", "space": " "}.get(sep, sep)
+    if len(separator.encode()) != 1 or separator in '"\n':
+        raise StarcastError(f"A separator is one ASCII character, tab or ::, not {quote(sep)}.")
+    return separator
 
 
 def _guess_separator(head: list[str], min_width: int) -> str:
@@ -226,9 +270,25 @@ def _find_first_data_line(head: list[str], separator: str, min_width: int) -> in
     return 0
 
 
-def _only_header_lacks_trailing_separator(head: list[str], separator: str) -> bool:
-    """Whether every later line ends in a separator, and has one more than the first line."""
-    lines = [line for line in head[1:-1] if line]
-    if {line.count(separator) for line in lines} != {head[0].count(separator) + 1}:
+def _are_lists(head: list[str], separator: str) -> bool:
+    """Guess a line for each user from plain ids alone, in lines of many different lengths."""
+    rows = [_filled_cells(line, separator) for line in head if line.strip()]
+    widths = [len(row) for row in rows]
+    if max(widths, default=0) < 5 or max(map(widths.count, widths)) > 0.7 * len(rows):
         return False
-    return all(line.endswith(separator) for line in lines)
+    has_gaps = any(2 * separator in line.strip(separator) for line in head)
+    return not has_gaps and all(
+        re.fullmatch(r"[\w-]*\d[\w-]*", x) for row in rows for x in row[:-1]
+    )
+
+
+def _with_whole_header(data: bytes, head: list[str], separator: str) -> bytes:
+    """Complete a header that is one field short: of a trailing separator, or of R's row names."""
+    lines = [line for line in head[1:-1] if line]
+    n_separators = {re.sub('"[^"]*"', "", line).count(separator) for line in lines}
+    if n_separators != {head[0].count(separator) + 1}:
+        return data
+    if all(line.endswith(separator) for line in lines):
+        return data.replace(b"\n", separator.encode() + b"\n", 1)
+    has_row_names = all(line.startswith('"') for line in (head[0], *lines))
+    return b'""' + separator.encode() + data if has_row_names else data

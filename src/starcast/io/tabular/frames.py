@@ -14,8 +14,7 @@ from starcast.io.sources import Input, unwrap
 def view(table: Any, min_width: int, wide: bool = False) -> nw.DataFrame[Any]:
     """A table, an array, a sparse matrix or a list of rows, as a Narwhals frame."""
     if hasattr(table, "tocoo"):
-        cells = table.tocoo(copy=True)
-        cells.sum_duplicates()  # as SciPy reads them
+        cells = table.tocoo()  # which keeps any repeats apart, and in order
         table = pl.DataFrame({"user": cells.row, "item": cells.col, "rating": cells.data})
     elif isinstance(table, np.ndarray):
         table = _from_array(table)

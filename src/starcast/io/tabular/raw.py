@@ -9,56 +9,90 @@ from typing import Any, Self
 import narwhals as nw
 import polars as pl
 
-from starcast.errors import StarcastError, quote
-from starcast.io.sources import Column, Input, is_path
-from starcast.io.tabular import formats, frames
+from starcast.errors import StarcastError, count, quote
+from starcast.io.sources import Column, Input
+from starcast.io.tabular import frames
 from starcast.io.tabular.columns import USERS, Schema
 from starcast.io.tabular.delimited import SAMPLE_LINES, TextFile
+from starcast.io.tabular.formats import IN_MEMORY, Content
 
-IN_MEMORY = "The table"  # what messages call a source in Python
 WHOLE_NUMBER = r"^\s*\d+\s*$"
 
 
 @dataclass(frozen=True)
 class RawTable:
-    name: str
+    content: Content
     frame: nw.DataFrame[Any]  # a text file's header is its first row
     header: list[str] | None
     locate: Callable[[int], str]  # a row's file and line, for messages
     file: TextFile | None = None
+    first_data_row: int = 0
+    facts: tuple[str, ...] = ()  # the guesses that the user should hear of
 
     @classmethod
-    def read(cls, given: Input, schema: Schema) -> Self:
-        if not is_path(given):
-            frame = frames.view(given.source, len(schema.required) or 1, given.wide)
-            return cls._from_frame(IN_MEMORY, frame, count_from=0)
-        name, loaded = formats.load(given, schema.kind)
-        if isinstance(loaded, pl.DataFrame):
-            return cls._from_frame(name, nw.from_native(loaded), count_from=1)
-
+    def parse(cls, content: Content, given: Input, schema: Schema) -> Self:
+        if not isinstance(content.data, bytes):
+            return cls._from_frame(content)
         stated = {str(x).lower() for x in given.columns.values() if not str(x).isdigit()}
         file = TextFile.sniff(
-            name, loaded, lambda row: schema.count_headings(row, stated) > 1, len(schema.required)
+            content, given, schema, lambda row: schema.count_headings(row, stated) > 1
         )
+        if file.layout == "lines":
+            return cls._from_lists(file)
         cells = file.cells()
-        if file.has_blocks:
-            return cls(name, nw.from_native(_unstack_blocks(cells)), None, file.locate, file)
+        if file.layout == "blocks":
+            return cls(content, nw.from_native(_unstack_blocks(cells)), None, file.locate, file)
+
+        facts: tuple[str, ...] = ()
+        if file.skipped_lines > 0:
+            facts = (f"Skipped {count(file.skipped_lines, 'line')} above the table",)
         first = [(cell or "").strip() for cell in cells.row(0)]
+        if _are_default_names(first) and not stated:
+            cells = cells if first[0] else cells[:, 1:]
+            return cls(content, nw.from_native(cells), None, file.locate, file, 1, facts)
         if _has_usual_names(first, schema, stated):
             is_header = True
         elif given.wide:
             is_header = _is_matrix_header(first, cells)
         else:
             is_header = _is_words_above_ids(first, cells, schema)
-        return cls(name, nw.from_native(cells), first if is_header else None, file.locate, file)
+        header = first if is_header else None
+        return cls(content, nw.from_native(cells), header, file.locate, file, int(is_header), facts)
 
     @classmethod
-    def _from_frame(cls, name: str, frame: nw.DataFrame[Any], count_from: int) -> Self:
+    def _from_frame(cls, content: Content) -> Self:
         """Columns with a library's default names, 0, 1, ... or column_0, ..., have no header."""
+        frame, first = nw.from_native(content.data), int(content.name != IN_MEMORY)
         names = list(map(str, frame.columns))
         is_unnamed = counts_from_zero([each.removeprefix("column_") for each in names])
         header = None if is_unnamed else names
-        return cls(name, frame, header, lambda row: f"{name}, row {row + count_from}")
+        return cls(content, frame, header, lambda row: f"{content.name}, row {row + first}")
+
+    @classmethod
+    def _from_lists(cls, file: TextFile) -> Self:
+        """A line for each user: their id, or the number of their items, and then the items."""
+        lines = file.lists().to_frame("cells").with_row_index("line")
+        cells = pl.col("cells")
+        lines = lines.filter(cells.list.len() > 0)
+        user, fact = cells.list.first(), "Each line is a user, and then their items"
+        if lines.select((user == (cells.list.len() - 1).cast(pl.String)).all()).item():
+            user, fact = pl.col("line"), "Each line is a count and then items, of users from 0"
+        rows = lines.select("line", user=user.cast(pl.String), item=cells.list.slice(1))
+        rows = rows.explode("item").drop_nulls()
+        numbers = pl.col("item").cast(pl.Int64, strict=False)
+        if not rows.select((numbers.diff().over("line") > 0).mean().fill_null(0) > 0.99).item():
+            rows = rows.with_columns(position=pl.int_range(pl.len()).over("line").cast(pl.String))
+            fact += ", in order"  # unless they are sorted by id
+        frame, lines_of_rows = rows.drop("line"), rows["line"] + file.skipped_lines + 1
+
+        def locate(row: int) -> str:
+            return file.content.locate(lines_of_rows[row])
+
+        return cls(file.content, nw.from_native(frame), frame.columns, locate, file, 0, (fact,))
+
+    @property
+    def name(self) -> str:
+        return self.content.name
 
     @property
     def width(self) -> int:
@@ -67,10 +101,6 @@ class RawTable:
             return len(self.frame.columns)
         filled = (at + 1 for at, column in enumerate(self.frame.to_polars()) if column.count())
         return max(filled, default=0)
-
-    @property
-    def first_data_row(self) -> int:
-        return 1 if self.file and self.header else 0
 
     def column(self, at: int) -> pl.Series:
         """The values at a position, without the header."""
@@ -96,6 +126,14 @@ class RawTable:
 
 def counts_from_zero(cells: list[str]) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells))
+
+
+def _are_default_names(first: list[str]) -> bool:
+    """As R writes unnamed columns: V1, V2, ..., perhaps after an empty heading for row names."""
+    names = first if first[0] else first[1:]
+    return len(names) > 1 and all(
+        name[:1] in "VX" and name[1:] == str(n) for n, name in enumerate(names, 1)
+    )
 
 
 def _unstack_blocks(cells: pl.DataFrame) -> pl.DataFrame:

@@ -8,14 +8,67 @@ import polars as pl
 from starcast.data.ids import from_values
 from starcast.errors import StarcastError, option, quote, unknown_name
 from starcast.io.sources import Input
-from starcast.io.tabular.columns import RATINGS, USERS, Schema, normalise
-from starcast.io.tabular.raw import IN_MEMORY, WHOLE_NUMBER, RawTable, counts_from_zero
+from starcast.io.tabular.columns import EVENTS, HISTORY, RATINGS, USERS, Schema, normalise
+from starcast.io.tabular.formats import IN_MEMORY
+from starcast.io.tabular.frames import cast_to_float, to_polars
+from starcast.io.tabular.raw import WHOLE_NUMBER, RawTable, counts_from_zero
+from starcast.io.tabular.times import AmbiguousDates, as_times
 
 MAX_UNNAMED_COLUMNS = len(RATINGS.roles)
 MIN_INDEX_ROWS = 20  # to tell a row index from ids
 MIN_ID_ROWS = 13  # in fewer, distinct whole numbers could be ratings
 ID_HEADING = re.compile(r"(?i:\w[\W_]id)$|[a-z]I[dD]$")  # such as hotel_id or placeID
 ROW_ID = re.compile("review|rating|transaction|order|purchase|event|session|row|record|interaction")
+
+EVENT_TYPE = "(?i)^(view|click|read|like|star|share|play|watch|cart|addtocart|buy|purchase|pv|fav)"
+MIN_LIKELY_TIME = 1e7  # seconds
+RATING_RANGE = (-10, 100)  # a column of numbers within it could be ratings
+# Headings of numbers that are no ratings, whatever their range.
+NOT_RATINGS = re.compile(
+    "price|amount|cost|total|quantity|qty|count|play|hour|duration|views|clicks|position|step|channel|(id|no|number|code)$"
+)
+
+
+def is_event_log(raw: RawTable, given: Input) -> bool:
+    """Whether a table that was given as ratings has users, items and nothing like a rating."""
+    if "rating" in given.columns or is_wide(raw, given):
+        return False
+    if given.columns.keys() & {"weight", "type", "position"}:
+        return True
+    if not raw.header:
+        width = raw.width - len(given.dropped)
+        return width < 3 or (raw.width == 3 and holds_times(raw.column(2)))
+    headings = dict(enumerate(raw.header))
+    if _best_named(headings, RATINGS.usual_names("rating")):
+        return False
+    try:
+        places = find_columns(raw, given, EVENTS)
+    except StarcastError:
+        return False
+    others = [places.get(role) for role in ("user", "item", "timestamp", "position")]
+    others += map(raw.position, given.dropped)
+    for at, heading in headings.items():
+        if at in others or not heading or NOT_RATINGS.search(normalise(heading)):
+            continue
+        column = raw.column(at).drop_nulls()
+        numbers = cast_to_float(column)
+        if 2 * numbers.count() > len(column) and numbers.is_between(*RATING_RANGE).all():
+            raise StarcastError(
+                f"{raw.name} has no rating column by name. If {quote(heading)} is one, give "
+                f"{option('columns', {'rating': heading})}. If these are views or purchases, give "
+                f"them as {option('events')}."
+            )
+    return True
+
+
+def holds_times(column: pl.Series) -> bool:
+    """Guess that a column holds times, if every value is a date or a very large number."""
+    values = column.drop_nulls()
+    try:
+        times, _ = as_times(values, clock="relative")
+    except AmbiguousDates:
+        return True
+    return len(values) > 0 and (times.fill_null(0) > MIN_LIKELY_TIME).all()
 
 
 def find_columns(raw: RawTable, given: Input, schema: Schema) -> dict[str, int]:
@@ -26,7 +79,7 @@ def find_columns(raw: RawTable, given: Input, schema: Schema) -> dict[str, int]:
     taken = [*stated.values(), *map(raw.position, given.dropped)]
     if len(set(taken)) < len(taken):
         raise StarcastError(
-            f"A column is named twice among {option('columns')} and {option('drop')}."
+            f"{raw.name}: a column is named twice among {option('columns')} and {option('drop')}."
         )
     headings = raw.header or [f"column {at + 1}" for at in range(raw.width)]
     free = {at: heading for at, heading in enumerate(headings) if at not in taken}
@@ -35,14 +88,15 @@ def find_columns(raw: RawTable, given: Input, schema: Schema) -> dict[str, int]:
     places = match_roles(raw, schema, stated, free)
     if raw.file and not raw.header:
         if not taken and raw.width > len(schema.required) > 1:
-            _check_not_row_index(raw)
+            _check_first_column(raw, schema)
         if "rating" in schema.required:
             _check_not_column_numbers(raw, list(places))
     if schema.keeps_others:
         # A column without a heading is an index.
         others = [at for at, heading in free.items() if heading and at not in places.values()]
         for at in others:
-            words = re.findall(r"[^\W_]+", free[at].lower())
+            untyped = re.sub(r":(token|float)(_seq)?$", "", free[at])  # as RecBole has them
+            words = re.findall(r"[^\W_]+", untyped.lower())
             places["+" + "_".join(words)] = at
     return places
 
@@ -53,7 +107,8 @@ def _match_by_name(
     """Each role that is not stated takes the free column that has its most usual name."""
     places = dict(stated)
     for role in schema.roles:
-        matches = [] if role in stated else _best_named(free, schema.usual_names(role))
+        unused = {at: heading for at, heading in free.items() if at not in places.values()}
+        matches = [] if role in stated else _best_named(unused, schema.usual_names(role))
         if len(matches) > 1:
             choices = " or ".join(quote(free[at]) for at in matches)
             raise StarcastError(
@@ -70,10 +125,20 @@ def _match_by_name(
         remedy = _how_to_name(missing[0], schema)
         if raw.name == IN_MEMORY:
             remedy += "; if it is a pandas index, call reset_index()"
+        if missing == ["rating"]:
+            remedy += f"; or give it as {option('events')}"
         if schema is RATINGS and len(free) > len(schema.required):
             remedy += f"; or give {option('wide', True)} if each column is an item"
         among = ", ".join(map(quote, list(free.values())[:12]))
         raise StarcastError(f"{raw.name} has no {missing[0]} column among {among}. {remedy}.")
+    elif schema is HISTORY and "user" not in places:
+        for at in spare_ids:
+            if 1 < raw.column(at).drop_nulls().n_unique() < raw.column(at).count():
+                raise StarcastError(
+                    f"{raw.name}: {quote(free[at])} could hold users. If so, give "
+                    f"{schema.option('columns', {'user': free[at]})}; if not, "
+                    f"{schema.option('drop', free[at])}."
+                )
     return {role: places[role] for role in schema.roles if role in places}
 
 
@@ -91,16 +156,14 @@ def _is_id_heading(heading: str) -> bool:
 
 
 def _how_to_name(role: str, schema: Schema) -> str:
-    if schema.has_options:
-        return f"Say which it is: {option('columns', {role: 'NAME'})}"
-    return f"Name it alone {role!r}"
+    return f"Say which it is: {schema.option('columns', {role: 'NAME'})}"
 
 
 def _match_by_position(
     raw: RawTable, schema: Schema, stated: dict[str, int], free: dict[int, str]
 ) -> dict[str, int]:
     """The roles that are not stated take the free columns in order, unless none is required."""
-    roles = [role for role in schema.roles if role not in stated]
+    roles = [role for role in (*schema.required, *schema.optional) if role not in stated]
     missing = [role for role in roles[len(free) :] if role in schema.required]
     if missing:
         separators = ", divided by commas, tabs, semicolons, bars, spaces or '::'"
@@ -110,23 +173,32 @@ def _match_by_position(
         return stated
     width = len(free) + len(stated)
     if width > MAX_UNNAMED_COLUMNS and not schema.keeps_others:
-        example = option("columns", {"user": 1, "item": 2, "rating": 5})
-        raise StarcastError(
-            f"{raw.name} has {width} columns and no header. Name them, as in {example}; or give "
-            f"{option('wide', True)} if it has a row for each user and a column for each item."
-        )
+        last = "weight" if schema is EVENTS else "rating"
+        remedy = f"Name them, as in {schema.option('columns', {'user': 1, 'item': 2, last: 4})}"
+        if schema is RATINGS:
+            remedy += f"; or give {option('wide', True)} if each column is an item"
+        raise StarcastError(f"{raw.name} has {width} columns and no header. {remedy}.")
     return stated | dict(zip(roles, free, strict=False))
 
 
-def _check_not_row_index(raw: RawTable) -> None:
-    """Refuse a first column that counts the rows from 0, as pandas writes its index."""
+def _check_first_column(raw: RawTable, schema: Schema) -> None:
+    """Refuse to take it for the users if it counts the rows, or holds a few kinds of event."""
     column = raw.column(0)
-    if len(column) <= MIN_INDEX_ROWS or column[-1] != str(len(column) - 1):
-        return
-    if counts_from_zero(column[:MIN_INDEX_ROWS].to_list()):
+    as_users = schema.option("columns", {"user": 1})
+    head = column[:MIN_INDEX_ROWS].to_list()
+    for start in (0, 1) if len(column) > MIN_INDEX_ROWS else ():
+        counts_up = head == [str(start + n) for n in range(MIN_INDEX_ROWS)]
+        if counts_up and column[-1] == str(start + len(column) - 1):
+            raise StarcastError(
+                f"{raw.name}: column 1 counts the rows from {start}. If it is an index, give "
+                f"{schema.option('drop', 1)}; if it holds the users, {as_users}."
+            )
+    kinds = column[:1000].drop_nulls().unique()
+    if len(kinds) and 2 * kinds.str.contains(EVENT_TYPE + "[a-z]{0,3}$").sum() >= len(kinds):
+        as_types = EVENTS.option("columns", {"type": 1, "user": 2, "item": 3})
         raise StarcastError(
-            f"{raw.name}: column 1 counts the rows from 0. If it is an index, give "
-            f"{option('drop', 1)}; if not, give {option('columns', {'user': 1})}."
+            f"{raw.name}: column 1 holds words such as {quote(column[0])}. If they are kinds of "
+            f"event, give the file as {option('events')} with {as_types}; if users, {as_users}."
         )
 
 
@@ -142,6 +214,8 @@ def _check_not_column_numbers(raw: RawTable, roles: list[str]) -> None:
 
 def is_wide(raw: RawTable, given: Input) -> bool:
     """Whether it is said to be a matrix, or has a missing-value marker and many unnamed columns."""
+    if raw.file and raw.file.layout == "lines":
+        return False
     if given.wide:
         return True
     is_unnamed = not raw.header and "item" not in given.columns
@@ -173,12 +247,15 @@ def melt(raw: RawTable, given: Input) -> pl.DataFrame:
         users = users.cast(pl.String)
         items = items.cast(pl.String)
 
-    parts = []
-    for at, item in zip(places, items, strict=True):
-        part = pl.DataFrame({"row": rows, "user": users, "rating": raw.column(at)})
-        item_column = pl.lit(item, items.dtype).alias("item")
-        parts.append(part.drop_nulls("rating").select("row", "user", item_column, "rating"))
-    return pl.concat(parts, how="vertical_relaxed").sort("row", maintain_order=True)
+    columns = list(raw.frame.iter_columns())
+    series = [to_polars(columns[at])[raw.first_data_row :] for at in places]
+    if len({column.dtype for column in series}) > 1:
+        is_numeric = all(column.dtype.is_numeric() or not column.count() for column in series)
+        series = [column.cast(pl.Float64 if is_numeric else pl.String) for column in series]
+    ratings = pl.concat(series, rechunk=True)
+    of_items, of_rows = np.divmod(ratings.is_not_null().arg_true().to_numpy(), max(len(rows), 1))
+    cells = {"row": rows[of_rows], "user": users[of_rows], "item": items[of_items]}
+    return pl.DataFrame(cells | {"rating": ratings.drop_nulls()}).sort("row", maintain_order=True)
 
 
 def _find_user_column(raw: RawTable, given: Input, places: list[int]) -> int | None:

@@ -10,9 +10,10 @@ from typing import Any
 
 import polars as pl
 
-from starcast.errors import StarcastError, option, without_secrets_of
+from starcast.errors import StarcastError, without_secrets_of
 from starcast.io.files import as_path
 from starcast.io.sources import Input
+from starcast.io.tabular.columns import Schema
 
 CONNECT_TIMEOUT = 15  # seconds
 # No spaces, no % but in an escape, and no @ but the one that ends the credentials.
@@ -23,12 +24,12 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and bool(re.match(r"[a-z][\w+]+://", source))
 
 
-def needs_query(name: str) -> StarcastError:
-    example = option("query", "SELECT user_id, item_id, rating FROM ratings")
+def needs_query(name: str, schema: Schema) -> StarcastError:
+    example = schema.option("query", "SELECT user_id, item_id, rating FROM ratings")
     return StarcastError(f"{name} is a database. Select its rows, as in {example}.")
 
 
-def select(given: Input) -> pl.DataFrame:
+def select(given: Input, schema: Schema) -> pl.DataFrame:
     source = os.fspath(given.source)
     if is_url(source) and not re.match(r"postgres(ql)?(\+\w+)?://", source):
         raise StarcastError(
@@ -36,7 +37,7 @@ def select(given: Input) -> pl.DataFrame:
             "a SQLite file's path, or a postgresql:// URL."
         )
     if not given.query:
-        raise needs_query("The URL")
+        raise needs_query("The URL", schema)
     if is_url(source):
         return _select_from_postgres(given.query, source)
     path = as_path(source)

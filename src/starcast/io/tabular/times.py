@@ -1,15 +1,22 @@
-"""Times, however they are written, as seconds since 1970."""
+"""Times, however they are written, as seconds since 1970.
+
+What a small number means depends on the column's clock. That is guessed once, in training, and the
+model gives it to every later read. On a calendar each number is read by its own size: as a year, a
+spreadsheet's day, a date such as 20240131, or seconds down to nanoseconds.
+"""
 
 import re
 from collections.abc import Sequence
 from datetime import date
 from itertools import product
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from starcast.data.ratings import DAY, MIN_CALENDAR_TIME, Clock
+from starcast.data.interactions import Clock
+from starcast.data.ratings import DAY
 from starcast.errors import StarcastError, quote
 from starcast.io.tabular.frames import cast_to_float
 
@@ -27,11 +34,14 @@ TIMES_OF_DAY = (
 UNAMBIGUOUS_DATES = ("%Y-%m-%d", "%d-%B-%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y")
 NUMERIC_DATE = r"^\d\d?([-/.])\d\d?[-/.](\d{4}|\d\d)\b"  # captures the separator and the year
 NUMBERED_DATES = {
+    "%Y": (1900, 2100),
+    "days": (25_569, 73_050),  # as a spreadsheet counts them, from 1970 to 2100
     "%Y%m%d": (1900_01_01, 2100_12_31),
     "%Y%m%d%H%M%S": (1900e10, 2101e10),
-    "days": (25_569, 73_050),  # as a spreadsheet counts them, from 1970 to 2100
 }
+MIN_SECONDS = 1e8  # 1973: a smaller number is unlikely to be seconds since 1970
 MAX_SECONDS = 1e11  # the year 5138: a larger time is in milliseconds, or finer still
+ODD_SHARE = 0.01  # of a column's distinct values, which say nothing of how to read the others
 
 
 class AmbiguousDates(Exception):
@@ -40,54 +50,79 @@ class AmbiguousDates(Exception):
 
 def as_times(
     column: pl.Series, date_format: str | None = None, clock: Clock | None = None
-) -> pl.Series:
-    """Seconds since 1970; null where a value is no time. A date with no zone is in UTC.
-
-    With a model's `clock`, a number means the same whatever others stand beside it.
-    """
+) -> tuple[pl.Series, Clock]:
+    """Seconds, null where a value is no time; and the clock. A date with no zone is in UTC."""
     if column.dtype in (pl.Date, pl.Datetime):
-        return column.cast(pl.Datetime("ms")).dt.epoch("ms") / 1000
+        return column.cast(pl.Datetime("ms")).dt.epoch("ms") / 1000, clock or "calendar"
+    if date_format == "%s":
+        return cast_to_float(column), clock or "relative"
     if date_format:
-        return _parse_any(column.cast(pl.String), [date_format])
+        return _parse_any(column.cast(pl.String), [date_format]), clock or "calendar"
     if not column.dtype.is_numeric():
         column = column.cast(pl.String)
-    times = _to_seconds(cast_to_float(column), clock)
-    if times.null_count() > column.null_count():
-        dates = column.cast(pl.String).set(times.is_not_null(), None)
+    numbers = cast_to_float(column)
+    clock = clock or _guess_clock(numbers)
+    times = _on_the_calendar(numbers) if clock == "calendar" else _in_seconds(numbers)
+    if numbers.null_count() > column.null_count():
+        dates = column.cast(pl.String).set(numbers.is_not_null(), None)
         times = times.fill_null(_parse_in_guessed_format(dates))
-    return times
+    return times, clock
 
 
 def as_moment(moment: object, clock: Clock | None = None) -> float | None:
-    """One time, in seconds. None if it is no time, or a number that is far likelier a year."""
+    """One time, in seconds. None if it is no time, or only a year."""
     if isinstance(moment, np.datetime64):
         moment = str(moment)
     if isinstance(moment, int | float) and not isinstance(moment, bool):
-        if MIN_CALENDAR_TIME < moment < MAX_SECONDS:
+        if MIN_SECONDS < moment < MAX_SECONDS:
             return float(moment)
         moment = moment if abs(moment) < 1e18 else str(moment)  # it may not fit 64 bits
-    is_year = clock != "relative" and re.fullmatch(r"(19|20)\d\d", str(moment))
+    is_year = clock in (None, "calendar") and re.fullmatch(r"(19|20)\d\d", str(moment))
     if is_year or not isinstance(moment, str | Real | date):
         return None
     try:
-        return as_times(pl.Series([moment]), clock=clock).item()
+        times, _ = as_times(pl.Series([moment]), clock=clock or "calendar")
     except AmbiguousDates:
         return None
+    return times.item()
 
 
-def _to_seconds(numbers: pl.Series, clock: Clock | None) -> pl.Series:
-    """Some ranges of numbers are dates: on no known clock, only if all the numbers are in one."""
+def _guess_clock(numbers: pl.Series) -> Clock:
+    """A calendar, unless there are more than a few odd numbers that are too small for one."""
+    small = numbers.filter(numbers < MIN_SECONDS)
+    is_date = [small.is_between(*limits) for limits in NUMBERED_DATES.values()]
+    odd = small.filter(
+        ~pl.DataFrame(dict(zip(NUMBERED_DATES, is_date, strict=True))).max_horizontal()
+    )
+    if odd.is_empty():
+        return "calendar"
+    n_distinct = numbers.drop_nulls().n_unique()
+    if 2 * len(odd) < len(numbers) and odd.n_unique() <= max(ODD_SHARE * n_distinct, 1):
+        return "calendar"
+    highest: Any = numbers.max()
+    counts_up = numbers.min() in (0, 1) and highest < 2 * n_distinct and (numbers % 1 == 0).all()
+    return "counter" if counts_up else "relative"
+
+
+def _on_the_calendar(numbers: pl.Series) -> pl.Series:
+    """Among numbers that are mostly dates, a small one that is none is no time."""
     seconds = _in_seconds(numbers)
-    if clock == "relative":
+    if numbers.is_between(MIN_SECONDS, 1e13).all():
         return seconds
-    for form, limits in NUMBERED_DATES.items():
-        is_date = numbers.is_between(*limits)
-        if is_date.any() and (clock or is_date.all()):
-            if form == "days":
-                dates = ((numbers - limits[0]) * DAY).round()
-            else:
-                dates = _parse(numbers.cast(pl.Int64, strict=False).cast(pl.String), form)
-            seconds = dates.zip_with(is_date, seconds)
+    for form, (low, high) in NUMBERED_DATES.items():
+        is_date = numbers.is_between(low, high).fill_null(False)
+        if not is_date.any():
+            continue
+        if form == "days":
+            dates = ((numbers - low) * DAY).round()
+        else:
+            dates = _parse_any(numbers.cast(pl.Int64, strict=False).cast(pl.String), [form])
+        if 2 * is_date.sum() > numbers.count():
+            seconds = seconds.set(
+                (seconds == numbers).fill_null(False) & (numbers < MIN_SECONDS).fill_null(False),
+                None,
+            )
+        seconds = dates.zip_with(is_date, seconds)
     return seconds
 
 

@@ -15,10 +15,10 @@ from starcast.kernels.sparse.nonzeros import NonZeros
 from starcast.models.autorec.model import Activations, AutoRec, AutoRecPredictor, Inputs
 from starcast.models.bias import Bias, Biases
 from starcast.models.neural.model import Array, Layer, feed_forward
-from starcast.models.neural.train import Trainer, tree_map
+from starcast.models.neural.train import Trainer
 from starcast.training.batches import Batch, dropout_mask
 from starcast.training.device import pick, to_array
-from starcast.training.optim import normal_init, warm_start
+from starcast.training.optim import normal_init, tree_map, warm_start
 
 # The input for being observed, in standard deviations. Who rated an item says more than what a
 # user rated.

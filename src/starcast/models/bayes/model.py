@@ -23,10 +23,10 @@ from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
 from starcast.errors import option
-from starcast.models.base import ALL_INPUTS, Effort, Predictor, TrainedApart
+from starcast.models.base import ALL_INPUTS, Predictor, TrainedApart
 from starcast.models.fold_in import history_weight, ridge_with_groups
 from starcast.models.time_bias import TimeBias, TimeBinned, total_time_bias
-from starcast.settings import Around, SearchSpace
+from starcast.settings import Around, Effort, SearchSpace
 
 # With the bias and the rating, these ranks fill whole SIMD vectors of the kernels.
 RANKS = {"quick": (14, 30), "normal": (30, 46), "best": (46, 62)}  # for less support, and for more

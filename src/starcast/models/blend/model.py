@@ -34,11 +34,11 @@ from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
 from starcast.data.ratings import DAY, Ratings
 from starcast.errors import StarcastError, option
-from starcast.models.base import Effort, Model, Predictor, TrainedApart
+from starcast.models.base import Model, Predictor, TrainedApart
 from starcast.models.blend.features import StackingFeatures
 from starcast.models.fold_in import history_weight
 from starcast.models.neural.model import MAX_COLUMNS, RowNetwork
-from starcast.settings import SearchSpace, Subsets, listed
+from starcast.settings import Effort, SearchSpace, Subsets, listed
 
 MEMBERS = {
     "quick": "bayes(effort=quick),autorec(epochs=10)",

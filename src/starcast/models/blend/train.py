@@ -44,7 +44,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     predictors, predictions = [], []
     inputs = blend.member_ratings(ratings, blend.timed_member)
     for n, model in enumerate(blend.models()):
-        member_run = run.of_member(n, model.label)
+        member_run = run.of_part(model.label, f"member-{n}")
         predictor, prediction = train_or_resume(model, inputs[n], validation, member_run)
         predictors.append(predictor)
         predictions.append(prediction)
@@ -95,7 +95,7 @@ def update(blend: Blend, old: Blended, ratings: Ratings, new_share: float, run: 
     """Update the members and the features, and keep the combiner."""
     inputs = blend.member_ratings(ratings, old.timed_member)
     members = [
-        model.update(old.members[n], inputs[n], new_share, run.of_member(n, model.label))
+        model.update(old.members[n], inputs[n], new_share, run.of_part(model.label, f"member-{n}"))
         for n, model in enumerate(blend.models())
     ]
     features = StackingFeatures.of(ratings, old.features.levels, blend.time_windows)

@@ -17,11 +17,11 @@ from starcast.models.base import Predictor
 from starcast.models.bias import Bias
 from starcast.models.nade.model import CFNade, CFNsvade, FeatureWeights, NadePredictor, NadeWeights
 from starcast.models.neural.model import Array
-from starcast.models.neural.train import CategoricalTrainer, tree_map
+from starcast.models.neural.train import CategoricalTrainer
 from starcast.models.time_bias import TIME_BIAS_VARIANCE, TimeBias
 from starcast.training.batches import Batch, Partition
 from starcast.training.device import hardware, pick, to_array, to_tensor
-from starcast.training.optim import normal_init, orthogonal_init, warm_start
+from starcast.training.optim import normal_init, orthogonal_init, tree_map, warm_start
 from starcast.training.run import Run
 
 MIN_LOGIT = -60.0  # relative to the highest, so that no sum of exponentials underflows

@@ -2,8 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import is_dataclass, replace
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -31,6 +29,7 @@ from starcast.training.optim import (
     Adam,
     Trainable,
     orthogonal_init,
+    tree_map,
     warm_start,
 )
 from starcast.training.run import Run
@@ -39,19 +38,6 @@ USER_SIDE_PRIOR = 5.0  # a folded-in user's prior variance, in variances of the 
 
 NetworkT = TypeVar("NetworkT", bound=RowNetwork)
 CategoricalT = TypeVar("CategoricalT", bound=CategoricalNetwork)
-
-
-def tree_map(function: Callable[..., Any], *trees: Any) -> Any:
-    """Apply a function to the matching arrays of nested dataclasses and lists, as JAX's does."""
-    if any(tree is None for tree in trees):
-        return None
-    if isinstance(trees[0], list):
-        return [tree_map(function, *parts) for parts in zip(*trees, strict=True)]
-    if is_dataclass(type(trees[0])):
-        fields = {name: [getattr(tree, name) for tree in trees] for name in vars(trees[0])}
-        mapped = {name: tree_map(function, *parts) for name, parts in fields.items()}
-        return replace(trees[0], **mapped)
-    return function(*trees)
 
 
 class Trainer(loop.Trainer, ABC, Generic[NetworkT]):

@@ -1,7 +1,8 @@
 """Popularity: each item's share of the interactions, over all time and lately.
 
 Time is cut into buckets with equal numbers of interactions, so it has no time scale to set. As of
-a query's time, each bucket that has ended weighs `decay` times as much as the next.
+a query's time, each bucket that has ended weighs `decay` times as much as the next. Past the
+data's end, trends fade: the shares go back to those of all time.
 """
 
 from dataclasses import dataclass, replace
@@ -15,10 +16,13 @@ from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.histories import Histories
 from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.query import Query
+from starcast.data.ratings import DAY
 from starcast.ranking.base import FittedScorer, ItemScorer
 from starcast.settings import Between, SearchSpace
 
 BUCKETS = 64
+TREND_LIFE, MIN_SPAN = 1.5, 30 * DAY  # times the data's span, which counts as a month at least
+NEVER = 1e30  # seconds
 MAX_COUNT = 60_000  # that a float16 holds
 
 
@@ -28,9 +32,17 @@ class Popularity(FittedScorer):
     totals: Floats  # each item's users
     ends: Floats  # of the buckets; none without times
     counts: Floats  # buckets × items
+    trend_life: float = NEVER  # seconds past the last end, over which trends fade by e
 
     def score(self, query: Query) -> Floats:
-        return self.shares(self.model.decay)[self.buckets(query.times)]
+        shares = self.shares(self.model.decay)[self.buckets(query.times)]
+        return self.faded(shares, self.overall, query.times[:, None])
+
+    def faded(self, recent: Floats, overall: Floats, times: Floats) -> Floats:
+        if not len(self.ends) or times.max(initial=0) <= self.ends[-1]:
+            return recent
+        kept = np.exp(-(times - self.ends[-1]).clip(min=0) / self.trend_life).astype(np.float32)
+        return overall + kept * (recent - overall)
 
     def contributions(self, query: Query, item: int) -> Floats:
         return np.zeros(len(query.history))
@@ -80,18 +92,24 @@ class Popular(ItemScorer):
     )
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Popularity:
-        totals, n_items = histories.item_counts.astype(np.float32), histories.n_items
+        """A user who comes back to an item counts once in each bucket."""
+        totals, n_items = histories.distinct().item_counts.astype(np.float32), histories.n_items
         if histories.times is None:
             return Popularity(self, totals, np.zeros(0), np.zeros((0, n_items), np.float16))
-        times, items = histories.times, histories.items
+        users, items, times = histories.users, histories.items, histories.times
         if not (is_timed := np.isfinite(times)).all():
-            times, items = times[is_timed], items[is_timed]
+            users, items, times = users[is_timed], items[is_timed], times[is_timed]
         sample = np.sort(times[:: len(times) // COUNT_CHUNK + 1])
         quantiles = sample[np.arange(1, BUCKETS) * (len(sample) - 1) // BUCKETS]
         ends = np.unique(np.append(quantiles, times.max()))
+        if histories.has_repeats:
+            pairs = users.astype(np.int64) * n_items + items
+            _, firsts = np.unique(pairs * len(ends) + ends.searchsorted(times), return_index=True)
+            items, times = items[firsts], times[firsts]
         counts = np.zeros(len(ends) * n_items, np.int64)
         for chunk in slices(len(times), COUNT_CHUNK):
             cells = ends.searchsorted(times[chunk]) * n_items + items[chunk]
             counts += np.bincount(cells, minlength=len(counts))
         by_bucket = counts.reshape(-1, n_items).clip(max=MAX_COUNT)
-        return Popularity(self, totals, ends, by_bucket.astype(np.float16))
+        trend_life = TREND_LIFE * max(float(ends[-1] - sample[0]), MIN_SPAN)
+        return Popularity(self, totals, ends, by_bucket.astype(np.float16), trend_life)

@@ -3,7 +3,7 @@
     W[i, j] = Σ exp(−2 × distance / window) / count[i]       over the histories with j near i
 
 The history is weighted by recency, once for each depth, which gives a short-term and a long-term
-score. Each also decays with the time since the user's last interaction. It needs timestamps.
+score. Each also decays with the time since the user's last interaction. It needs an order.
 """
 
 from dataclasses import dataclass
@@ -35,6 +35,7 @@ class RecentTransitions(FittedScorer):
     depth: float
     decay: float
     session: float
+    is_timed: bool
 
     def score(self, query: Query) -> Floats:
         return self.transitions.score(self._weighted(query))
@@ -42,12 +43,12 @@ class RecentTransitions(FittedScorer):
     def contributions(self, query: Query, item: int) -> Floats:
         return self.transitions.contributions(self._weighted(query), item)
 
-    def confidence(self, query: Query) -> Floats:
-        return (1 + query.gaps() / self.decay) ** -0.5
+    def confidence(self, query: Query) -> Floats | float:
+        return (1 + query.gaps() / self.decay) ** -0.5 if self.is_timed else 1.0
 
     def _weighted(self, query: Query) -> Query:
         history = query.history
-        weights = recency(history, query.times, self.depth, self.session)
+        weights = recency(history, query.times if self.is_timed else None, self.depth, self.session)
         weights *= weights > NEGLIGIBLE * history.user_sums(weights)[history.users]
         return with_weights(query, weights)
 
@@ -55,13 +56,17 @@ class RecentTransitions(FittedScorer):
 @dataclass(frozen=True)
 class FittedTransitions(FittedScorer):
     model: "Transitions"
-    transitions: SparseWeights | None  # None without timestamps
+    transitions: SparseWeights | None  # None without an order
+    is_timed: bool
 
     def features(self) -> list[RecentTransitions]:
         if self.transitions is None:
             return []
         terms = zip(self.model.depths, self.model.decays, strict=True)
-        return [RecentTransitions(self.transitions, *term, self.model.session) for term in terms]
+        return [
+            RecentTransitions(self.transitions, *term, self.model.session, self.is_timed)
+            for term in terms
+        ]
 
     def score(self, query: Query) -> Floats:
         """Alone, it is the sum of its two scores, each at the same scale."""
@@ -92,14 +97,18 @@ class Transitions(ItemScorer):
         HOUR, description="Seconds of age, past which an interaction's weight slowly falls."
     )
 
+    def suits(self, histories: Histories) -> bool:
+        return histories.is_ordered
+
     def resolved(self, histories: Histories) -> Self:
         return self.with_defaults(neighbours=size_for(128, histories.n_items))
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> FittedTransitions:
         from starcast.kernels.cooccurrence import Sequences, cooccurrences
 
-        if histories.times is None:
-            return FittedTransitions(self, None)
+        is_timed = histories.times is not None
+        if not histories.is_ordered:
+            return FittedTransitions(self, None, is_timed)
         distances = np.arange(-self.window, self.window + 1)
         by_distance = np.exp(-2 * np.abs(distances) / self.window)
         by_distance[distances < 0] *= BACKWARD
@@ -108,20 +117,20 @@ class Transitions(ItemScorer):
         sequences = Sequences.of(histories)
         neighbours, sums, _ = cooccurrences(sequences, by_user, by_distance, by_item, k, NO_ITEMS)
         weights = sums / (histories.item_counts[:, None] + 2 * SMOOTHING)
-        return FittedTransitions(self, SparseWeights(neighbours, weights.astype(np.float32)))
+        return FittedTransitions(
+            self, SparseWeights(neighbours, weights.astype(np.float32)), is_timed
+        )
 
 
-def recency(history: Histories, times: Floats, depth: float, session: float) -> Floats:
+def recency(history: Histories, times: Floats | None, depth: float, session: float) -> Floats:
     """Weights that fall by e with every `depth` later interactions, and slowly with age.
 
-    Interactions of one time share their weights. Those after the user's query time have none.
+    The interactions of a basket share their weights. Those after the query's time have none.
     """
     assert history.times is not None
     users = history.users
-    ages = times[users] - history.times
-    starts_tie = np.ones(len(history), bool)
-    starts_tie[1:] = (users[1:] != users[:-1]) | (history.times[1:] != history.times[:-1])
-    ties = starts_tie.cumsum() - 1
+    ages = np.zeros(len(history)) if times is None else times[users] - history.times
+    ties = history.starts_basket.cumsum() - 1
     tie_sizes = np.bincount(ties)
 
     n_future = np.bincount(users[ages < 0], minlength=history.n_users)

@@ -12,13 +12,15 @@ let mine = []; // the newest first
 let viewed = null; // a known user, in place of the visitor
 
 const givenTo = (row) => mine.find((each) => each.item === row.item)?.rating;
+const hasStars = () => model.levels.length > 0;
+const history = () => (hasStars() ? mine.map(({ item, rating }) => ({ item, rating })) : mine.map(({ item }) => ({ item })).reverse());
 const starsFor = (row) => stars(row, choices, givenTo(row), rate);
 const rows = (items, draw) => el("ul", { className: "rows" }, ...items.map((row) => el("li", {}, heading(row), ...draw(row))));
 
 function rate({ item, title }, rating) {
   const others = mine.filter((each) => each.item !== item);
   keep(rating === null ? others : [{ item, title, rating }, ...others]);
-  $("status").textContent = `${nameOf({ item, title }).name}: ${rating === null ? "removed" : `rated ${rating}`}.`;
+  $("status").textContent = `${nameOf({ item, title }).name}: ${rating === null ? "removed" : hasStars() ? `rated ${rating}` : "added"}.`;
 }
 
 function keep(ratings) {
@@ -45,10 +47,10 @@ function showFound() {
 }
 
 function showRated() {
-  $("rated-title").textContent = viewed === null ? "Your ratings" : `Ratings by ${viewed}`;
+  $("rated-title").textContent = viewed === null ? (hasStars() ? "Your ratings" : "Your items") : `Ratings by ${viewed}`;
   if (viewed !== null) {
     return fill($("rated"), () => api.get("ratings", { user: viewed }), ({ ratings }) => {
-      if (!ratings.length) return empty("Nobody with this id has rated anything.");
+      if (!ratings.length) return empty(hasStars() ? "Nobody with this id has rated anything." : "This model holds events, and no ratings.");
       const shown = rows(ratings.slice(0, MOST_SHOWN), (row) => [el("span", { className: "given" }, row.rating)]);
       return el("div", {}, shown, ratings.length > MOST_SHOWN && empty(`And ${ratings.length - MOST_SHOWN} more.`));
     });
@@ -62,15 +64,15 @@ function showRated() {
 
 function showList() {
   const isBlank = viewed === null && !mine.length;
-  $("list-title").textContent = isBlank ? "Popular and well liked" : viewed === null ? "For you" : `For ${viewed}`;
-  $("list-note").textContent = isBlank ? "Rate a few titles, and this list becomes yours." : "";
+  $("list-title").textContent = isBlank ? (hasStars() ? "Popular and well liked" : "Popular") : viewed === null ? "For you" : `For ${viewed}`;
+  $("list-note").textContent = isBlank ? `${hasStars() ? "Rate" : "Add"} a few titles, and this list becomes yours.` : "";
   const asked = {
     n: LENGTH,
     details: true,
     by: $("by").value,
     variety: $("variety").checked ? 0.6 : 0,
     where: [...$("facets").children].filter((each) => each.value).map((each) => `${each.name}=${each.value}`),
-    ...(viewed === null ? { history: mine.map(({ item, rating }) => ({ item, rating })) } : { user: viewed }),
+    ...(viewed === null ? { history: history() } : { user: viewed }),
   };
   fill($("list"), () => api.post("recommend", asked), ({ items }) =>
     items.length ? el("ol", { className: "cards" }, ...items.map(card)) : empty("Nothing is left that fits these filters."));
@@ -116,6 +118,8 @@ async function start() {
     el("select", { name, ariaLabel: name },
       el("option", { value: "" }, `${capitalised(name.replaceAll("_", " "))}: all`),
       ...tags.toSorted().map((tag) => el("option", { value: tag }, capitalised(tag))))));
+  $("by").hidden = !hasStars();
+  if (!hasStars()) $("finder-title").textContent = "Add what you know";
   $("gate").hidden = true;
   $("main").hidden = false;
   $("whose").hidden = model.public;

@@ -25,6 +25,7 @@ export function heading(row, tag = "p") {
 
 /** The ratings on offer: the whole ones of a short scale, or else five along it. */
 export function choicesOf({ levels, scale: [low, high] }) {
+  if (!levels.length) return [1]; // a model of events alone
   const whole = levels.filter(Number.isInteger);
   if (high - low <= 10 && whole.length > 1 && levels.length < 21) return whole;
   const digits = Math.max(2 - Math.floor(Math.log10(high - low)), 0);
@@ -33,14 +34,14 @@ export function choicesOf({ levels, scale: [low, high] }) {
 
 /** One tab stop: arrows move along the stars, and Enter or Space gives that many. */
 export function stars(row, choices, given, onRate) {
-  const words = choices.length === 2 ? ["No", "Yes"] : choices.length > 5 ? choices.map(String) : null;
+  const words = choices.length === 1 ? ["Add"] : choices.length === 2 ? ["No", "Yes"] : choices.length > 5 ? choices.map(String) : null;
   const group = el("div", { className: `stars ${words ? "worded" : ""} ${choices.length > 5 ? "many" : ""}` });
   Object.assign(group, { role: "group", ariaLabel: `Rate ${nameOf(row).name}` });
   const start = Math.max(choices.indexOf(given), 0);
   group.append(...choices.map((value, place) => el("button", {
     type: "button",
     className: (words ? value === given : value <= given) ? "lit" : "",
-    title: `${short(value)} of ${short(choices.at(-1))}`,
+    title: choices.length > 1 ? `${short(value)} of ${short(choices.at(-1))}` : "",
     ariaLabel: words ? null : `${short(value)} of ${short(choices.at(-1))}`,
     ariaPressed: String(value === given),
     tabIndex: place === start ? 0 : -1,
@@ -59,6 +60,7 @@ export function stars(row, choices, given, onRate) {
 
 /** The stars to expect, over a bar for the chance of each rating. */
 export function forecast({ prediction, probabilities }, [low, high]) {
+  if (prediction === null) return null;
   const levels = Object.entries(probabilities).sort(([a], [b]) => a - b);
   const most = Math.max(...levels.map(([, chance]) => chance));
   const said = levels.map(([level, chance]) => `${level}: ${Math.round(100 * chance)}%`);

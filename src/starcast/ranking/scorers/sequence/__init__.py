@@ -1,0 +1,1 @@
+"""The sequence network: CF-NADE's idea, in time order."""

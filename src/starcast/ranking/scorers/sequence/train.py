@@ -1,0 +1,309 @@
+"""Training the sequence network: a sampled softmax over the next item, at every position.
+
+    loss = Σ positions log(1 + Σ negatives exp(s[negative] − s[next item]))
+    s    = items · hidden + biases − log(the chance of being drawn as a negative)
+
+The blocks' matrices take Muon's steps. An item's vector and bias take Adagrad's, and only in a
+batch that has the item, so a step's cost does not grow with the catalogue.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding, layer_norm, silu
+
+from starcast.data.arrays import (
+    Arrays,
+    Floats,
+    Indices,
+    checksum,
+    from_arrays,
+    nest,
+    to_arrays,
+    unnest,
+)
+from starcast.data.histories import Histories
+from starcast.data.random import rng_state, seeded_rng, set_rng_state
+from starcast.ranking.scorers.sequence.model import (
+    N_GAPS,
+    NO_GAP,
+    Block,
+    Sequence,
+    SequenceNetwork,
+    Weights,
+    Windows,
+    gaps_before,
+    hidden_states,
+)
+from starcast.training import loop
+from starcast.training.device import device_for, fast_float, to_array, to_tensor
+from starcast.training.optim import Adam, Muon, RowAdagrad, Trainable, tree_map, warm_start
+from starcast.training.run import Run
+
+BATCH_SIZE = 2048  # positions
+MIN_NEGATIVES, MAX_NEGATIVES = 256, 1024  # items, which are drawn for a whole batch
+SESSION_GAP = 11  # the gap of about an hour
+SAMPLING_POWER = 0.75  # of popularity
+MIN_BATCH_SIZE, MIN_STEPS = 256, 64  # small data takes smaller batches, for so many in an epoch
+MAX_POSITIONS = 16_000_000  # in an epoch: of more, each epoch takes another sample
+INITIAL_STD = 0.02
+MATRIX_RATE = 0.02  # Muon's
+ITEM_RATE, BIAS_RATE = 20, 10  # times the learning rate
+TOTAL_DECAY, DECAY_INTERVAL = 2.0, 16  # a training shrinks an unused vector by e^−TOTAL_DECAY
+MIN_GAP_COUNT = 100
+UPDATE_RATE, UPDATE_EPOCHS = 0.15, 2
+
+Spans = tuple[Indices, Indices]  # each window's last target, and its length
+
+
+class Trainer:
+    """A window's inputs are the entries before its targets, by one."""
+
+    def __init__(
+        self, model: Sequence, histories: Histories, run: Run, old: SequenceNetwork | None
+    ) -> None:
+        assert model.learning_rate
+        self.model, self.histories, self.old = model, histories, old
+        self.rng = seeded_rng(run.seed, "sequence" if old is None else "sequence update")
+        self.device = device_for(run.device)
+        self.dtype = fast_float(self.device)
+        self.batch_size = int(np.clip(len(histories) // MIN_STEPS, MIN_BATCH_SIZE, BATCH_SIZE))
+        self.is_timed = histories.times is not None
+        self.gaps = gaps_before(histories, self.is_timed)
+        self.user_ends = histories.user_bounds()[1:]
+        # A list of several items ahead is for a session, and not for the very second of asking.
+        self.shortest_wait = SESSION_GAP if self.is_timed and model.horizon != 1 else 0
+        self.n_negatives = int(np.clip(histories.n_items // 12, MIN_NEGATIVES, MAX_NEGATIVES))
+        popularity = (histories.item_counts + 1.0) ** SAMPLING_POWER
+        self.cumulative = (popularity / popularity.sum()).cumsum()
+        self.log_chances = to_tensor(np.log(popularity / popularity.sum()), self.device)
+        self.weights = tree_map(
+            lambda array: to_tensor(array, self.device).clone(), self._initial_weights()
+        )
+
+        weights, rate = self.weights, model.learning_rate
+        matrices = [x for block in weights.blocks for x in (block.gate, block.value, block.output)]
+        others = [
+            weights.gaps,
+            weights.waits,
+            weights.weak,
+            weights.gain,
+            *(block.mixing for block in weights.blocks),
+        ]
+        self.muon = Muon([each.requires_grad_() for each in matrices], MATRIX_RATE)
+        self.adam = Adam(Trainable(each.requires_grad_(), rate) for each in others)
+        self.items = RowAdagrad(weights.items, ITEM_RATE * rate)
+        self.biases = RowAdagrad(weights.biases[:, None], BIAS_RATE * rate)
+        if old:
+            tree_map(warm_start, weights, old.weights)
+            warm_start(self.items.squares, old.squares[:, :1])
+            warm_start(self.biases.squares, old.squares[:, 1:])
+        self.decay = 0.0  # for each step at the full rate
+        self.masks = self._dropout_masks()
+
+    def loss(
+        self, weights: Weights, windows: Windows, targets: Tensor, negatives: Tensor
+    ) -> Tensor:
+        """`weights` has just this batch's items, and its biases have the sampling's correction."""
+        x = embedding(windows.items, weights.items) + embedding(windows.gaps, weights.gaps)
+        x = x + embedding(windows.waits, weights.waits) + windows.weakness[..., None] * weights.weak
+        x = _norm(x.to(self.dtype)) * self._dropout(windows.is_real, x.shape)
+        narrow = tree_map(lambda tensor: tensor.to(self.dtype), weights)
+        hidden = hidden_states(x, narrow, _norm, silu).flatten(0, 1)
+
+        positives = (hidden * embedding(targets, weights.items).to(self.dtype)).sum(1)
+        positives = positives + weights.biases[targets].to(self.dtype)
+        logits = torch.addmm(narrow.biases[negatives], hidden, narrow.items[negatives].T)
+        odds = (logits - positives[:, None]).exp().sum(1).float()
+        return odds.log1p() @ windows.is_real.flatten().float() / BATCH_SIZE
+
+    def epoch(self, lr_factors: Floats) -> float:
+        batches = list(self._batches(*self._spans()))
+        # Each epoch cuts its windows afresh, so the number of steps varies a little.
+        places = np.linspace(0, len(lr_factors) - 1, len(batches))
+        lr_factors = np.interp(places, np.arange(len(lr_factors)), lr_factors)
+        total = torch.zeros((), device=self.device)
+        for number, lr_factor in zip(self.rng.permutation(len(batches)), lr_factors, strict=True):
+            ends, lengths = batches[number]
+            total += self.step(ends, lengths, float(lr_factor))
+        return total.item()
+
+    def step(self, ends: Indices, lengths: Indices, lr_factor: float) -> Tensor:
+        windows = Windows.of(self.histories, self.gaps, ends, lengths, self.gaps[ends])
+        windows = windows._replace(waits=windows.waits.clip(min=self.shortest_wait))
+        targets = self._targets(ends, lengths)
+        negatives = self.cumulative.searchsorted(
+            self.rng.random(self.n_negatives) * self.cumulative[-1]
+        )
+        used = np.concatenate([windows.items.ravel(), targets.ravel(), negatives])
+        items, places = (
+            torch.as_tensor(x, device=self.device) for x in np.unique(used, return_inverse=True)
+        )
+        inputs, target_places, negative_places = places.split(
+            [targets.size, targets.size, len(negatives)]
+        )
+        tensors = Windows(
+            inputs.view(targets.shape),
+            *(torch.as_tensor(x, device=self.device).long() for x in (windows.gaps, windows.waits)),
+            *(torch.as_tensor(x, device=self.device) for x in (windows.weakness, windows.is_real)),
+        )
+        vectors, biases = self.items.rows(items), self.biases.rows(items)
+        weights = replace(
+            self.weights, items=vectors, biases=biases[:, 0] - self.log_chances[items]
+        )
+        loss = self.loss(weights, tensors, target_places, negative_places)
+        loss.backward()
+
+        self.items.step(items, vectors, lr_factor)
+        self.biases.step(items, biases, lr_factor)
+        self.muon.step(lr_factor)
+        for block in self.weights.blocks:
+            block.mixing.grad[-1] = 0
+        self.adam.step(lr_factor)
+        if self.decay and self.adam.count % DECAY_INTERVAL == 0:
+            with torch.no_grad():
+                for tensor in (self.weights.items, *self.muon.matrices):
+                    tensor.mul_(np.exp(-DECAY_INTERVAL * self.decay * lr_factor))
+        return loss.detach()
+
+    def _targets(self, ends: Indices, lengths: Indices) -> Indices:
+        """For each position, the next item; or with a horizon, a random one of those soon after."""
+        histories = self.histories
+        entries = ends[:, None] - np.arange(lengths.max())[::-1].clip(max=lengths[:, None] - 1)
+        if self.model.horizon and self.model.horizon > 1:
+            n_later = self.user_ends[histories.users[entries]] - entries
+            entries = (
+                entries + (self.rng.geometric(1 / self.model.horizon, entries.shape) - 1) % n_later
+            )
+        return histories.items[entries]
+
+    def n_steps(self) -> int:
+        return max(min(len(self.histories), MAX_POSITIONS) // self.batch_size, 1)
+
+    def state(self) -> Arrays:
+        weights = to_arrays(tree_map(to_array, self.weights))
+        optimisers = nest(adam=self.adam.arrays(), muon=self.muon.arrays())
+        return (
+            nest(weights=weights)
+            | optimisers
+            | {"squares": self._squares(), "rng": rng_state(self.rng)}
+        )
+
+    def restore(self, state: Arrays) -> None:
+        tree_map(warm_start, self.weights, from_arrays(Weights, unnest(state, "weights")))
+        self.adam.restore(unnest(state, "adam"))
+        self.muon.restore(unnest(state, "muon"))
+        warm_start(self.items.squares, state["squares"][:, :1])
+        warm_start(self.biases.squares, state["squares"][:, 1:])
+        set_rng_state(self.rng, state["rng"])
+
+    def network(self) -> SequenceNetwork:
+        often = np.flatnonzero(np.bincount(self.gaps, minlength=N_GAPS)[:NO_GAP] >= MIN_GAP_COUNT)
+        weights, longest_gap = tree_map(to_array, self.weights), int(often.max(initial=0))
+        counts = self.histories.user_counts.astype(np.int32)
+        return SequenceNetwork(
+            weights, self.is_timed, self.shortest_wait, longest_gap, counts, self._squares()
+        )
+
+    def _squares(self) -> Floats:
+        return to_array(torch.hstack([self.items.squares, self.biases.squares]))
+
+    def _initial_weights(self) -> Weights:
+        model, old = self.model, self.old
+        width = len(old.weights.gain) if old else model.width
+        n_blocks = len(old.weights.blocks) if old else model.blocks
+        assert width and n_blocks
+
+        def normal(std: float, *shape: int) -> Floats:
+            return self.rng.standard_normal(shape, np.float32) * std
+
+        blocks = [
+            Block(
+                mixing=np.append(0.2 * 0.8 ** np.arange(model.window), 0),
+                gate=normal(width**-0.5, width, 2 * width),
+                value=normal(width**-0.5, width, 2 * width),
+                output=normal(0.3 * (2 * width) ** -0.5, 2 * width, width),
+            )
+            for _ in range(n_blocks)
+        ]
+        counts = self.histories.item_counts + 1
+        return Weights(
+            items=normal(INITIAL_STD, len(counts), width),
+            biases=0.5 * np.log(counts / counts.mean()),
+            gaps=normal(INITIAL_STD, N_GAPS, width),
+            waits=normal(INITIAL_STD, N_GAPS, width),
+            weak=np.zeros(width),
+            blocks=blocks,
+            gain=np.ones(width),
+        )
+
+    def _spans(self) -> Spans:
+        """All the windows; or in an update, those with new targets and as many of the others."""
+        histories, window = self.histories, self.model.window
+        n_targets = (histories.user_counts - 1).clip(min=0)
+        offsets = np.where(n_targets > window, self.rng.integers(0, window, len(n_targets)), 0)
+        if self.old:  # the last window is whole
+            offsets = -n_targets % window
+        n_windows = (n_targets + offsets + window - 1) // window
+        users = np.arange(len(n_targets)).repeat(n_windows)
+        nth = np.arange(len(users)) - (n_windows.cumsum() - n_windows)[users]
+        firsts = (nth * window - offsets[users]).clip(min=0)
+        lasts = np.minimum((nth + 1) * window - offsets[users], n_targets[users])
+        chances = np.full(len(users), MAX_POSITIONS / len(histories))
+        if self.old:
+            before = np.zeros(histories.n_users, np.int32)
+            before[: len(self.old.user_counts)] = self.old.user_counts[: len(before)]
+            is_new = lasts >= before[users]
+            chances = np.where(is_new, 1, is_new.sum() / max((~is_new).sum(), 1))
+        is_taken = (lasts > firsts) & (self.rng.random(len(users)) < chances)
+        ends = histories.user_bounds()[users] + lasts
+        return ends[is_taken], (lasts - firsts)[is_taken]
+
+    def _batches(self, ends: Indices, lengths: Indices) -> Iterator[Spans]:
+        """Windows of about one length go together, so that there is little padding."""
+        order = np.lexsort((self.rng.random(len(ends)), -lengths))
+        while len(order):
+            batch, order = np.split(order, [max(self.batch_size // lengths[order[0]], 1)])
+            yield ends[batch], lengths[batch]
+
+    def _dropout_masks(self) -> Tensor | None:
+        """Random numbers are slow, so each step takes a random stretch of these."""
+        if not (dropout := self.model.dropout):
+            return None
+        size = 4 * max(BATCH_SIZE, self.model.window) * len(self.weights.gain)
+        is_kept = self.rng.random(size, np.float32) > dropout
+        return to_tensor(is_kept / (1 - dropout), self.device).to(self.dtype)
+
+    def _dropout(self, is_real: Tensor, shape: torch.Size) -> Tensor:
+        """Factors for the inputs, which also clear the padding."""
+        if self.masks is None:
+            return is_real[..., None].to(self.dtype)
+        start = self.rng.integers(len(self.masks) - shape.numel())
+        return self.masks[start : start + shape.numel()].view(shape) * is_real[..., None]
+
+
+def _norm(x: Tensor) -> Tensor:
+    return layer_norm(x, x.shape[-1:])
+
+
+def train(model: Sequence, histories: Histories, run: Run) -> SequenceNetwork:
+    assert model.epochs
+    trainer = Trainer(model, histories, run, None)
+    trainer.decay = 2 * TOTAL_DECAY / (model.epochs * trainer.n_steps())
+    job = checksum(histories, str(model)) if run.checkpoint.folder else 0
+    loop.train_for(
+        trainer, run.of_part("sequence"), job, epochs=model.epochs, steps=trainer.n_steps()
+    )
+    return trainer.network()
+
+
+def update(
+    model: Sequence, old: SequenceNetwork, histories: Histories, run: Run
+) -> SequenceNetwork:
+    trainer = Trainer(model, histories, run, old)
+    for lr_factors in np.linspace(UPDATE_RATE, 0, 2 * UPDATE_EPOCHS).reshape(UPDATE_EPOCHS, 2):
+        loop.run_epoch(trainer, lr_factors)
+    return trainer.network()
