@@ -81,6 +81,7 @@ class Ids:
 
     def extended(self, column: pl.Series) -> Self:
         """With the column's unknown ids at the end, so that no number changes."""
+        column = column.unique() if len(column) > MAX_DICT_LOOKUPS else column
         is_new = self.numbers(column) == UNKNOWN
         if not is_new.any():
             return self

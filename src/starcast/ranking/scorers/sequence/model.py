@@ -16,6 +16,7 @@ A gap is floor(log₂(1 + seconds)) or, without timestamps, whether a new basket
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -258,10 +259,9 @@ class Sequence(ItemScorer):
     def train(
         self, histories: Histories, rng: np.random.Generator, run: Run, old: Any = None
     ) -> FittedScorer:
-        from starcast.ranking.scorers.sequence import train
-
         if not histories.is_ordered:
             raise self.needs_order()
+        train = import_module(f"{__package__}.train")  # only now, since it needs PyTorch
         model = self.resolved(histories)
         return (
             train.update(model, old, histories, run) if old else train.train(model, histories, run)

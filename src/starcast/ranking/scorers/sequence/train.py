@@ -55,6 +55,7 @@ ITEM_RATE, BIAS_RATE = 20, 10  # times the learning rate
 TOTAL_DECAY, DECAY_INTERVAL = 2.0, 16  # a training shrinks an unused vector by e^−TOTAL_DECAY
 MIN_GAP_COUNT = 100
 UPDATE_RATE, UPDATE_EPOCHS = 0.15, 2
+UPDATE_CONTEXT = 12  # known interactions, which an update reads before the new ones
 
 Spans = tuple[Indices, Indices]  # each window's last target, and its length
 
@@ -241,7 +242,7 @@ class Trainer:
         )
 
     def _spans(self) -> Spans:
-        """All the windows; or in an update, those with new targets and as many of the others."""
+        """All the windows; or in an update, the new targets and as much of the rest."""
         histories, window = self.histories, self.model.window
         n_targets = (histories.user_counts - 1).clip(min=0)
         offsets = np.where(n_targets > window, self.rng.integers(0, window, len(n_targets)), 0)
@@ -257,7 +258,9 @@ class Trainer:
             before = np.zeros(histories.n_users, np.int32)
             before[: len(self.old.user_counts)] = self.old.user_counts[: len(before)]
             is_new = lasts >= before[users]
-            chances = np.where(is_new, 1, is_new.sum() / max((~is_new).sum(), 1))
+            firsts = np.where(is_new, np.maximum(firsts, before[users] - UPDATE_CONTEXT), firsts)
+            lengths = lasts - firsts
+            chances = np.where(is_new, 1, lengths[is_new].sum() / max(lengths[~is_new].sum(), 1))
         is_taken = (lasts > firsts) & (self.rng.random(len(users)) < chances)
         ends = histories.user_bounds()[users] + lasts
         return ends[is_taken], (lasts - firsts)[is_taken]
