@@ -242,7 +242,7 @@ class Sequence(ItemScorer):
         """Data with few interactions for each item takes a shallower network, and a lower rate."""
         is_dense = len(histories) > 50 * histories.n_items
         is_best = self.effort == "best"
-        passes = {"quick": 1, "normal": 4, "best": 11}[self.effort]  # over a million interactions
+        passes = {"quick": 1, "normal": 4, "best": 13}[self.effort]  # over a million interactions
         epochs = passes * (1e6 / len(histories)) ** 0.35
         return self.with_defaults(
             width=128 if is_best or not is_dense else 96,
