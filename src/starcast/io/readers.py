@@ -22,7 +22,7 @@ from starcast.io.tabular.columns import EVENTS, RATINGS, normalise
 from starcast.io.tabular.raw import RawTable
 from starcast.io.tabular.roles import holds_times, is_event_log
 from starcast.io.tabular.scales import check_scale
-from starcast.io.tabular.table import Table
+from starcast.io.tabular.table import NO_VALUE, Table
 
 ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d+$"  # as a spreadsheet writes a long number
 QUANTITIES = ("quantity", "qty")  # headings under which a negative weight is a cancellation
@@ -159,7 +159,12 @@ def _rated_rows(table: Table, is_unrated: pl.Series) -> Table:
 
 
 def _numbered(table: Table, role: str) -> tuple[Ids, Indices]:
-    ids, numbers = Ids.numbering(table.ids(role, in_one_form=True))
+    """The checks of `Table.ids` take a pass each, so they run only if a distinct id needs them."""
+    column = table.cells[role]
+    is_text = column.dtype == pl.String and not column.has_nulls()
+    ids, numbers = Ids.numbering(column if is_text else table.ids(role, in_one_form=True))
+    if is_text and (ids.text.is_in(NO_VALUE) | ids.text.str.ends_with(".0")).any():
+        ids, numbers = Ids.numbering(table.ids(role, in_one_form=True))
     _check_not_rounded(table, role, ids.text)
     return replace(ids, integer=None) if table.file else ids, numbers
 

@@ -46,7 +46,7 @@ class TextFile:
         """Guess the separator and the table's first line, unless the options give them."""
         skipped, min_width = given.skip_rows or 0, len(schema.required)
         *above, data = content.data.split(b"\n", skipped)
-        if len(above) < skipped or not data.strip():
+        if len(above) < skipped or not data or data.isspace():
             raise StarcastError(f"{content.name} has nothing below line {skipped}.")
         head = _head(data)
         if len(head) > 1 and NETFLIX_BLOCK.fullmatch(head[0]):
@@ -74,7 +74,8 @@ class TextFile:
             return cls(content, data, separator, skipped, schema, "lines")
         data = _with_whole_header(data, head, separator)
         file = cls(content, data, separator, skipped, schema)
-        if b'\\"' in data and not file._is_valid_csv():
+        has_escapes = b"\\" in data and b'\\"' in data  # one byte is far quicker to look for
+        if has_escapes and not file._is_valid_csv():
             return replace(file, data=_double_escaped_quotes(data, separator))
         return file
 

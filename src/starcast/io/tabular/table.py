@@ -194,8 +194,8 @@ class Table:
     def numbers(self, role: str) -> pl.Series:
         """A column of finite numbers, null where a cell is empty."""
         column = self._column(role)
-        numbers = frames.cast_to_float(column, decimal_comma=False).fill_nan(None)
-        if numbers.null_count() > column.null_count():
+        numbers = frames.cast_to_float(column, decimal_comma=False)
+        if numbers.null_count() > column.null_count() or numbers.is_nan().any():
             column = self.values(role)
             ambiguous = column.cast(pl.String).str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
             self.refuse(ambiguous, role, "could be a fraction or thousands. Write it with no comma")

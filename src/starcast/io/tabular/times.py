@@ -61,9 +61,12 @@ def as_times(
     if not column.dtype.is_numeric():
         column = column.cast(pl.String)
     numbers = cast_to_float(column)
+    are_all_numbers = numbers.null_count() == column.null_count()
+    if are_all_numbers and numbers.is_between(MIN_SECONDS, MAX_SECONDS, closed="left").all():
+        return numbers, clock or "calendar"
     clock = clock or _guess_clock(numbers)
     times = _on_the_calendar(numbers) if clock == "calendar" else _in_seconds(numbers)
-    if numbers.null_count() > column.null_count():
+    if not are_all_numbers:
         dates = column.cast(pl.String).set(numbers.is_not_null(), None)
         times = times.fill_null(_parse_in_guessed_format(dates))
     return times, clock
@@ -107,8 +110,6 @@ def _guess_clock(numbers: pl.Series) -> Clock:
 def _on_the_calendar(numbers: pl.Series) -> pl.Series:
     """Among numbers that are mostly dates, a small one that is none is no time."""
     seconds = _in_seconds(numbers)
-    if numbers.is_between(MIN_SECONDS, 1e13).all():
-        return seconds
     for form, (low, high) in NUMBERED_DATES.items():
         is_date = numbers.is_between(low, high).fill_null(False)
         if not is_date.any():
