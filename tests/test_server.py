@@ -74,8 +74,26 @@ def test_the_api_the_command_and_python_agree(api, recommender, model, run):
     assert get(api, "items", q="veld stars")[0] == {
         "item": 1,
         "title": "Starship Veldra",
+        "guess": False,
         "tags": ["space"],
     }
+
+
+def test_a_reason_is_liked_weighty_and_like_its_item(api):
+    def reasons(rating, **asked):
+        asked |= {"history": [{"item": 1, "rating": rating}], "details": True, "n": 50}
+        rows = api.post("/api/recommend", json=asked).json()["items"]
+        return {row["item"]: row["because"][0] for row in rows if row["because"]}
+
+    liked = reasons(5)
+    assert liked and set(liked) <= {row["item"] for row in get(api, "similar", item=1, n=25)}
+    assert all(reason["item"] == 1 and reason["effect"] >= 0.15 for reason in liked.values())
+    assert not reasons(1) and not reasons(5, by="rating")
+
+
+def test_a_list_says_whether_it_is_personal(api):
+    replies = [api.get("/api/recommend", params={"user": user}).json() for user in (7, "nobody")]
+    assert [reply["personal"] for reply in replies] == [True, False]
 
 
 @pytest.mark.parametrize("user", [8, "newcomer"])

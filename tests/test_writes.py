@@ -47,14 +47,6 @@ def test_a_rating_that_is_older_than_its_pairs_is_counted_out(api, model):
     assert len(read_store(model.with_name("m.db")).ratings) == 2
 
 
-def test_the_examples_in_the_docs_page_count(api):
-    schemas = api.get("/openapi.json").json()["components"]["schemas"]
-    for route, name in (("ratings", "Rating"), ("events", "Event")):
-        (example,) = schemas[name]["examples"]
-        assert not {"timestamp", "weight"} & set(example)
-        assert api.post(f"/api/{route}", json={route: [example]}).json()["stored"] == 1
-
-
 def test_an_item_may_be_named_by_its_title(api):
     assert rate(api, (3, "alien", 5), (3, "Unrated Film", 4)).json()["stored"] == 2
     api.post("/api/events", json={"events": [{"user": 3, "item": "heat"}]})

@@ -11,6 +11,7 @@ import polars as pl
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.features import ID, TITLE, aligned, as_numbers, as_tags, attribute_names
 from starcast.data.ids import UNKNOWN, Ids, distinct_ids
+from starcast.data.search import Hit, TitleSearch
 from starcast.data.titles import Titles
 from starcast.errors import StarcastError, option, quote
 
@@ -135,20 +136,22 @@ class Catalogue:
             raise self._unknown(name)
         return name
 
-    def search(self, typed: str, n: int, popularity: Floats) -> list[int]:
-        """For a search box: the very title, then those with these words, or else like them."""
-        (by_id,) = self.ids.numbers(pl.Series([typed.strip()]))
-        if self.titles is None:
-            holding = self.ids.text.str.starts_with(typed.strip()).arg_true().to_list()
+    def search(self, typed: str, popularity: Floats) -> list[Hit]:
+        """For a search box: by title, or else by the start of an id. No text gives the popular."""
+        typed = typed.strip()
+        if typed and self.titles is not None:
+            hits = self._search.find(typed, popularity)
         else:
-            holding = self.index.holding(typed)
-        found = self.index.matches(typed) + sorted(holding, key=lambda item: -popularity[item])
-        if by_id != UNKNOWN:
-            found.insert(3, by_id)
+            items = self.ids.text.str.starts_with(typed).arg_true().to_numpy()
+            hits = list(map(Hit, items[(-popularity[items]).argsort(kind="stable")].tolist()))
+        (by_id,) = self.ids.numbers(pl.Series([typed])).tolist()
+        if by_id != UNKNOWN:  # behind a few titles, for one such as 2001
+            hits = [hit for hit in hits if hit.item != by_id]
+            n_titles = 0 if self.titles is None else sum(not hit.is_guess for hit in hits[:3])
+            hits.insert(n_titles, Hit(by_id))
         # Without a title, an item shows only while it has users.
         keys = self.index.keys
-        found = [item for item in found if popularity[item] or (keys and keys[item])]
-        return list(dict.fromkeys(map(int, found)))[:n] or self.index.nearest(typed, n)
+        return [hit for hit in hits if popularity[hit.item] or (keys and keys[hit.item])]
 
     def facets(self) -> dict[str, list[str]]:
         """The attributes that have few enough tags to choose from, with the commonest first."""
@@ -257,6 +260,10 @@ class Catalogue:
 
     def _named(self, items: list[int]) -> str:
         return "; ".join(f"{self.index.titles[item]} [id {self.ids.text[item]}]" for item in items)
+
+    @cached_property
+    def _search(self) -> TitleSearch:
+        return TitleSearch(self.index.titles)
 
     @cached_property
     def _all_titles(self) -> Titles:

@@ -1,12 +1,16 @@
 """Titles as people type them: in any case, without accents, the year or a leading article."""
 
+import html
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 
 _ARTICLE = "(?:the|an?|l[aeo]s?|l'|il|el|der|die|das)"
+_OUTER_ARTICLE = re.compile(rf"^{_ARTICLE}\s+|, {_ARTICLE}(?=$|:)")
+_ENTITY = re.compile(r"&#?\w{1,8};")  # as in titles that were scraped from HTML
+_SILENT = re.compile("['\u2019.\u0300-\u036f]")
+_WORD = re.compile(r"[^\W_]+")
 _ASIDE = re.compile(r"(?<!\s)\s*+\(([^()]*)\)")
 _SERIES = re.compile(r"\([^()]*#[\d.-]+\)$")  # as Goodreads writes it: (Dune, #1)
 _YEAR = re.compile(r"(?<![\s,])[\s,]*+\(?\b([12]\d{3})\)?$")
@@ -44,21 +48,33 @@ class Titles:
         starting = [item for item, own in enumerate(self.keys) if key and own.startswith(key)]
         return list(dict.fromkeys(starting + [item for _, _, item in found]))[:n]
 
-    def holding(self, typed: str) -> list[int]:
-        """The items that have, for each word typed, a word that starts with it."""
-        starts = [f" {word}" for word in _key(typed).split()]
-        return [item for item, words in enumerate(self._words) if all(x in words for x in starts)]
-
-    @cached_property
-    def _words(self) -> list[str]:
-        return [f" {_key(title or '')} the a" for title in self.titles]
-
     def _named(self, typed: str) -> list[int]:
         key = _key(typed)
         return (self.tiers[1].get(key) or self.tiers[2].get(key) or []) if key else []
 
 
+def words_of(title: str) -> list[str]:
+    """In lower case, without accents and punctuation."""
+    return _words(_folded(title))
+
+
+def spellings(title: str) -> list[list[str]]:
+    """The words of a title less its brackets, without its article and with it at either end."""
+    name = _folded(_ASIDE.sub("", title))
+    articles = [word for article in _OUTER_ARTICLE.findall(name) for word in _words(article)]
+    bare = _words(_OUTER_ARTICLE.sub("", name))
+    return [bare, articles + bare, bare + articles] if articles else [bare]
+
+
 def _key(title: str) -> str:
-    letters = unicodedata.normalize("NFKD", title.casefold().replace("&", " and ")).strip()
-    bare = re.sub(rf"^{_ARTICLE}\s+|, {_ARTICLE}(?=$|:)|['\u2019.\u0300-\u036f]", "", letters)
-    return " ".join(re.findall(r"[^\W_]+", bare))
+    return " ".join(_words(_OUTER_ARTICLE.sub("", _folded(title))))
+
+
+def _folded(title: str) -> str:
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), title)
+    letters = unicodedata.normalize("NFKD", text.casefold().replace("&", " and "))
+    return letters.replace("...", " ").strip()
+
+
+def _words(folded: str) -> list[str]:
+    return _WORD.findall(_SILENT.sub("", folded))

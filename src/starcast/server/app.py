@@ -15,20 +15,21 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 from threadpoolctl import threadpool_limits
 
 from starcast.errors import StarcastError
 from starcast.io.store import Store, StoreError
-from starcast.server.middleware import OPEN, SHARED_FOLDER, Authentication, Metrics, Timing
+from starcast.server import openapi
+from starcast.server.middleware import SHARED_FOLDER, Authentication, Metrics, Timing
 from starcast.server.queues import Queues
 from starcast.server.routes import router
 from starcast.server.service import Reloader
 
 PAGE = Path(__file__).with_name("page")
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+DOCS_POLICY = f"{POLICY}; img-src 'self' data:; style-src 'self' 'unsafe-inline'"  # for Swagger UI
 CONFIG_VARIABLE = "STARCAST_WORKER_CONFIG"
 
 
@@ -54,18 +55,17 @@ def create_app(config: Config) -> FastAPI:
         ):
             yield {"reloader": reloader, "queues": queues}
 
-    app: FastAPI = FastAPIOffline(
+    app = FastAPI(
         title="Starcast",
         version=version("starcast"),
         summary="Recommendations and predicted ratings.",
         lifespan=lifespan,
-        redoc_url=None,
-        static_url="/swagger",
-        swagger_ui_parameters={"validatorUrl": None},
+        openapi_url=None,
         exception_handlers={StarcastError: _refused, RequestValidationError: _malformed},
     )
     app.include_router(router)
     app.mount("/page", StaticFiles(directory=PAGE))
+    app.mount("/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.add_middleware(Authentication, config.token, config.public_token)
     app.add_middleware(Timing, metrics)
 
@@ -83,7 +83,15 @@ def create_app(config: Config) -> FastAPI:
     async def page() -> FileResponse:
         return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": POLICY})
 
-    _declare_the_token(app.openapi())
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> FileResponse:
+        return FileResponse(PAGE / "docs.html", headers={"Content-Security-Policy": DOCS_POLICY})
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def specification(request: Request) -> JSONResponse:
+        service = request.state.reloader.service if request.scope["has_token"] else None
+        return JSONResponse(openapi.document(app.openapi(), service, request.scope["is_public"]))
+
     return app
 
 
@@ -98,13 +106,6 @@ def _stop_with_the_parent() -> None:
         parent.join()
         shutil.rmtree(os.environ[SHARED_FOLDER], ignore_errors=True)
         os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _declare_the_token(document: dict[str, Any]) -> None:
-    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    for path, operations in document["paths"].items():
-        for operation in operations.values() if path not in OPEN else ():
-            operation["security"] = [{"token": []}]
 
 
 async def _refused(_: Request, error: Exception) -> JSONResponse:

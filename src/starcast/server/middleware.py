@@ -44,7 +44,9 @@ class Authentication:
             return await self.app(scope, receive, send)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         is_open = path in OPEN or path.startswith(OPEN_FOLDERS)
-        size = 0
+        headers, size = Headers(scope=scope), 0
+        is_full, is_public = (_holds(headers, token) for token in (self.token, self.public_token))
+        scope["has_token"], scope["is_public"] = is_full or is_public, not is_full
 
         async def receive_within_limit() -> Message:
             nonlocal size
@@ -56,33 +58,32 @@ class Authentication:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                caching = b"cache-control", b"no-cache" if is_open else b"no-store"
+                is_shared = is_open and not scope["has_token"]
+                caching = b"cache-control", b"no-cache" if is_shared else b"no-store"
                 message["headers"] = [*message.get("headers", ()), *HEADERS, caching]
             await send(message)
 
-        refusal = None if is_open else self._refusal(scope, path)
+        refusal = None if is_open else _refusal(scope, path, headers)
         return await (refusal or self.app)(scope, receive_within_limit, send_with_headers)
 
-    def _refusal(self, scope: Scope, path: str) -> JSONResponse | None:
-        headers = Headers(scope=scope)
-        scheme, _, given = headers.get("authorization", "").partition(" ")
 
-        def is_given(token: str | None) -> bool:
-            if not token or scheme.lower() != "bearer":
-                return False
-            return hmac.compare_digest(given.strip().encode("latin-1"), token.encode())
+def _holds(headers: Headers, token: str | None) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if not token or scheme.lower() != "bearer":
+        return False
+    return hmac.compare_digest(given.strip().encode("latin-1"), token.encode())
 
-        is_full, is_public = is_given(self.token), is_given(self.public_token)
-        scope["is_public"] = not is_full
-        if not (is_full or is_public):
-            detail = "Send the server's token in the header 'Authorization: Bearer TOKEN'."
-            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        if not is_full and (scope["method"], path) not in PUBLIC:
-            return JSONResponse({"detail": "This needs the main token."}, 403)
-        length = headers.get("content-length", "")
-        if length.isdecimal() and int(length) > MAX_BYTES:
-            return JSONResponse({"detail": TOO_LARGE}, 413)
-        return None
+
+def _refusal(scope: Scope, path: str, headers: Headers) -> JSONResponse | None:
+    if not scope["has_token"]:
+        detail = "Send the server's token in the header 'Authorization: Bearer TOKEN'."
+        return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+    if scope["is_public"] and (scope["method"], path) not in PUBLIC:
+        return JSONResponse({"detail": "This needs the main token."}, 403)
+    length = headers.get("content-length", "")
+    if length.isdecimal() and int(length) > MAX_BYTES:
+        return JSONResponse({"detail": TOO_LARGE}, 413)
+    return None
 
 
 class Metrics:

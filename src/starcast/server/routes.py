@@ -10,21 +10,21 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import JSONResponse
 
 from starcast.data.ids import UNKNOWN
-from starcast.data.query import Query as UserQuery
 from starcast.errors import StarcastError
 from starcast.io.history import read_history
 from starcast.models.none import no_ratings_error
+from starcast.ranking.scorers.svd import Embeddings
 from starcast.recommender import recommend as lists
 from starcast.recommender.filters import Filters
 from starcast.recommender.predict import RatingPredictor
 from starcast.server import schemas, writing
 from starcast.server.access import Access
+from starcast.server.reasons import reasons
 from starcast.server.schemas import reply
 from starcast.server.service import Rows, Service, prepared
 
 MAX_DETAILED = 50
-REASONS = 2  # for each item of a detailed list
-LIST = reply(items=list[schemas.Recommendation], notes=list[str])
+LIST = reply(items=list[schemas.Recommendation], notes=list[str], personal=schemas.Personal)
 
 FAULTS = {
     400: "The request does not suit this model.",
@@ -98,14 +98,16 @@ def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     return JSONResponse({"predictions": service.rows(table)})
 
 
-@router.get("/items", responses=reply(items=list[schemas.Found]))
+@router.get("/items", responses=reply(items=list[schemas.Found], total=int))
 @_queued
 def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONResponse:
-    """Items by title, or by id."""
+    """Items by title, or by id: the matches, and then any guesses at a typo."""
     service, access = _service_and_access(request)
-    found = access.catalogue.search(asked.q, asked.n, access.popularity)
-    table = pl.DataFrame(service.catalogue.columns(np.array(found, int)))
-    return JSONResponse({"items": service.tagged(table)})
+    hits = access.catalogue.search(asked.q, access.popularity)
+    first = hits[: asked.n]
+    table = pl.DataFrame(service.catalogue.columns(np.array([hit.item for hit in first], int)))
+    table = table.with_columns(guess=pl.Series([hit.is_guess for hit in first], dtype=pl.Boolean))
+    return JSONResponse({"items": service.tagged(table), "total": len(hits)})
 
 
 @router.get("/similar", responses=reply(items=list[schemas.Similar], notes=list[str]))
@@ -148,6 +150,9 @@ def about(request: Request) -> JSONResponse:
         scale=[service.scale.low, service.scale.high],
         levels=service.trained.levels.values.tolist() if service.trained.ratings else [],
         facets=service.facets,
+        titles=service.catalogue.titles is not None,
+        orders=service.orders,
+        variety=any(isinstance(scorer, Embeddings) for scorer in access.ranker.scorers),
         public=request.scope["is_public"],
     )
     return JSONResponse(facts.model_dump())
@@ -208,22 +213,19 @@ def _list(
         query, predictor = prepared(service.trained, ids, interactions, options.now)
     query = options.timed(query)
     table = lists.recommend(access.ranker, predictor, query, options)
-    rows = (
-        _detailed(service, access, query, predictor, table)
-        if asked.details
-        else service.rows(table)
-    )
-    return JSONResponse({"items": rows, "notes": [*notes, *options.filters.notes]})
+    rows = _detailed(service, predictor, table) if asked.details else service.rows(table)
+    # An explanation is of the ranker's score, which a list by rating does not use.
+    if asked.details and asked.by == "relevance" and query.history:
+        tables = reasons(service.trained, access.ranker, query, table["item"])
+        for row, own in zip(rows, tables, strict=True):
+            row["because"] = service.rows(own)
+    notes = [*notes, *options.filters.notes]
+    is_personal = bool(query.history if asked.by == "relevance" else query.rated)
+    return JSONResponse({"items": rows, "notes": notes, "personal": is_personal})
 
 
-def _detailed(
-    service: Service,
-    access: Access,
-    query: UserQuery,
-    predictor: RatingPredictor,
-    table: pl.DataFrame,
-) -> Rows:
-    """One user's list, with all that a page needs to show each item."""
+def _detailed(service: Service, predictor: RatingPredictor, table: pl.DataFrame) -> Rows:
+    """One user's list, with what a page needs to show each item."""
     rows, levels = service.tagged(table), service.trained.levels.names()
     for row in rows:
         row["because"] = []
@@ -231,9 +233,4 @@ def _detailed(
         predictions = predictor.table(table["user"], table["item"], None, probabilities=True)
         for row, probabilities in zip(rows, predictions.select("^p_.*$").rows(), strict=True):
             row["probabilities"] = dict(zip(levels, probabilities, strict=True))
-    if query.history and access.ranker.scorers:
-        items = service.catalogue.ids.numbers(table["item"]).tolist()
-        reasons = lists.explain(service.trained, access.ranker, query, items, REASONS)
-        for row, own in zip(rows, reasons, strict=True):
-            row["because"] = service.rows(own)
     return rows

@@ -43,11 +43,9 @@ Time = Annotated[
 Length = Annotated[int, Field(ge=1, le=MAX_N, description="The length of the list.")]
 At = Annotated[Text | Number, Field(description="The moment: `now`, `last` or a time.")]
 Listed = Annotated[list[Id] | None, Field(max_length=MAX_LISTED, description="Ids or titles.")]
-
-
-def _example(**fields: Any) -> ConfigDict:
-    """What /docs fills in. Without one, it would put 0 for every number."""
-    return ConfigDict(json_schema_extra={"examples": [fields]})
+Personal = Annotated[
+    bool, Field(description="Whether it rests on any rating or event. If not, it is everyone's.")
+]
 
 
 class Request(BaseModel):
@@ -77,6 +75,7 @@ class ListRequest(Filters):
     details: bool = Field(
         False, description="Add `probabilities`, `because` and `tags`; up to an `n` of 50."
     )
+    track: bool = Field(True, description="Count this list in the statistics.")
 
 
 class UserListRequest(ListRequest):
@@ -90,7 +89,6 @@ class Interaction(Request):
 
 
 class AnyListRequest(ListRequest):
-    model_config = _example(history=[{"item": "7", "rating": 5}], n=10)
     user: Id | None = None
     history: list[Interaction] | None = Field(None, max_length=MAX_HISTORY)
 
@@ -128,13 +126,11 @@ class Pair(Request):
 
 
 class Rating(Pair):
-    model_config = _example(user="42", item="7", rating=5)
     item: Id = Field(description="An id or a title.")
     rating: Number
 
 
 class Event(Pair):
-    model_config = _example(user="42", item="7")
     item: Id = Field(description="An id or a title.")
     weight: Number | None = Field(None, ge=0, le=1e12)
     type: Text | None = Field(None, description="Such as `view`, `purchase` or `dismiss`.")
@@ -158,6 +154,7 @@ class Item(BaseModel):
 
 
 class Found(Item):
+    guess: bool = Field(description="Whether its title is only close to what was typed.")
     tags: list[str]
 
 
@@ -210,6 +207,9 @@ class About(BaseModel):
     scale: list[float]
     levels: list[float] = Field(description="Empty for a model of events alone.")
     facets: dict[str, list[str]]
+    titles: bool = Field(description="Whether items have titles.")
+    orders: list[str] = Field(description="The values of `by` that it can make lists with.")
+    variety: bool = Field(description="Whether its lists take `variety`.")
     public: bool = Field(description="Whether the token is the public one.")
 
 

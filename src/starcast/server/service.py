@@ -18,6 +18,7 @@ from starcast.data.query import Query
 from starcast.io.store import Store, StoreError
 from starcast.recommender.api import load
 from starcast.recommender.predict import RatingPredictor
+from starcast.recommender.recommend import Order
 from starcast.recommender.recommender import Recommender
 from starcast.recommender.trained import Trained
 from starcast.server.access import Access
@@ -52,6 +53,12 @@ class Service:
     @cached_property
     def public_access(self) -> Access:
         return Access.public(self.trained, self.recommender.ranker)
+
+    @property
+    def orders(self) -> list[Order]:
+        """Those that this model can make lists in."""
+        orders: list[Order] = ["relevance"] if self.recommender.ranker.scorers else []
+        return [*orders, "rating"] if self.trained.predicts_ratings else orders
 
     def query(self, user: str) -> tuple[Query, RatingPredictor]:
         """Of one user, with what the database holds of them."""
@@ -111,10 +118,10 @@ class Service:
         user, item = self.trained.users.text[0], self.trained.items.text[:1]
         history = pl.DataFrame({"item": item, "rating": [self.scale.high]})
         history = history if self.trained.ratings else history.drop("rating")
-        by: Any = "relevance" if self.recommender.ranker.scorers else "rating"
+        by = self.orders[0]
         self.recommender.recommend(user, by=by)
         self.recommender.recommend(history=history, by=by)
-        self.catalogue.search("a", 1, self.full_access.popularity)
+        self.catalogue.search("a", self.full_access.popularity)
 
 
 def prepared(

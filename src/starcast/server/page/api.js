@@ -13,6 +13,9 @@ export function takeTokenFromLink() {
   return Boolean(token);
 }
 
+export const token = () => sessionStorage.getItem("token")?.replace(/[^ -~]/g, "");
+export const forgetToken = () => sessionStorage.removeItem("token");
+export const authorization = () => (token() ? { Authorization: `Bearer ${token()}` } : {});
 export const hasToken = () => Boolean(sessionStorage.getItem("token"));
 export const get = (route, query = {}) => ask(`${route}?${new URLSearchParams(query)}`, {});
 export const post = (route, body) => ask(route, { method: "POST", body: JSON.stringify(body) });
