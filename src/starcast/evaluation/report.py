@@ -82,9 +82,9 @@ def _shown(table: pl.DataFrame) -> pl.DataFrame:
         for name, (heading, style) in HEADINGS.items()
         if name in table
     }
-    return pl.DataFrame(
-        {name.title(): table[name] for name in ("model", "ranker") if name in table} | columns
-    )
+    names = [name for name in ("model", "ranker") if name in table]
+    label = pl.concat_str(names, separator=" with ", ignore_nulls=True)
+    return table.select(label.alias(names[0].title())).hstack(pl.DataFrame(columns))
 
 
 def _errors(folds: list[Result]) -> Floats:
@@ -118,9 +118,7 @@ def _lists(models: Models, table: pl.DataFrame, k: int, hits: str) -> Iterator[S
     if "ndcg" not in table or not table["ndcg"].count():
         return
     text = (
-        f"The top {k} of the whole catalogue, for {table['users_scored'][0]:,} test users. {hits} "
-        "Coverage is the share of items on some list, and popularity bias the mean share of users "
-        "who had a listed item."
+        f"The top {k} of the whole catalogue, for {table['users_scored'][0]:,} test users. {hits}"
     )
     yield Section("Lists", text, _shown(beside_the_baseline(table)))
     baselines = [fold.baseline for fold in models[0] if fold.baseline]
@@ -179,7 +177,9 @@ def _by_support(models: Models, side: int, title: str, label: str) -> Section:
     counts = np.concatenate([each.support[side] for each in models[0]])
     edges = np.unique(np.quantile(counts, np.arange(BANDS) / BANDS, method="lower"))
     bands = edges.searchsorted(counts, "right") - 1
-    names = [f"{low:,} to {high - 1:,}" for low, high in pairwise([*edges, counts.max() + 1])]
+    names = [
+        f"{low:,}\N{EN DASH}{high - 1:,}" for low, high in pairwise([*edges, counts.max() + 1])
+    ]
     lines = []
     for folds in models:
         errors = (np.bincount(bands, _errors(folds) ** 2) / np.bincount(bands)) ** 0.5
