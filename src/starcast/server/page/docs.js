@@ -2,29 +2,21 @@
 
 import * as api from "./api.js";
 
-async function show() {
-  const reply = await fetch("openapi.json", { headers: api.authorization() });
-  const spec = { ...(await reply.json()), servers: [{ url: new URL(".", location).href.slice(0, -1) }] };
-  const ui = SwaggerUIBundle({
-    spec,
-    dom_id: "#docs",
-    deepLinking: true,
-    validatorUrl: null,
-    plugins: [{ statePlugins: { auth: { wrapActions: { authorize: onAuthorize, logout: onLogout } } } }],
-    onComplete: () => api.token() && ui.preauthorizeApiKey("token", api.token()),
-  });
-}
-
-const onAuthorize = (authorize) => (given) => {
-  if (given.token.value === api.token()) return authorize(given);
-  api.keepToken(given.token.value);
-  location.reload(); // for that token's examples
-};
-
-const onLogout = () => () => {
-  api.forgetToken();
-  location.reload();
-};
-
 api.takeTokenFromLink();
-show();
+const reply = await fetch("openapi.json", { headers: api.authorization() });
+const root = new URL(".", location).href.slice(0, -1); // which may be a proxy's sub-path
+
+const wrapActions = {
+  authorize: (authorize) => (given) =>
+    given.token.value === api.token ? authorize(given) : api.signIn(given.token.value),
+  logout: () => () => api.signIn(null),
+};
+
+const ui = SwaggerUIBundle({
+  spec: { ...(await reply.json()), servers: [{ url: root }] },
+  dom_id: "#docs",
+  deepLinking: true,
+  validatorUrl: null,
+  plugins: [{ statePlugins: { auth: { wrapActions } } }],
+  onComplete: () => api.token && ui.preauthorizeApiKey("token", api.token),
+});
