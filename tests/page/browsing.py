@@ -75,7 +75,8 @@ def visit(page, address, token=TOKEN):
 def settle(page):
     """Waits until nothing is loading, which the page's own timeout bounds."""
     page.evaluate("""async () => {
-        while (document.querySelector("[aria-busy=true]")) await new Promise(requestAnimationFrame);
+        const isBusy = () => document.querySelector("[aria-busy=true]");
+        while (isBusy()) await new Promise((resume) => setTimeout(resume, 10));
     }""")
 
 

@@ -15,12 +15,12 @@ def counts(lists, responses, **more):
     }
 
 
-CONTROL = {"model": counts(1400, 280, users=90), "popular": counts(100, 10, users=10)}
+CONTROL = {"model": counts(1400, 280), "popular": counts(100, 10)}
 STATS = counts(
     1500,
     290,
     days=[counts(500, 90, day="2027-01-01"), counts(1000, 200, day="2027-01-04")],
-    models=[counts(1500, 290, model="<i>blend</i> 2027-01-01")],
+    models=[counts(1500, 290, model="<i>", first_day="2027-01-01")],
     control=CONTROL | {"lift": 1.0, "low": 0.052, "high": 2.8, "significant": True},
 )
 
@@ -62,12 +62,19 @@ def test_a_users_events_and_the_servers_notes_show(page):
     expect(page.locator(".warning")).to_have_text(notes["notes"])
 
 
+def test_a_user_of_the_control_group_is_not_called_unknown(page):
+    group = {"personal": False, "control": True}
+    page.route("**/api/recommend", lambda route: route.fulfill(json=route.fetch().json() | group))
+    view_user(page, 7)
+    expect(page.locator(".warning")).to_contain_text("User 7 is in the control group")
+
+
 def test_the_statistics_show_in_all_by_day_and_by_model(page):
     stats = show_stats(page, json=STATS)
     expect(stats.locator("dd")).to_have_text(["1,500", "290", "19.3%"])
     expect(stats.locator(".verdict")).to_contain_text("do better")
     expect(stats.locator(".verdict")).to_contain_text("+100.0%, with a 95% interval from +5.2%")
-    expect(stats.get_by_label("Models").locator("tbody th")).to_have_text("<i>blend</i> 2027-01-01")
+    expect(stats.get_by_label("Models").locator("tbody th")).to_have_text("<i>, from 2027-01-01")
     first, last = (bar.bounding_box() for bar in stats.locator(".days > div").all())
     assert last["height"] == pytest.approx(2 * first["height"], abs=1)
     stats.get_by_text("The figures").click()

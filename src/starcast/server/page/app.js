@@ -29,6 +29,7 @@ function showView() {
   reveal(view);
   user.show(whose);
   $("list-panel").hidden = view === "users" && whose === null;
+  $("nobody").hidden = !$("list-panel").hidden;
   if (view === "stats") stats.show();
   else if (!$("list-panel").hidden) list.show(whose);
 }

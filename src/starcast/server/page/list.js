@@ -62,7 +62,7 @@ async function request(asked, signal) {
   }
 }
 
-function draw(asked, { items, notes, personal }) {
+function draw(asked, { items, notes, personal, control }) {
   $("list-title").textContent = personal ? `For ${user === null ? "you" : `user ${user}`}` : everyones(asked.by);
   // The server picks by a score that holds back little-rated items. The order is that of what shows.
   const rows = asked.by === "rating" ? items.toSorted((a, b) => b.prediction - a.prediction) : items;
@@ -70,7 +70,7 @@ function draw(asked, { items, notes, personal }) {
   const warning = (text) => el("p", { className: "warning", role: "status" }, text);
   const isNewcomer = asked.history?.length === 0;
   return [
-    !personal && (isNewcomer ? note(invitation()) : warning(whyNotPersonal(asked.by))),
+    !personal && (isNewcomer ? note(invitation()) : warning(whyNotPersonal(asked.by, control))),
     ...notes.map(warning),
     cards.length ? el("ol", { className: "cards" }, ...cards) : blank("Nothing is left that fits."),
   ];
@@ -83,7 +83,8 @@ function everyones(by) {
 
 const invitation = () => `${model.kind === "pick" ? "Like" : "Rate"} a few ${model.noun}s, and this list becomes yours.`;
 
-function whyNotPersonal(by) {
+function whyNotPersonal(by, isControl) {
+  if (isControl) return `User ${user} is in the control group, which gets the popular list.`;
   const what = by === "rating" ? "ratings" : model.levels.length ? "ratings or events" : "events";
   const cause = user === null ? `The model can use none of your ${model.noun}s` : `The model knows no ${what} of user ${user}`;
   return `${cause}, so this is the list that any newcomer gets.`;

@@ -27,7 +27,7 @@ export function show() {
 
 function draw(stats) {
   if (!stats) return blank("This server keeps no statistics.");
-  const meaning = note("A response is a rating or an event that follows from a list. The lists on this page are not counted.");
+  const meaning = note("A response is a rating or an event that names its list by list_id. The lists on this page are not counted.");
   if (!stats.lists) return [meaning, blank("No lists were served in this period.")];
   const tiles = figures(stats).map((figure, place) =>
     el("div", { className: "panel" }, el("dt", {}, HEADINGS[place]), el("dd", {}, figure)));
@@ -40,17 +40,18 @@ function draw(stats) {
       el("summary", {}, "The figures"),
       table("Days", ["Day", ...HEADINGS], days.toReversed().map((row) => [row.day, ...figures(row)])))),
     stats.models.length > 0 && panel("By model",
-      table("Models", ["Model", ...HEADINGS], stats.models.map((row) => [row.model, ...figures(row)]))),
+      table("Models", ["Model", ...HEADINGS], stats.models.map((row) => [version(row), ...figures(row)]))),
   ];
 }
 
+const version = ({ model, first_day }) => (first_day ? `${model}, from ${first_day}` : model);
 const panel = (title, ...content) => el("div", { className: "panel" }, el("h3", {}, title), ...content);
 
 function comparison(control) {
   const groups = [["The model", control.model], ["Popular items", control.popular]];
   return [
     el("p", { className: "verdict" }, verdict(control)),
-    table("Groups", ["Users who got", "Users", ...HEADINGS], groups.map(([name, row]) => [name, number(row.users), ...figures(row)])),
+    table("Groups", ["Users who got", ...HEADINGS], groups.map(([name, row]) => [name, ...figures(row)])),
   ];
 }
 

@@ -8,6 +8,7 @@ import { capitalised, heading } from "./titles.js";
 
 const FIRST = 8;
 const MORE = 500;
+const QUERIES = { ratings: {}, events: { n: 100_000 } }; // for as many as the API gives
 
 export function setUp() {
   $("whose").onsubmit = (event) => {
@@ -32,7 +33,7 @@ async function showRows(route, user, valueOf, isMain) {
   panel.hidden = user === null || !isMain;
   if (user === null) return;
   title.textContent = `${capitalised(route)} of user ${user}`;
-  await fill(place, (signal) => api.get(route, { user }, signal), ({ [route]: rows }) => {
+  await fill(place, (signal) => api.get(route, { user, ...QUERIES[route] }, signal), ({ [route]: rows }) => {
     if (!rows.length) return isMain && note(`No ${route}.`);
     title.textContent = `${capitalised(route)} of user ${user} (${number(rows.length)})`;
     return paged(rows, (row) => el("li", {}, heading(row), given(valueOf(row), row.timestamp)));
