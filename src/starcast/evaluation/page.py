@@ -32,7 +32,7 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "starcast",
     "text.parse_math": False,
 }
-PAGE_STYLE = STYLE | {"font.size": 12, "svg.fonttype": "none", "lines.linewidth": 2}
+PAGE_STYLE: dict[Any, Any] = STYLE | {"font.size": 12, "svg.fonttype": "none", "lines.linewidth": 2}
 # The page's style sheet sets each colour, for a light or a dark theme.
 THEMED = {"#000000": "currentColor", STYLE["grid.color"]: "var(--line)"} | {
     colour: f"var(--series-{number})" for number, colour in enumerate(COLOURS)
