@@ -58,7 +58,8 @@ def in_thread(model, token=TOKEN, port=0):
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            wait_until(lambda: server.started)
+            wait_until(lambda: server.started or not thread.is_alive())
+            assert server.started, "The server did not start."
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
         finally:
             server.should_exit = True
