@@ -6,7 +6,7 @@ RecTools needs an older NumPy, so this runs in an environment of its own, withou
     python benchmarks/sequence_peers.py hstu FOLDER --epochs 1
     python benchmarks/sequence_peers.py sasrec FOLDER --epochs 100
 
-It prints the seconds of training so far and, for SASRec, the test NDCG@10 after some epochs.
+After each epoch it prints the time of training so far and, for SASRec, the test NDCG@10.
 """
 
 import argparse
@@ -19,7 +19,6 @@ from pytorch_lightning import Trainer
 from rectools.dataset import Dataset
 from rectools.models import HSTUModel, SASRecModel
 
-SCORED_EVERY = 5  # epochs
 SHARED = {"session_max_len": 200, "n_heads": 2, "dropout_rate": 0.2}
 MODELS = {
     "hstu": (
@@ -27,7 +26,7 @@ MODELS = {
         {"n_blocks": 8, "n_factors": 50, "loss": "sampled_softmax", "n_negatives": 128},
     ),
     # A higher rate and smaller batches than its defaults, with which it converges far sooner.
-    "sasrec": (SASRecModel, {"n_blocks": 2, "n_factors": 64, "lr": 0.004, "batch_size": 64}),
+    "sasrec": (SASRecModel, {"n_blocks": 2, "n_factors": 64, "lr": 0.004, "batch_size": 32}),
 }
 
 
@@ -45,18 +44,23 @@ def main() -> None:
 
     kind, settings = MODELS[arguments.model]
     model = kind(**SHARED, **settings, get_trainer_func=_trainer)
-    seconds = 0.0
+    seconds = np.zeros(2)
     for epoch in range(1, arguments.epochs + 1):
-        started = time.perf_counter()
+        started = _clocks()
         model.fit_partial(dataset, 1, 1)
-        seconds += time.perf_counter() - started
+        seconds += _clocks() - started
+        progress = f"epoch {epoch}: {seconds[0]:.0f} s, {seconds[1]:.0f} core-seconds"
         if kind is HSTUModel:
-            print(f"epoch {epoch}: {seconds:.0f} s", flush=True)
-        elif epoch % SCORED_EVERY == 0:
+            print(progress, flush=True)
+        else:
             lists = model.recommend(test["user"], dataset, k=10, filter_viewed=True)
             hits = lists.merge(test, left_on=["user_id", "item_id"], right_on=["user", "item"])
             ndcg = (1 / np.log2(hits["rank"] + 1)).sum() / len(test)
-            print(f"epoch {epoch}: {seconds:.0f} s, NDCG {ndcg:.4f}", flush=True)
+            print(f"{progress}, NDCG {ndcg:.4f}", flush=True)
+
+
+def _clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def _trainer() -> Trainer:

@@ -1,10 +1,13 @@
+import os
 import shlex
 import sys
+import tempfile
 
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import settings
+from postgres import INITDB, Cluster
 
 import starcast
 from starcast.cli import main
@@ -53,6 +56,25 @@ def error():
         return float(np.sqrt(((predicted - test["rating"]) ** 2).mean()))
 
     return rmse
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not INITDB and not os.environ.get("STARCAST_TEST_EVERYTHING"):
+        pytest.skip("PostgreSQL is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        cluster = Cluster(folder)
+        cluster.start()
+        yield cluster
+        cluster.crash()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "db")
+    return request.getfixturevalue("cluster").new_database()
 
 
 @pytest.fixture

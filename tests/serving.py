@@ -39,9 +39,11 @@ def served(model, *options, tokens=(TOKEN, PUBLIC), **popen):
             process.terminate()
 
 
-def in_process(model):
+def in_process(model, db=None, **settings):
     """Like `served`, and far quicker to start."""
-    config = Config(model=model, db=f"{model}.db", token=TOKEN, public_token=PUBLIC)
+    config = Config(
+        model=model, db=db or f"{model}.db", token=TOKEN, public_token=PUBLIC, **settings
+    )
     return TestClient(create_app(config), headers={"Authorization": f"Bearer {TOKEN}"})
 
 
@@ -55,6 +57,10 @@ def rate(api, *rows):
         dict(zip(("user", "item", "rating", "timestamp"), row, strict=False)) for row in rows
     ]
     return api.post("/api/ratings", json={"ratings": ratings})
+
+
+def put(api, *items):
+    return api.put("/api/items", json={"items": items})
 
 
 def delete(api, **query):

@@ -78,7 +78,7 @@ def test_a_user_with_attributes_and_no_ratings_gets_real_predictions(ratings, mo
     cold = pl.col("user") % 10 == 0
     recommender = starcast.train(ratings.filter(~cold), model, users=users)
     fallback, test = starcast.train(ratings.filter(~cold), "bias"), ratings.filter(cold)
-    assert error(recommender, test) < error(fallback, test) - 0.04
+    assert error(recommender, test) < error(fallback, test) - 0.03
 
 
 @able

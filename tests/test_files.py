@@ -14,7 +14,7 @@ import pytest
 
 import starcast
 from starcast import StarcastError
-from starcast.io.store import Store
+from starcast.io.store import open_store
 
 COMMAND = [sys.executable, "-m", "starcast"]
 KILLED_WHILE_SAVING = """
@@ -34,7 +34,10 @@ def started(line):
 
 @pytest.mark.parametrize("name", ["m.db", "m.db-wal", "notes.json", "old.zip", "x.sqlite", "plain"])
 def test_a_model_replaces_only_a_model(run, name):
-    with closing(Store(Path("m.db"), create=True)), closing(sqlite3.connect("x.sqlite")) as other:
+    with (
+        closing(open_store(Path("m.db"), to_serve=True)),
+        closing(sqlite3.connect("x.sqlite")) as other,
+    ):
         other.execute("CREATE TABLE t (x)")
         for data_file in ("notes.json", "old.zip", "plain"):
             Path(data_file).write_text('[1,2,3,4{"starcast": 1}]')
@@ -60,7 +63,7 @@ def test_no_output_replaces_a_model_or_a_database(run, kind, line, name):
     if kind == "model":
         Path(name).write_bytes(Path("m").read_bytes())
     else:
-        Store(Path(name), create=True).close()
+        open_store(Path(name), to_serve=True).close()
     before = contents()
     assert f"is a {kind}" in run(line, 1).err
     assert contents() == before

@@ -208,7 +208,7 @@ def test_a_list_does_not_depend_on_who_else_is_asked_about(recommender):
 def test_variety_spreads_a_list(recommender, genre):
     plain, varied = (recommender.recommend(history=[41, 42, 43, 44], variety=v) for v in (0, 1))
     assert plain["item"][0] == varied["item"][0] and varied["item"].n_unique() == 10
-    assert len(set(genre(varied["item"]))) > len(set(genre(plain["item"])))
+    assert genre(varied["item"]).count("Horror") < genre(plain["item"]).count("Horror")
     assert len(recommender.recommend(1, only=[5, 6, 7], variety=1)) <= 3
 
 

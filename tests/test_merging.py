@@ -11,7 +11,7 @@ from serving import delete, in_process, rate, stars
 
 import starcast
 from starcast import StarcastError
-from starcast.io.store import Store
+from starcast.io.store import open_store
 
 TIMED = [
     ("ann", "a", 1, 1.7e9),
@@ -25,7 +25,7 @@ quietly = pytest.mark.filterwarnings("ignore::starcast.StarcastWarning")
 
 @pytest.fixture
 def store(tmp_path):
-    with closing(Store(tmp_path / "m.db", create=True)) as store:
+    with closing(open_store(tmp_path / "m.db", to_serve=True)) as store:
         yield store
 
 

@@ -33,7 +33,7 @@ def api(model):
 
 
 def listed(api, **asked):
-    return api.post("/api/recommend", json={"history": []} | asked).json()
+    return api.post("/api/recommend", json={"history": [], "track": False} | asked).json()
 
 
 def test_nothing_is_like_an_item_that_few_have_rated(api, model):

@@ -16,8 +16,9 @@ SCORERS = [name for name in RANKERS if name not in ("none", "repeats")]
 
 
 @pytest.fixture(scope="module")
-def recommenders(timed):
-    return {name: starcast.train(timed, "bias", ranker=name) for name in RANKERS}
+def recommenders(timed, titles):
+    items = {"content": titles}
+    return {x: starcast.train(timed, "bias", ranker=x, items=items.get(x)) for x in RANKERS}
 
 
 @pytest.mark.parametrize("name", SCORERS)

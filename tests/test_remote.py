@@ -1,11 +1,6 @@
 """A real PostgreSQL, and downloads from a server of the tests' own. Both are on loopback."""
 
 import hashlib
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 import threading
 import zipfile
 from dataclasses import replace
@@ -16,44 +11,22 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
+from postgres import PASSWORD
 
 import starcast
 from starcast import StarcastError
 from starcast.io import public_sets
 
-PASSWORD = "s3cr3t-w0rd"
-
 
 @pytest.fixture(scope="module")
-def postgres():
-    found = shutil.which("initdb") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
-    )
-    if not found and not os.environ.get("STARCAST_TEST_EVERYTHING"):
-        pytest.skip("PostgreSQL is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        owner = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
-        Path(folder, "password").write_text(PASSWORD)
-        if owner:
-            shutil.chown(folder, owner)
-        run = partial(subprocess.run, check=True, user=owner, cwd=folder, stdout=subprocess.DEVNULL)
-        run([found, "-D", "data", "-U", "ann", "-A", "scram-sha-256", "--pwfile=password", "-N"])
-        control = [Path(found).with_name("pg_ctl"), "-D", "data", "-l", "log"]
-        run([*control, "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start"])
-        try:
-            with psycopg.connect(
-                url := f"postgresql://ann:{PASSWORD}@127.0.0.1:{port}/postgres"
-            ) as db:
-                db.execute(
-                    "CREATE TABLE r AS SELECT lpad(k::text, 32, '0')::uuid AS user_id, "
-                    "'00' || k % 2 AS item_id, (k / 2.0)::numeric(2, 1) AS rating, "
-                    "to_timestamp(k * 86400) AS created_at FROM generate_series(1, 3) k"
-                )
-            yield url
-        finally:
-            run([*control, "-m", "immediate", "stop"])
+def postgres(cluster):
+    with psycopg.connect(url := cluster.new_database()) as db:
+        db.execute(
+            "CREATE TABLE r AS SELECT lpad(k::text, 32, '0')::uuid AS user_id, "
+            "'00' || k % 2 AS item_id, (k / 2.0)::numeric(2, 1) AS rating, "
+            "to_timestamp(k * 86400) AS created_at FROM generate_series(1, 3) k"
+        )
+    return url
 
 
 def test_postgres_types_are_kept_and_the_password_is_not(postgres, run):
@@ -83,6 +56,9 @@ def test_postgres_types_are_kept_and_the_password_is_not(postgres, run):
         ("inspect a {bare}?password=ab&{secret}", "extra argument"),
         ("recommend '{bare}?password=a b&{secret}' --all", "no such file"),
         ("recommend {} --all", "no such file"),
+        ("serve m --port 0 --db {wrong}", "authentication failed"),
+        ("serve m --port 0 --db {stray}", "stray @"),
+        ("update m -o n --db {}", "No Starcast server has used"),
     ],
 )
 def test_no_fault_shows_the_password(postgres, run, command, message):

@@ -21,7 +21,7 @@ from serving import AS_PUBLIC, PUBLIC, TOKEN, get, in_process, rate, served, wai
 
 import starcast
 from starcast.data.ids import Ids
-from starcast.io.store import Store, read_store
+from starcast.io.store import open_store, read_store
 from starcast.recommender.trained import Trained
 
 KILLS = 4
@@ -114,7 +114,7 @@ def test_an_event_leaves_the_list(api):
 
 def test_a_stored_event_counts_once_after_an_update_has_learnt_it(ratings, tmp_path):
     views = [(1, 7, 3.0, 1.6e9), (1, 8, 9.0, 1.6e9), (2, 9, 1.0, 1.6e9)]
-    with closing(Store(tmp_path / "m.db", create=True)) as store:
+    with closing(open_store(tmp_path / "m.db", to_serve=True)) as store:
         store.add_events([("0", "7", None, 1.7e9), ("0", "8", 1.0, 1.7e9)])
         model = starcast.train(ratings, "bayes effort=quick", events=views, db=tmp_path / "m.db")
         known = model.trained.interactions.of_users(Ids(pl.Series(["0"])))
@@ -171,7 +171,7 @@ def test_a_bad_batch_stores_nothing(api, body, status, cause):
 def test_every_route_is_closed_without_the_token(api):
     paths = api.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths for method in paths[path] if path != "/health"]
-    assert len(routes) == 12
+    assert len(routes) == 16
     allowed = set()
     for (method, path), token in itertools.product(routes, ("", "Bearer wrong", TOKEN)):
         reply = api.request(
@@ -203,7 +203,7 @@ def test_schemathesis_finds_no_server_error(small, tmp_path):
             text=True,
             env=os.environ | {"no_proxy": "*"},
         )
-    assert ran.returncode == 0 and "Tested: 13" in ran.stdout, ran.stdout
+    assert ran.returncode == 0 and "Tested: 17" in ran.stdout, ran.stdout
 
 
 def test_a_killed_server_loses_no_acknowledged_rating(small):
@@ -222,7 +222,7 @@ def test_a_killed_server_loses_no_acknowledged_rating(small):
                 time.sleep(0.003)
             api.process.kill()
             [writer.result() for writer in writers]
-    counts = read_store(small.with_name("small.db")).table()["user"].value_counts()
+    counts = read_store(small.with_name("small.db")).interactions.table()["user"].value_counts()
     assert acknowledged <= set(counts["user"]) and set(counts["count"]) == {2}
 
 

@@ -9,7 +9,7 @@ import pytest
 from serving import delete, get, in_process, rate, stars
 
 import starcast
-from starcast.io.store import Store, read_store
+from starcast.io.store import open_store, read_store
 
 YEAR_2099 = 4_070_908_800
 ROWS = [(1, 1, 1, YEAR_2099), (1, 2, 3, 1.7e9), (2, 1, 5, 1.7e9), (2, 3, 4, 1.7e9)]
@@ -44,7 +44,7 @@ def test_a_rating_that_is_older_than_its_pairs_is_counted_out(api, model):
     reply = rate(api, (2, 1, 1, 1.6e9), (2, 2, 5, 1.6e9), (2, 3, 1, 1.75e9)).json()
     assert reply["stored"] == 1 and "Left out 2 ratings" in reply["notes"][0]
     assert stars(api, 2) == {1: 5, 2: 1, 3: 1}
-    assert len(read_store(model.with_name("m.db")).ratings) == 2
+    assert len(read_store(model.with_name("m.db")).interactions.ratings) == 2
 
 
 def test_an_item_may_be_named_by_its_title(api):
@@ -99,7 +99,7 @@ def test_a_stray_id_leaves_integer_ids_integers(api, model):
 
 
 def test_strays_that_a_database_holds_already_change_no_model_and_can_be_deleted(model):
-    with closing(Store(model.with_name("m.db"), create=True)) as store:
+    with closing(open_store(model.with_name("m.db"), to_serve=True)) as store:
         store.add_ratings(
             [("1", "3", 3.7, None), ("1", "undefined", 5, None), ("1", "Heat", 5, None)]
         )
@@ -118,7 +118,7 @@ def test_integer_ids_stay_so_in_replies_when_a_file_adds_text_ones(model):
     starcast.load(model).update([("guest", "sku-9", 5)]).save(model)
     with in_process(model) as api:
         listed = get(api, "recommend", user=1, details=True)
-        assert {(row["user"], row["item"]) for row in listed} == {(1, 3), (1, "sku-9")}
+        assert {(row["user"], row["item"]) for row in listed} == {(1, 3), (1, 4), (1, "sku-9")}
         assert {row["source"] for row in get(api, "similar", item=1)} == {1}
         assert get(api, "items", q="heat")[0]["item"] == 2
 
@@ -136,16 +136,16 @@ def test_a_new_id_among_words_is_not_taken_for_a_title_like_it(model):
 
 
 def test_an_id_is_one_in_the_database_however_a_model_spells_it(model):
-    Store(path := model.with_name("m.db"), create=True).close()
+    open_store(path := model.with_name("m.db"), to_serve=True).close()
     with closing(sqlite3.connect(path)) as db, db:  # as schema 1 had it, under such a model
         db.execute("INSERT INTO users VALUES ('2.0', 1, NULL), ('1.0', 1, 1.75e9)")
-        db.execute("INSERT INTO ratings VALUES ('2.0', '2.0', 4, 1.75e9, NULL)")
+        db.execute("INSERT INTO ratings VALUES ('2.0', '2.0', 4, 1.75e9, NULL, 0)")
     with in_process(model) as api:
         assert stars(api, 1) == {} and stars(api, 2) == {1: 5, 2: 4, 3: 4}
         rate(api, ("2.0", 2, 1))
         assert stars(api, 2)[2] == 1
         delete(api, user=2)
-    assert not read_store(path).ratings
+    assert not read_store(path).interactions.ratings
 
 
 def test_replies_are_true_where_the_model_spells_ids_with_a_point(model):

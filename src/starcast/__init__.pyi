@@ -25,6 +25,7 @@ from .models.base import Predictor as Predictor
 from .ranking import Hybrid as Hybrid
 from .ranking.base import FittedScorer as FittedScorer
 from .ranking.base import ItemScorer as ItemScorer
+from .ranking.scorers.content.model import Content as Content
 from .ranking.scorers.ease import EASE as EASE
 from .ranking.scorers.graph import GraphFilter as GraphFilter
 from .ranking.scorers.item_knn import ItemKNN as ItemKNN

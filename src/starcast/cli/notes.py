@@ -44,12 +44,12 @@ def noting_what_is_read() -> Iterator[None]:
         log.setLevel(logging.NOTSET)
 
 
-def note_training(trained: "Trained", db: Path | None, output: Path) -> None:
+def note_training(trained: "Trained", db: str | None, output: Path) -> None:
     """Say what a model was trained on, besides the ratings file, and what it did not use."""
-    if db and not trained.ratings:
-        note(f"With {db}, that makes {count(len(trained.interactions.events or ()), 'event')}.")
-    elif db:
-        note(f"With {db}, that makes {count(len(trained.ratings), 'rating')}.")
+    if db:
+        rows = trained.ratings or trained.interactions.events or ()
+        total = count(len(rows), "rating" if trained.ratings else "event")
+        note(f"With the database, that makes {total}.")
     elif Path(f"{output}.db").exists():
         note(f"{output}.db was not used. Give it as --db, for its ratings and deletions to count.")
     titles = trained.catalogue.titles

@@ -64,8 +64,8 @@ Scale = Annotated[
     str | None, Option(metavar="LOW,HIGH", help="By default, the lowest and highest rating.")
 ]
 Db = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="A server's database: its ratings, events and deletions."),
+    str | None,
+    Option(metavar="FILE|URL", help="A server's database: ratings, events, items and deletions."),
 ]
 Port = Annotated[int, Option(metavar="N", help="0 takes a free one.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

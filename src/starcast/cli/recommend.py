@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Option
@@ -172,13 +171,18 @@ def serve(
     ] = "127.0.0.1",
     port: options.Port = 8000,
     db: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Where new ratings are kept. By default, MODEL.db."),
+        str | None,
+        Option(metavar="FILE|URL", help="SQLite, or postgresql://... By default, MODEL.db."),
     ] = None,
+    control: Annotated[
+        float, Option(metavar="SHARE", help="Of users who get the popular list, such as 0.05.")
+    ] = 0.0,
     workers: Annotated[int, Option(metavar="N", help="Processes, such as one for each core.")] = 1,
 ) -> None:
     """Serve an HTTP API and a web page. The token is STARCAST_TOKEN, or a new one."""
-    starcast.serve(model, host=host, port=port, db=db, workers=workers, announce=announce)
+    starcast.serve(
+        model, host=host, port=port, db=db, control=control, workers=workers, announce=announce
+    )
 
 
 def announce(link: str, browse: bool = False) -> None:

@@ -24,6 +24,15 @@ def slices(total: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(total, 1), size)]
 
 
+def padded(array: NDArray[Any], width: int) -> NDArray[Any]:
+    """With zeros after the last column, up to `width`. One that is as wide is not copied."""
+    if array.shape[-1] == width:
+        return array
+    wider = np.zeros((*array.shape[:-1], width), array.dtype)
+    wider[..., : array.shape[-1]] = array
+    return wider
+
+
 def nest(**groups: Arrays) -> Arrays:
     """Several groups of arrays as one, under names such as `group.name`."""
     return {f"{group}.{name}": a for group, arrays in groups.items() for name, a in arrays.items()}

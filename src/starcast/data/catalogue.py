@@ -1,15 +1,29 @@
-"""The items as people name them: by id, by title, or by what they are."""
+"""The items as people name them: by id, by title, or by what they are.
+
+The trained items come first. Those after them have only a row of the item table.
+"""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask
-from starcast.data.features import ID, TITLE, aligned, as_numbers, as_tags, attribute_names
+from starcast.data.features import (
+    AVAILABLE,
+    ID,
+    TITLE,
+    aligned,
+    as_numbers,
+    as_tags,
+    attribute_names,
+    availability,
+    upsert,
+)
 from starcast.data.ids import UNKNOWN, Ids, distinct_ids
 from starcast.data.search import Hit, TitleSearch
 from starcast.data.titles import Titles
@@ -19,21 +33,52 @@ HIDDEN = "\0"  # starts the id of a hidden item; no request can hold it
 SUGGESTIONS = 5
 MAX_FACET_TAGS = 40
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Catalogue:
     ids: Ids
     table: pl.DataFrame  # a row for each item, of any title and attributes
-    listed: pl.DataFrame | None  # every id and title that was given, also those the model lacks
-    _tags: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # a cache, as is the next
-    _numbers: dict[str, pl.Series] = field(default_factory=dict)
+    is_described: Mask  # the items that the owner has given a row
+    # What is costly to find from a column, by the column's name and the kind of thing.
+    _cache: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, ids: Ids, items: pl.DataFrame | None) -> Self:
         if items is None:
-            return cls(ids, pl.DataFrame(), None)
-        listed = items.select(ID, TITLE) if TITLE in items else None
-        return cls(ids, aligned(items, ids).drop(ID), listed)
+            return cls(ids, pl.DataFrame(), np.zeros(len(ids), bool))
+        is_described = np.isin(np.arange(len(ids)), ids.numbers(items[ID]))
+        return cls(ids, aligned(items, ids).drop(ID), is_described)
+
+    def with_items(self, rows: pl.DataFrame) -> tuple[Self, Indices]:
+        """With these added or changed, and the items whose content is new. No number changes."""
+        rows = rows.filter(self.ids.keep_type(rows[ID]))
+        ids = self.ids.extended(rows[ID])
+        numbers = ids.numbers(rows[ID])
+        rows = rows.with_columns(pl.Series(ID, numbers))
+        everyone = pl.DataFrame({ID: np.arange(len(ids), dtype=np.int32)})
+        old = pl.concat([everyone, self.table], how="horizontal_extend")
+        old = pl.concat([old, rows.clear()], how="diagonal")  # with the new columns too
+        table = upsert(old, rows)
+
+        before, after = old[numbers], table[numbers]
+        differs = pl.DataFrame([each.ne_missing(before[each.name]) for each in after])
+        is_new = numbers >= len(self.ids)
+        has_new_content = is_new | differs.drop(AVAILABLE, strict=False).to_numpy().any(1)
+        same = set() if is_new.any() else {each.name for each in differs if not each.any()}
+        cache = {key: found for key, found in self._cache.copy().items() if key[0] in same}
+        is_described = np.append(self.is_described, np.ones(len(ids) - len(self.ids), bool))
+        is_described[numbers] = True
+        return type(self)(ids, table.drop(ID), is_described, cache), numbers[has_new_content]
+
+    @cached_property
+    def available(self) -> Mask | None:
+        """None if no item is withdrawn."""
+        if AVAILABLE not in self.table:
+            return None
+        available = availability(self.table[AVAILABLE]).fill_null(True)
+        return None if available.all() else available.to_numpy()
 
     def hiding(self, hidden: Mask) -> Self:
         """With the same numbers, where these items cannot be named and no message names them."""
@@ -50,9 +95,12 @@ class Catalogue:
     def titles(self) -> pl.Series | None:
         return self.table[TITLE].alias("title") if TITLE in self.table else None
 
-    @cached_property
+    @property
     def index(self) -> Titles:
-        return Titles([] if self.titles is None else self.titles.to_list())
+        titles = self.titles
+        return self._cached(
+            TITLE, "index", lambda: Titles([] if titles is None else titles.to_list())
+        )
 
     def columns(self, items: Indices) -> dict[str, pl.Series]:
         """`item`, and `title` where there are titles."""
@@ -67,10 +115,6 @@ class Catalogue:
         (item,) = self.ids.numbers(column)
         if item == UNKNOWN:
             (item,) = self._by_title(str(column[0]))
-        if item == UNKNOWN:
-            raise StarcastError(
-                f"{quote(column[0])} has no ratings, so the model does not know it."
-            )
         return int(item)
 
     def describe(self, name: object) -> str:
@@ -80,7 +124,7 @@ class Catalogue:
         return (self.titles is not None and self.titles[item]) or f"item {self.ids.text[item]}"
 
     def find(self, names: pl.Series, are_titles: bool = False) -> Indices:
-        """Ids; or titles, if some name is no id and reads like one. Either may be UNKNOWN."""
+        """Ids; or titles, if some name is no id and reads like one. An id may be UNKNOWN."""
         found = self._by_name(names, are_titles, shared=False)
         if found is None:
             return self.ids.numbers(names)
@@ -128,11 +172,10 @@ class Catalogue:
         is_number = self._has_numeric_ids and re.fullmatch("[1-9][0-9]{0,17}", name)
         if name in self.ids or is_number:
             return name
-        may_be_id = name in self._listed_ids or self._is_like_the_ids(name)
-        titled = None if name in self._listed_ids else self._id_by_title(name, exactly=may_be_id)
-        if titled:
-            name, may_be_id = self.ids.as_written(titled), True
-        if not (name in self.ids or (may_be_id and self.ids.keep_type(pl.Series([name])).item())):
+        may_be_id = self._is_like_the_ids(name)
+        if titled := self._id_by_title(name, exactly=may_be_id):
+            return titled
+        if not (may_be_id and self.ids.keep_type(pl.Series([name])).item()):
             raise self._unknown(name)
         return name
 
@@ -140,7 +183,8 @@ class Catalogue:
         """For a search box: by title, or else by the start of an id. No text gives the popular."""
         typed = typed.strip()
         if typed and self.titles is not None:
-            hits = self._search.find(typed, popularity)
+            search = self._cached(TITLE, "search", lambda: TitleSearch(self.index.titles))
+            hits = search.find(typed, popularity)
         else:
             items = self.ids.text.str.starts_with(typed).arg_true().to_numpy()
             hits = list(map(Hit, items[(-popularity[items]).argsort(kind="stable")].tolist()))
@@ -151,12 +195,14 @@ class Catalogue:
             hits.insert(n_titles, Hit(by_id))
         # Without a title, an item shows only while it has users.
         keys = self.index.keys
+        if self.available is not None:
+            hits = [hit for hit in hits if self.available[hit.item]]
         return [hit for hit in hits if popularity[hit.item] or (keys and keys[hit.item])]
 
     def facets(self) -> dict[str, list[str]]:
         """The attributes that have few enough tags to choose from, with the commonest first."""
         facets = {}
-        for column in attribute_names(self.table):
+        for column in attribute_names(self.table.drop(AVAILABLE, strict=False)):
             counts = {tag: len(items) for tag, items in self.items_by_tag(column).items()}
             if 1 < len(counts) <= MAX_FACET_TAGS and not self.numbers(column).count():
                 facets[column] = sorted(counts, key=lambda tag: (-counts[tag], tag))
@@ -164,16 +210,20 @@ class Catalogue:
 
     def items_by_tag(self, column: str) -> dict[str, list[int]]:
         """The items that have each tag of an attribute."""
-        if column not in self._tags:
-            tags = as_tags(self.table[column])
-            self._tags[column] = dict(tags.group_by("tag").agg("index").rows())
-        return self._tags[column]
+
+        def grouped() -> dict[str, list[int]]:
+            return dict(as_tags(self.table[column]).group_by("tag").agg("index").rows())
+
+        return self._cached(column, "tags", grouped)
 
     def numbers(self, column: str) -> pl.Series:
         """An attribute's cells as numbers, null where they are none."""
-        if column not in self._numbers:
-            self._numbers[column] = as_numbers(self.table[column])
-        return self._numbers[column]
+        return self._cached(column, "numbers", lambda: as_numbers(self.table[column]))
+
+    def _cached(self, column: str, kind: str, find: Callable[[], T]) -> T:
+        if (column, kind) not in self._cache:
+            self._cache[column, kind] = find()
+        return self._cache[column, kind]
 
     def _is_like_the_ids(self, name: str) -> bool:
         """A word is not, among numbers; nor are several, among ids that have no spaces."""
@@ -183,17 +233,12 @@ class Catalogue:
 
     def _id_by_title(self, title: str, exactly: bool) -> str | None:
         """`exactly` is for a name that may be a new id, such as dune beside the title Dune."""
-        if self.listed is None:
-            return None
-        for index, ids in ((self.index, self.ids.text), (self._all_titles, self.listed[ID])):
-            found = index.matches(title)
-            if exactly and not self._has_numeric_ids:
-                found = [item for item in found if index.titles[item] == title]
-            if len(found) > 1:
-                raise StarcastError(f"{quote(title)} is the title of several items. Give the id.")
-            if found:
-                return ids[found[0]]
-        return None
+        found = self.index.matches(title)
+        if exactly and not self._has_numeric_ids:
+            found = [item for item in found if self.index.titles[item] == title]
+        if len(found) > 1:
+            raise StarcastError(f"{quote(title)} is the title of several items. Give the id.")
+        return self.ids.text[found[0]] if found else None
 
     def _reads_as_title(self, text: str) -> bool:
         is_words = re.search(r"[^\W\d]", text) and (self._has_numeric_ids or " " in text)
@@ -238,9 +283,9 @@ class Catalogue:
         found = self.index.matches(title)
         if len(found) > 1 and not (shared and len({self.index.titles[x] for x in found}) == 1):
             raise self._ambiguous(title, found)
-        if found or self._all_titles.matches(title):
-            return found or [UNKNOWN]
-        raise self._unknown(title)
+        if not found:
+            raise self._unknown(title)
+        return found
 
     def _unknown(self, name: str) -> StarcastError:
         if self.titles is None:
@@ -260,15 +305,3 @@ class Catalogue:
 
     def _named(self, items: list[int]) -> str:
         return "; ".join(f"{self.index.titles[item]} [id {self.ids.text[item]}]" for item in items)
-
-    @cached_property
-    def _search(self) -> TitleSearch:
-        return TitleSearch(self.index.titles)
-
-    @cached_property
-    def _all_titles(self) -> Titles:
-        return Titles([] if self.listed is None else self.listed[TITLE].to_list())
-
-    @cached_property
-    def _listed_ids(self) -> set[str]:
-        return set() if self.listed is None else set(self.listed[ID])

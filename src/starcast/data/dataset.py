@@ -2,14 +2,23 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from starcast.data.deletions import Deletions
 from starcast.data.events import EventWeights, ends_of_pairs
-from starcast.data.features import ID, TITLE, FeatureEncoder, aligned, attribute_names
+from starcast.data.features import (
+    AVAILABLE,
+    ID,
+    TITLE,
+    VECTOR,
+    FeatureEncoder,
+    aligned,
+    attribute_names,
+    upsert,
+)
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings, SideFeatures
@@ -20,11 +29,19 @@ Encoders: TypeAlias = dict[str, FeatureEncoder]  # of "users" and of "items"
 NO_IDS = pl.Series(dtype=pl.String)
 
 
+class StorePosition(NamedTuple):
+    """How far a server's database has been read."""
+
+    store: int
+    revision: int
+
+
 @dataclass(frozen=True)
 class Dataset:
     interactions: Interactions
     # "users" and "items", and "labels": the items as found beside the ratings, for lists alone.
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+    position: StorePosition | None = None
 
     def merged(self, newer: Self, event_weights: EventWeights | None = None) -> Self:
         """With newer rows, which may repeat these: a full export counts nothing twice."""
@@ -32,23 +49,33 @@ class Dataset:
         new_deletions = newer.interactions.deletions.since(self.interactions.deletions)
         tables = self._tables_without(new_deletions)
         for name, table in newer._tables_without(self.interactions.deletions).items():
-            tables[name] = _upsert(tables.get(name, table.clear()), table)
-        return type(self)(interactions, tables)
+            tables[name] = upsert(tables.get(name, table.clear()), table)
+        return type(self)(interactions, tables, newer.position or self.position)
 
     def without(self, deletions: Deletions) -> Self:
-        return type(self)(self.interactions.without(deletions), self._tables_without(deletions))
+        log, tables = self.interactions.without(deletions), self._tables_without(deletions)
+        return replace(self, interactions=log, tables=tables)
 
     def item_table(self) -> pl.DataFrame | None:
         """All that is known of the items."""
         labels, items = self.tables.get("labels"), self.tables.get("items")
         if labels is None or items is None:
             return labels if items is None else items
-        return _upsert(labels, items)
+        return upsert(labels, items)
+
+    def catalogue_ids(self) -> Ids:
+        """The numbered items, and then the others of the item table."""
+        items, table = self.interactions.items, self.item_table()
+        if table is None:
+            return items
+        return items.extended(table[ID].filter(items.keep_type(table[ID])))
 
     def side_information(self, uses: Set[str] | None = None) -> dict[str, pl.DataFrame]:
         """The attributes and events that can predict ratings, or those that a model `uses`."""
         tables = {name: self.tables.get(name) for name in ("items", "users")}
         tables["events"] = self.interactions.events.table if self.interactions.events else None
+        if tables["items"] is not None:
+            tables["items"] = tables["items"].drop(AVAILABLE, VECTOR, strict=False)
         return {
             name: table.drop(TITLE, strict=False)
             for name, table in tables.items()
@@ -119,9 +146,3 @@ class Dataset:
 
 def same_tables(one: dict[str, pl.DataFrame], other: dict[str, pl.DataFrame]) -> bool:
     return one.keys() == other.keys() and all(one[name].equals(other[name]) for name in one)
-
-
-def _upsert(older: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
-    """A row for each id, with the newest value of each attribute."""
-    both = pl.concat([older, newer], how="diagonal")
-    return both.group_by(ID, maintain_order=True).agg(pl.all().drop_nulls().last())

@@ -5,6 +5,7 @@ few piecewise-linear features along its quantiles. Any other column holds tags, 
 or `;`, and becomes a multi-hot vector. A category is a lone tag.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,7 +17,12 @@ from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Attributes
 from starcast.errors import count
 
-ID, TITLE, YEAR = ":id", ":title", ":year"  # no heading can be one of these
+ID, TITLE, YEAR, VECTOR = ":id", ":title", ":year", ":vector"  # no heading can be one of these
+AVAILABLE = "available"
+AVAILABILITY = dict.fromkeys(["true", "t", "yes", "y", "available", "instock"], True)
+AVAILABILITY |= dict.fromkeys(
+    ["false", "f", "no", "n", "unavailable", "outofstock", "soldout"], False
+)
 MAX_CODES = 24  # a column of so few numbers holds codes, such as occupations
 KNOTS = 8
 MIN_TAG_COUNT = 4  # rated users or items, for a tag to become a feature
@@ -30,8 +36,27 @@ def aligned(table: pl.DataFrame, ids: Ids) -> pl.DataFrame:
     return numbers.join(listed.unique(ID, keep="last"), ID, "left", maintain_order="left")
 
 
+def upsert(older: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
+    """A row for each id, with the newest value of each attribute. Empty text clears one."""
+    both = pl.concat([older, newer], how="diagonal")
+    newest = both.group_by(ID, maintain_order=True).agg(pl.all().drop_nulls().last())
+    return newest.with_columns(pl.col(pl.String).replace("", None))
+
+
+def availability(column: pl.Series) -> pl.Series:
+    """True or false, or null for a cell that says neither. A number is the stock."""
+    words = column.str.to_lowercase().str.replace_all("[ _-]", "")
+    said = words.replace_strict(AVAILABILITY, default=None, return_dtype=pl.Boolean)
+    return said.fill_null(column.cast(pl.Float64, strict=False) > 0)
+
+
+def attribute_name(heading: str) -> str:
+    """The same however it is written: Release Year is release_year."""
+    return "_".join(re.findall(r"[^\W_]+", heading.lower()))
+
+
 def attribute_names(table: pl.DataFrame) -> list[str]:
-    return [name for name in table.columns if name not in (ID, TITLE)]
+    return [name for name in table.columns if name not in (ID, TITLE, VECTOR)]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.content import ItemContent
 from starcast.data.levels import Levels
 from starcast.data.matrix import UserItemMatrix
 from starcast.data.ratings import Ratings
@@ -30,6 +31,7 @@ class Histories(UserItemMatrix):
     types: Indices | None = None  # places in `Interactions.event_types`
     has_repeats: bool = False  # whether a (user, item) pair may have several entries
     has_ratings: bool = False  # whether any of the entries come from ratings
+    content: ItemContent | None = None  # in training: of these items, and then of any new ones
 
     @classmethod
     def of(cls, ratings: Ratings, events: Self | None, levels: Levels) -> Self:

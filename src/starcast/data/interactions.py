@@ -136,6 +136,12 @@ class Interactions:
         ratings = replace(self.ratings, n_users=len(user_ids), n_items=len(item_ids))
         return replace(self, users=user_ids, items=item_ids, ratings=ratings)
 
+    def with_items(self, items: Ids) -> Self:
+        """Under ids that start with its own."""
+        if len(items) == len(self.items):
+            return self
+        return replace(self, items=items, ratings=replace(self.ratings, n_items=len(items)))
+
     def renumbered(self, users: Ids, items: Ids) -> Self:
         """Under other ids' numbers, less the ratings of a user or an item that is unknown there."""
         if users is self.users and items is self.items:

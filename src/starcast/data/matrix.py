@@ -75,6 +75,11 @@ class UserItemMatrix:
         rows, entries = find_runs(self.users, users)
         return replace(self[entries], users=rows, n_users=len(users))
 
+    def of_first_items(self, n_items: int) -> Self:
+        """The first columns."""
+        is_kept = self.items < n_items
+        return replace(self if is_kept.all() else self[is_kept], n_items=n_items)
+
     def upsert(self, newer: Self) -> Self:
         """With the newer entries in place of any of their pairs, sorted by user and item.
 

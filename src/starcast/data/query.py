@@ -29,7 +29,7 @@ class RatingChanges(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """It has a row for each user, known or not. Items are numbered as in the model.
+    """It has a row for each user, known or not. Items are numbered as in the catalogue.
 
     It is built once for both stages: item scorers read `history` and `times`, and the rating model
     folds in the `changes`.
@@ -49,17 +49,21 @@ class Query:
         ids: pl.Series,
         trained: Interactions,
         live: Interactions | None,
+        items: Ids,
         levels: Levels,
         now: float,
     ) -> Self:
-        """From the training log and a newer one, whose rows without a time have happened `now`."""
+        """From the training log and a newer one, whose rows without a time have happened `now`.
+
+        `items` are the catalogue's, which start with those of the training log.
+        """
         users = Ids(ids.cast(pl.String))
-        known = trained.of_users(users)
+        known = trained.of_users(users).with_items(items)
         current, given, changes = known, None, None
         if live is not None:
             given = _usable(live.of_users(users), known, now)
             current = known.with_times().merged(given, "add", now)
-            changes = _changes(known, given, current.ratings)
+            changes = _changes(known, given, current.ratings, len(trained.items))
 
         events, dismissed = None, None
         if current.events:
@@ -90,6 +94,13 @@ class Query:
             self, history=history[history.items != item], sequence=sequence[sequence.items != item]
         )
 
+    def of_first_items(self, n_items: int) -> Self:
+        """For a scorer that knows only the trained items, with which the catalogue starts."""
+        if n_items == self.history.n_items:
+            return self
+        history, sequence = (each.of_first_items(n_items) for each in (self.history, self.sequence))
+        return replace(self, history=history, sequence=sequence)
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -111,9 +122,11 @@ def _usable(given: Interactions, known: Interactions, now: float) -> Interaction
     return replace(given, ratings=ratings[is_within], events=events)
 
 
-def _changes(known: Interactions, given: Interactions, after: Ratings) -> RatingChanges:
-    """Compare each user's ratings in training with those that they have now."""
-    before = known.ratings
+def _changes(
+    known: Interactions, given: Interactions, after: Ratings, n_items: int
+) -> RatingChanges:
+    """Compare each user's ratings of the trained items with those that they have now."""
+    before, after = known.ratings.of_first_items(n_items), after.of_first_items(n_items)
     if before.times is None or given.ratings.times is None:  # a filled-in time is no evidence
         before, after = replace(before, times=None), replace(after, times=None)
     has_new = after[~compare(before, after).is_repeat].user_counts > 0

@@ -98,6 +98,7 @@ class ListEvaluator:
         ids = self.users.text
         parts = recommend_in_parts(trained, ranker, ids, None, self.options, times=self.times)
         lists = pl.concat(part.select("user", "rank", "item") for part in parts)
+        log = log.with_items(trained.catalogue.ids)
         users, items = self.users.numbers(lists["user"]), log.items.numbers(lists["item"])
         return self._metrics(log, users, lists["rank"].to_numpy(), items)
 

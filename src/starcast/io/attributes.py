@@ -7,12 +7,23 @@ from typing import Any, Literal
 
 import polars as pl
 
-from starcast.data.features import ID, TITLE, YEAR, as_numbers, attribute_names
+from starcast.data.features import (
+    AVAILABLE,
+    ID,
+    TITLE,
+    VECTOR,
+    YEAR,
+    as_numbers,
+    attribute_names,
+    availability,
+)
 from starcast.errors import StarcastError, count
 from starcast.io.sources import Source
 from starcast.io.tabular.columns import ITEMS, USERS
 from starcast.io.tabular.table import Table
 
+NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+VECTOR_TEXT = rf"^[\[({{]?\s*(?:{NUMBER}[\s,;|]+){{7,}}{NUMBER}\s*[\])}}]?$"  # 8 numbers or more
 MOVIELENS_100K_GENRES = (
     "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
     "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
@@ -28,26 +39,62 @@ def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFra
         if starts_with_words and cells[role].str.contains(r"\d").any():
             remedy = table.schema.option("columns", {role: "NAME"})
             raise StarcastError(f"{table.name} has no {role} column in its header. Give {remedy}.")
+    names = {role: ID, "title": TITLE}
+    if role == "item" and f"+{AVAILABLE}" in cells:
+        _check_availability(table, f"+{AVAILABLE}")
     for name, at in table.places.items():
-        if name.startswith("+"):
+        vectors = as_vectors(cells[name]) if role == "item" and name.startswith("+") else None
+        if vectors is not None and VECTOR not in names.values():
+            _check_lengths(table, name, vectors)
+            cells, names[name] = cells.with_columns(vectors), VECTOR
+        elif name.startswith("+"):
             is_spaced = bool(table.header and table.header[at].endswith(":token_seq"))  # RecBole
             tags = cells[name].str.replace_all(" +", "|") if is_spaced else _unlisted(cells[name])
             cells = cells.with_columns(tags)
-    names = {role: ID, "title": TITLE}
     cells = cells.rename(lambda name: names.get(name, name.removeprefix("+")))
     if not table.header and role == "item":
         cells = _with_movielens_genres(cells)
     if TITLE in cells:
-        years = cells[TITLE].str.extract(r"\(([12]\d{3})\)$")  # as MovieLens has them
+        years = years_in(cells[TITLE])
         if years.count() > len(years) / 2:
             cells = cells.with_columns(years.alias(YEAR))
     table.report(f"Read {count(cells[ID].n_unique(), role)}.")
     if not cells[ID].is_duplicated().any():
         return cells
     tagged = [name for name in attribute_names(cells) if not as_numbers(cells[name]).count()]
+    tagged = [name for name in tagged if name != AVAILABLE]
     merged = pl.col(tagged).drop_nulls().unique(maintain_order=True).str.join("|").replace("", None)
     rest = pl.exclude(ID, *tagged).drop_nulls().last()
     return cells.group_by(ID, maintain_order=True).agg(merged, rest).select(cells.columns)
+
+
+def years_in(titles: pl.Series) -> pl.Series:
+    """As MovieLens has them."""
+    return titles.str.extract(r"\(([12]\d{3})\)$")
+
+
+def as_vectors(column: pl.Series) -> pl.Series | None:
+    """With `|` between the numbers, if each cell is a list of many, and not all are whole."""
+    if not column.drop_nulls().head(1).str.contains(VECTOR_TEXT).any():
+        return None
+    if not (column.str.contains(VECTOR_TEXT).all() and column.str.contains(r"\.\d*[1-9]").any()):
+        return None
+    return column.str.extract_all(NUMBER).list.join("|")
+
+
+def _check_lengths(table: Table, name: str, vectors: pl.Series) -> None:
+    lengths = vectors.str.count_matches("|", literal=True) + 1
+    first = lengths.drop_nulls()[0]
+    table.refuse(lengths != first, name, f"is not as long as the first vector, of {first} numbers")
+
+
+def _check_availability(table: Table, name: str) -> None:
+    """A column in which no cell says yes or no, such as one of dates, is a plain attribute."""
+    column = table.cells[name].cast(pl.String)
+    said = availability(column)
+    if said.count():
+        is_unclear = said.is_null() & column.is_not_null()
+        table.refuse(is_unclear, name, "is neither true nor false. Write either, or the stock")
 
 
 def _unlisted(column: pl.Series) -> pl.Series:

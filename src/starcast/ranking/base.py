@@ -27,6 +27,11 @@ class FittedScorer(ABC):
     A field named `model` is not stored: it gets the scorer's settings when a file is loaded.
     """
 
+    @property
+    def knows_new_items(self) -> bool:
+        """Whether it is asked about the whole catalogue, or only about the trained items."""
+        return False
+
     @abstractmethod
     def score(self, query: Query) -> Floats:
         """Users × items: higher for an item that the user is likelier to interact with next."""

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from starcast.data.arrays import Arrays, Floats, Indices, from_arrays, unnest
+from starcast.data.arrays import Arrays, Floats, Indices, Mask, from_arrays, padded, unnest
+from starcast.data.content import ItemContent
 from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.errors import StarcastError, option
 from starcast.ranking import topn
 from starcast.ranking.base import FittedScorer, RankerSettings, scores_of
-from starcast.ranking.hybrid import Features, Hybrid, Reranker
+from starcast.ranking.features import Features
+from starcast.ranking.hybrid import Hybrid, Reranker
+from starcast.ranking.scorers.content.model import ContentNeighbours
 from starcast.ranking.scorers.popular import Popular, Popularity
 from starcast.ranking.scorers.svd import Embeddings
 
@@ -46,6 +50,29 @@ class Ranker:
     def is_timed(self) -> bool:
         return len(self.popularity.ends) > 0
 
+    @cached_property
+    def content(self) -> ContentNeighbours | None:
+        return next((each for each in self.scorers if isinstance(each, ContentNeighbours)), None)
+
+    def with_items(self, content: ItemContent, items: Indices, n_items: int) -> Self:
+        """For a catalogue of `n_items`, in which these are new or changed. Nothing is trained."""
+        scorers = [
+            each.with_items(content, items, n_items)
+            if isinstance(each, ContentNeighbours)
+            else each
+            for each in self.scorers
+        ]
+        return replace(self, scorers=scorers)
+
+    def by_popularity(self) -> Self:
+        """One that gives everyone the same list, but for their own items."""
+        lone: dict[str, Any] = {"settings": Popular(), "reranker": None, "on_device": None}
+        return replace(self, scorers=[self.popularity], members=np.zeros(1, int), **lone)
+
+    def user_counts(self, n_items: int) -> Floats:
+        """Of each item of the catalogue."""
+        return padded(self.popularity.totals, n_items)
+
     def weighted(self, query: Query) -> Query:
         """With each event's weight times that of its type. A type that is new has 1."""
         sequence = query.sequence
@@ -58,8 +85,9 @@ class Ranker:
 
     def features(self, query: Query) -> Features:
         assert isinstance(self.settings, Hybrid)
+        scorers = self.on_device or self.scorers
         return Features.of(
-            self.weighted(query), self.settings, self.on_device or self.scorers, self.popularity
+            self.weighted(query), scorers, self.popularity, self.settings.time_scales
         )
 
     def candidates(
@@ -70,9 +98,12 @@ class Ranker:
         `apply_filters` sets the scores of filtered items to −∞. Where too few pass, those pad the
         result. The hybrid's scores are probabilities.
         """
-        is_cold_start = query.history.user_counts == 0
+        is_cold_start, n_items = query.history.user_counts == 0, query.history.n_items
         if self.reranker is None:
-            scores, popularity = self._lone_scores(query), self.popularity.score(query)
+            scores, popularity = (
+                self._lone_scores(query),
+                padded(self.popularity.score(query), n_items),
+            )
             scores += TIE_BREAK * popularity
             if not isinstance(self.scorers[0], Popularity):
                 scores[is_cold_start] = popularity[is_cold_start]
@@ -86,9 +117,10 @@ class Ranker:
         items, scores = topn.highest(retrieval_scores, topn.pool_size(self.settings.candidates, n))
         users = np.arange(len(query)).repeat(items.shape[1])
         inputs = features.of_pairs(users, items.ravel())
-        probabilities = self.reranker.probabilities(inputs).reshape(items.shape)
+        probabilities = self.reranker.probabilities(features, items.ravel(), inputs)
+        probabilities = probabilities.reshape(items.shape)
         if is_cold_start.any():
-            popularity = topn.along(self.popularity.score(query), items)
+            popularity = topn.along(padded(self.popularity.score(query), n_items), items)
             probabilities[is_cold_start] = popularity[is_cold_start]
         probabilities[scores == -np.inf] = -np.inf
         places, probabilities = topn.highest(probabilities, topn.pool_size(topn.SHORTLIST, n))
@@ -106,59 +138,90 @@ class Ranker:
                 effects = self.reranker.effects(features or self.features(others), item)
             else:
                 score = abs(self._lone_scores(others)[0, item]) or np.inf
-                effects = self.scorers[0].contributions(others, item) / score
+                others = self._for_lone_scorer(others)
+                effects = np.zeros(len(others.history))
+                if item < others.history.n_items:
+                    effects = self.scorers[0].contributions(others, item) / score
             yield others.history.items, effects
 
-    def similarities(self, items: Indices) -> Floats:
-        """These × all items. It is −∞ for the item itself, and for one with no interactions.
+    def similarities(self, items: Indices, n_items: int) -> Floats:
+        """These × all items. It is −∞ for the item itself, and for one of which nothing is known.
 
         With embeddings it is their cosine, shrunk for items with few interactions. Otherwise it is
         the scorers' score for a history of just that item.
         """
-        totals, n = self.popularity.totals, len(items)
+        counts, n = self.user_counts(n_items), len(items)
         scores: Floats
         if any(isinstance(scorer, Embeddings) for scorer in self.scorers):
-            vectors = self.embeddings.unit_vectors
-            scores = vectors[items] @ vectors.T * (totals / (totals + SIMILARITY_SHRINKAGE))
+            vectors = self.embeddings(n_items).unit_vectors
+            shrinkage = counts / (counts + SIMILARITY_SHRINKAGE)
+            if self.content:
+                shrinkage[counts == 0] = self.content.cosines[counts == 0].max(1)
+            scores = vectors[items] @ vectors.T * shrinkage
+            if self.content:
+                scores += self.content.text_similarities(items) * (counts[items, None] == 0)
         else:
             now = np.full(n, self.popularity.ends.max(initial=0))
-            histories = Histories(np.arange(n), items, np.ones(n, np.float32), n, len(totals), now)
+            histories = Histories(np.arange(n), items, np.ones(n, np.float32), n, n_items, now)
             query = Query.of_histories(histories, now)
             scores = (
                 self.features(query).retrieval_scores()
                 if self.reranker
                 else self._lone_scores(query)
             )
-        scores[:, totals == 0] = scores[totals[items] == 0] = -np.inf
+        is_known = self.is_known(n_items)
+        scores[:, ~is_known] = scores[~is_known[items]] = -np.inf
         scores[np.arange(n), items] = -np.inf
         return scores
 
-    @property
-    def embeddings(self) -> Embeddings:
-        for scorer in self.scorers:
-            if isinstance(scorer, Embeddings):
-                return scorer
-        raise StarcastError(
-            f"Vectors and variety need the scorer svd, and this model's ranker is {self.settings}. "
-            f"Train it with {option('ranker', 'hybrid')}."
-        )
+    def is_known(self, n_items: int) -> Mask:
+        """The items that have interactions, or content like that of some that do."""
+        has_users = self.user_counts(n_items) > 0
+        return has_users | self.content.cosines.any(1) if self.content else has_users
+
+    def embeddings(self, n_items: int) -> Embeddings:
+        """Of the whole catalogue. An item with no interactions has the mean of its neighbours'."""
+        if n_items not in self._embeddings:
+            own = next((each for each in self.scorers if isinstance(each, Embeddings)), None)
+            if own is None:
+                raise StarcastError(
+                    "Vectors and variety need the scorer svd, and this model's ranker is "
+                    f"{self.settings}. Train it with {option('ranker', 'hybrid')}."
+                )
+            if self.content or n_items > len(own.vectors):
+                own = Embeddings(
+                    padded(own.vectors.T, n_items).T, padded(own.input_scales, n_items)
+                )
+            self._embeddings[n_items] = self.content.folded_in(own) if self.content else own
+        return self._embeddings[n_items]
 
     def anonymised(self, min_users: int) -> Self:
-        """With no popularity that would show what fewer users did at one time."""
+        """With nothing that would show what fewer users did at one time, or with one item."""
         scorers = [
-            scorer.anonymised(min_users) if isinstance(scorer, Popularity) else scorer
-            for scorer in self.scorers
+            each.anonymised(min_users) if isinstance(each, Popularity | ContentNeighbours) else each
+            for each in self.scorers
         ]
         return replace(self, popularity=self.popularity.anonymised(min_users), scorers=scorers)
 
+    @cached_property
+    def _embeddings(self) -> dict[int, Embeddings]:
+        return {}
+
+    def _for_lone_scorer(self, query: Query) -> Query:
+        knows_new_items = self.scorers[0].knows_new_items
+        return query if knows_new_items else query.of_first_items(len(self.popularity.totals))
+
     def _lone_scores(self, query: Query) -> Floats:
+        """An item that the scorer does not know gets its lowest score."""
         if not self.scorers:
             raise StarcastError(
                 f"This model was trained with {option('ranker', 'none')}, so it lists only "
                 f"{option('by', 'rating')}. Train it with a ranker for more."
             )
         (scorer,) = self.on_device or self.scorers
-        scores = scores_of(scorer, self.weighted(query))
+        scores = scores_of(scorer, self._for_lone_scorer(self.weighted(query)))
         if np.isnan(scores).any():
             raise StarcastError(f"{type(self.scorers[0]).__name__}.score must give finite numbers.")
+        if n_unknown := query.history.n_items - scores.shape[1]:
+            return np.pad(scores, ((0, 0), (0, n_unknown)), "minimum")
         return scores

@@ -17,8 +17,9 @@ from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.data.ratings import DAY
 from starcast.kernels.jit import thread_count
+from starcast.ranking.features import Features
 from starcast.ranking.holdout import Holdout
-from starcast.ranking.hybrid import Features, Hybrid, Reranker, mlp
+from starcast.ranking.hybrid import Hybrid, Reranker, mlp
 from starcast.ranking.ranker import Ranker
 from starcast.ranking.scorers.sequence.model import SequenceNetwork
 from starcast.training.device import to_array
@@ -48,7 +49,11 @@ def with_reranker(
     """The default hybrid loses its sequence network, if the re-ranker does as well without it."""
     assert isinstance(ranker.settings, Hybrid)
     examples = _sample(ranker, histories, holdout, rng)
-    weights = _fit_mlp(examples, histories.n_items, rng)
+    weights, cold_start_weights = _fit_mlp(examples, histories.n_items, rng), None
+    if ranker.content:  # as if every item's own interactions were hidden
+        nobody = Query.of_histories(histories.of_users(holdout.users[:0]), np.zeros(0))
+        by_content = examples._replace(inputs=examples.inputs[ranker.features(nobody).content_rows])
+        cold_start_weights = _fit_mlp(by_content, histories.n_items, rng)
     is_network = np.array([isinstance(scorer, SequenceNetwork) for scorer in ranker.scorers])
     if is_network.any() and not ranker.settings.members:
         rows = is_network.repeat([len(scorer.features()) for scorer in ranker.scorers])
@@ -62,7 +67,7 @@ def with_reranker(
             )
     context = examples.context
     context_range = np.stack([context.min(1, keepdims=True), context.max(1, keepdims=True)])
-    return replace(ranker, reranker=Reranker(weights, context_range))
+    return replace(ranker, reranker=Reranker(weights, context_range, cold_start_weights))
 
 
 def _mean_loss(weights: Arrays, examples: Examples) -> float:

@@ -19,7 +19,7 @@ from starcast.ranking.holdout import Holdout, hold_out
 from starcast.ranking.hybrid import Hybrid
 from starcast.ranking.ranker import Ranker
 from starcast.ranking.reranking import with_reranker
-from starcast.ranking.scorers import cooccurrence
+from starcast.ranking.scorers import cooccurrence, nonnegative_regression
 from starcast.ranking.scorers.ease import EASE
 from starcast.ranking.scorers.item_knn import ItemKNN
 from starcast.ranking.scorers.popular import Popular
@@ -140,8 +140,6 @@ def _type_weights(ranker: Ranker, histories: Histories, holdout: Holdout) -> Flo
 
     It is the non-negative regression of the positives on the scores from each type's events.
     """
-    from scipy.optimize import nnls
-
     scorers = [scorer for scorer in ranker.scorers if isinstance(scorer, LinearScorer)]
     if histories.types is None or not scorers or not len(holdout.users):
         return None
@@ -161,8 +159,7 @@ def _type_weights(ranker: Ranker, histories: Histories, holdout: Holdout) -> Flo
         flat = scores.reshape(len(types), -1)
         gram += flat @ flat.T
         moments += scores[:, positives.users, positives.items].sum(1)
-    root = np.linalg.cholesky(gram + 1e-3 * gram.trace() / len(types) * np.eye(len(types)))
-    coefficients, _ = nnls(root.T, np.linalg.solve(root, moments))
+    coefficients = nonnegative_regression(gram, moments, ridge=1e-3)
     weights = np.ones(len(counts), np.float32)
     if coefficients.any():
         weights[types] = (coefficients / coefficients.max()).clip(min=MIN_TYPE_WEIGHT)

@@ -53,7 +53,8 @@ def train(
         users: The same for users' attributes.
         events: Views, plays or purchases: user, item and, if known, timestamp, position, weight
             and type. Alone, they give a model that makes lists and predicts no ratings.
-        db: A server's rating database. Its ratings and events count too, and its deletions hold.
+        db: A server's database: a path or a PostgreSQL URL. Its ratings, events and items count
+            too, and its deletions hold.
         effort: `quick`, `normal` or `best`, for `blend`, `bayes` and the sequence network.
         scale: The lowest and highest possible rating. By default, the lowest and highest given.
         seed: The same seed, ratings and number of threads give the same model on a CPU.
@@ -84,7 +85,7 @@ def train(
             )
         ratings, events = with_options(reading, ratings, events)
         given = read_dataset(ratings, items, users, events, ends)
-        dataset = for_training(given, None if db is None else read_store(as_path(db)), ends)
+        dataset = for_training(given, None if db is None else read_store(db), ends)
         dataset.check_ids(dataset.interactions)
         if not dataset.interactions.ratings and not ranker.scorers:
             raise StarcastError("With no ratings and no ranker, there is nothing to learn.")

@@ -1,4 +1,4 @@
-"""Which items a list may hold: `only`, `exclude` and `where`.
+"""Which items a list may hold: those that are available, by `only`, `exclude` and `where`.
 
 Filters apply before the top items are picked, so a list is short only when the items run out.
 """
@@ -14,7 +14,7 @@ import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.catalogue import Catalogue
-from starcast.data.features import as_numbers, as_tags, attribute_names
+from starcast.data.features import as_numbers, as_tags, attribute_name, attribute_names
 from starcast.data.ids import UNKNOWN, Ids, as_ids, distinct_ids
 from starcast.data.matrix import UserItemMatrix
 from starcast.data.query import Query
@@ -59,7 +59,8 @@ class Filters:
 
     @classmethod
     def read(cls, catalogue: Catalogue, only: Source, exclude: Source, where: Where) -> Self:
-        masks, notes, own = [], list[str](), {}
+        masks = [] if catalogue.available is None else [catalogue.available]
+        notes, own = list[str](), {}
         for condition in _conditions(where):
             masks.append(_matching(catalogue, *condition, notes))
         for argument, source in (("only", only), ("exclude", exclude)):
@@ -196,7 +197,7 @@ def _matching(catalogue: Catalogue, name: str, sign: str, value: str, notes: lis
         raise StarcastError(
             f"The model has no item attributes to filter by. Train with {option('items')}."
         )
-    key = "_".join(re.findall(r"[^\W_]+", name.lower()))
+    key = attribute_name(name)
     if key not in columns:
         raise unknown_name("item attribute", name, columns)
     if sign in COMPARISONS:

@@ -1,14 +1,17 @@
 """The one way that a model is fitted or updated, with its validation split and calibrators."""
 
+from collections.abc import Set
 from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
+import polars as pl
 
 from starcast.data.arrays import Arrays, Mask, checksum, to_arrays
+from starcast.data.content import ItemContent
 from starcast.data.dataset import Dataset, Encoders, same_tables
 from starcast.data.distributions import Prediction
-from starcast.data.features import attribute_names
+from starcast.data.features import AVAILABLE, ID, attribute_names
 from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN
 from starcast.data.levels import NO_LEVELS, Levels
@@ -23,6 +26,7 @@ from starcast.models.none import NoModel, NoPredictor
 from starcast.models.resuming import train_or_resume
 from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
+from starcast.ranking.scorers.content.model import Content
 from starcast.recommender import memory
 from starcast.recommender.trained import Origin, Trained
 from starcast.training.distributed import local_world_size
@@ -104,7 +108,7 @@ def update(old: Trained, dataset: Dataset, has_deleted: bool, run: Run) -> Train
     Only a training from scratch forgets all of what has been deleted.
     """
     model, uses = old.model, old.model.uses
-    same_inputs = same_tables(dataset.side_information(uses), old.dataset.side_information(uses))
+    same_inputs = same_tables(_inputs(dataset, uses), _inputs(old.dataset, uses))
     if not has_deleted and same_inputs and dataset.interactions.ratings.same_as(old.ratings):
         return old if _is_unchanged(old.dataset, dataset) else replace(old, dataset=dataset)
     if not old.predicts_ratings:
@@ -119,6 +123,14 @@ def update(old: Trained, dataset: Dataset, has_deleted: bool, run: Run) -> Train
     predictor = model.update(old.predictor, ratings, _new_share(old, dataset), run)
     _check_finite(predictor.arrays())
     return replace(old, dataset=dataset, predictor=predictor, fallback=Bias().fit(ratings))
+
+
+def _inputs(dataset: Dataset, uses: Set[str]) -> dict[str, pl.DataFrame]:
+    """The side information, less the rows that a title or a stock flag alone has brought."""
+    tables = dataset.side_information(uses)
+    if "items" in tables:
+        tables["items"] = tables["items"].filter(pl.any_horizontal(pl.exclude(ID).is_not_null()))
+    return tables
 
 
 def _update_without_rating_model(
@@ -148,6 +160,8 @@ def fit_ranker(
     from starcast.training.device import hardware
 
     histories = training_histories(trained.dataset, trained.levels)
+    if any(isinstance(scorer, Content) for scorer in settings.scorers):
+        histories = replace(histories, content=ItemContent.of(trained.catalogue.table))
     with hardware(run):
         ranker = train.fit(settings, histories, run, old)
         run.report(Progress(1, 1, 1, None, "ranker"))
@@ -159,12 +173,17 @@ def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranke
     if new.origin is not old.origin:
         return fit_ranker(ranker.settings, new, run)
     before, after = old.interactions, new.interactions
-    if not after.event_types.text.equals(before.event_types.text):  # they need weights
+    has_new_types = not after.event_types.text.equals(before.event_types.text)
+    has_new_columns = {*new.catalogue.table.columns} - {*old.catalogue.table.columns, AVAILABLE}
+    if has_new_types or has_new_columns:  # they need weights
         return fit_ranker(ranker.settings, new, run)
     is_same_model = new.predictor is old.predictor and after.ratings.same_as(before.ratings)
-    if is_same_model and after.events is before.events:
+    if not is_same_model or after.events is not before.events:
+        return fit_ranker(ranker.settings, new, run, ranker)
+    if ranker.content is None or same_tables(old.dataset.tables, new.dataset.tables):
         return ranker
-    return fit_ranker(ranker.settings, new, run, ranker)
+    table = new.catalogue.table
+    return ranker.with_items(ItemContent.of(table), np.arange(len(table)), len(table))
 
 
 def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:
@@ -227,6 +246,7 @@ def _needs_retraining(old: Trained, dataset: Dataset) -> bool:
         len(ratings) > MAX_GROWTH * old.origin.ratings
         or not old.levels.can_express(ratings)
         or columns(dataset) != columns(old.dataset)
+        or ("items" in old.encoders and AVAILABLE in old.encoders["items"].summary())
     )
 
 

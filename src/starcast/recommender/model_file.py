@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from starcast.data.arrays import Arrays, from_arrays, nest, to_arrays, unnest
-from starcast.data.dataset import Dataset
+from starcast.data.dataset import Dataset, StorePosition
 from starcast.data.deletions import Deletions
 from starcast.data.events import Events
 from starcast.data.features import FeatureEncoder
@@ -48,6 +48,7 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         "clocks": log.clocks,
         "encoders": {name: asdict(encoder) for name, encoder in trained.encoders.items()},
         "origin": asdict(trained.origin),
+        "store": trained.dataset.position,
     }
     tables = trained.dataset.tables | ({"events": log.events.table} if log.events else {})
     arrays = nest(
@@ -104,14 +105,14 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
     log = Interactions(
         users, items, ratings, None, deletions, arrays["times.future"], header["clocks"]
     )
-    origin = header["origin"]
+    origin, position = header["origin"], header.get("store")
     return Trained(
         model,
         model.restore(unnest(arrays, "model")),
         from_arrays(Biases, unnest(arrays, "fallback")),
         from_arrays(Calibrator, unnest(arrays, "calibrator")),
         from_arrays(Calibrator, unnest(arrays, "fallback_calibrator")),
-        Dataset(log),
+        Dataset(log, position=StorePosition(*position) if position else None),
         {name: FeatureEncoder(**fields) for name, fields in header["encoders"].items()},
         Origin(**origin | {"outcome": origin["outcome"] and Progress(**origin["outcome"])}),
     )
@@ -120,7 +121,8 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
 def _with_tables(trained: Trained, parquet: Arrays) -> Trained:
     tables = {name: pl.read_parquet(array.tobytes()) for name, array in parquet.items()}
     events = Events.of(tables.pop("events")) if "events" in tables else None
-    return replace(trained, dataset=Dataset(replace(trained.interactions, events=events), tables))
+    log = replace(trained.interactions, events=events)
+    return replace(trained, dataset=replace(trained.dataset, interactions=log, tables=tables))
 
 
 def _to_json(ids: Ids) -> NDArray[np.uint8]:

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
-from starcast.data.arrays import Floats, Indices, Mask, slices
+from starcast.data.arrays import Floats, Indices, Mask, padded, slices
 from starcast.data.catalogue import Catalogue
 from starcast.data.ids import UNKNOWN
 from starcast.data.interactions import Interactions
@@ -100,19 +100,20 @@ def recommend(
 ) -> pl.DataFrame:
     """The lists for one query, as `Recommender.recommend` returns them."""
     trained, users = predictor.trained, predictor.numbers(query.ids)
+    n_items = query.history.n_items
     lists_repeats = ranker.lists_repeats if options.seen is None else options.seen
     seen = query.rated if lists_repeats else query.history
     apply_filters = partial(options.filters.apply, query, seen)
     if options.by == "rating":
-        all_scores = _shrunk(predictor.predict_all(users), trained.ratings)
+        all_scores = _shrunk(predictor.predict_all(users), trained.ratings, n_items)
         apply_filters(all_scores)
         items, scores = topn.highest(all_scores, topn.pool_size(topn.SHORTLIST, options.n))
     else:
         items, scores = ranker.candidates(query, apply_filters, options.n)
     is_candidate = scores > -np.inf
-    ratings = None
+    ratings, rated = None, np.where(items < len(trained.items), items, UNKNOWN)
     if trained.predicts_ratings:
-        ratings, distributions = predictor.predict(users.repeat(items.shape[1]), items.ravel())
+        ratings, distributions = predictor.predict(users.repeat(items.shape[1]), rated.ravel())
         if options.by == "relevance" and ranker.reranker:
             scores = np.where(is_candidate, scores, 0) * distributions.at_least(
                 options.liked
@@ -128,7 +129,7 @@ def recommend(
         utilities = scores / scores.std(axis=1, keepdims=True).clip(min=1e-30)
     utilities = np.where(is_candidate, utilities, -np.inf)
     if options.variety:
-        vectors = ranker.embeddings.unit_vectors[items]
+        vectors = ranker.embeddings(n_items).unit_vectors[items]
         order = topn.diversified(utilities, vectors, options.n, options.variety)
     else:
         order = topn.ordered(utilities, options.n)
@@ -146,7 +147,7 @@ def recommend(
         items[listed],
         score=six_digits(scores[listed]),
         prediction=predictions,
-        basis=BASES[basis(users[rows], items[listed])],
+        basis=BASES[basis(users[rows], rated[listed])],
     )
 
 
@@ -168,24 +169,33 @@ def recommend_in_parts(
         return recommend(ranker, RatingPredictor(trained, query.changes), query, options)
 
     def part(users: Indices) -> pl.DataFrame:
-        chunks = slices(len(users), max(SCORE_CHUNK // len(trained.items), 8))
+        chunks = slices(len(users), max(SCORE_CHUNK // len(trained.catalogue.ids), 8))
         return pl.concat([lists(users[chunk]) for chunk in chunks])
 
     return _in_parts(part, np.arange(len(ids)), USER_CHUNK, progress)
 
 
 def audience(
-    trained: Trained, ranker: Ranker, items: list[int], n: int, options: ListOptions
+    trained: Trained,
+    ranker: Ranker,
+    items: list[int],
+    n: int,
+    options: ListOptions,
+    live: Interactions | None = None,
 ) -> pl.DataFrame:
     """As `Recommender.audience` returns it: from every user's list of just these items."""
-    allowed = np.isin(np.arange(len(trained.items)), items)
+    allowed = np.isin(np.arange(len(trained.catalogue.ids)), items)
     options = replace(options, n=len(items), filters=Filters(allowed))
-    users = trained.interactions.all_users.labels()
-    parts = recommend_in_parts(trained, ranker, users, None, options)
+    users = trained.interactions.all_users
+    if live is not None:
+        deletions = live.deletions.since(trained.interactions.deletions)
+        users = users[np.flatnonzero(~deletions.cover_users(users.text))]
+        users = users.extended(live.all_users.text)
+    parts = recommend_in_parts(trained, ranker, users.labels(), live, options)
     scores = pl.concat(part.select("item", "user", "score") for part in parts)
     ranks = pl.col("score").rank("ordinal", descending=True).over("item").cast(pl.Int64)
     best = scores.select("item", ranks.alias("rank"), "user", "score").filter(pl.col("rank") <= n)
-    in_order = trained.items.labels().gather(items).to_frame("item")
+    in_order = trained.catalogue.ids.labels().gather(items).to_frame("item")
     return in_order.join(best.sort("rank"), "item", maintain_order="left_right")
 
 
@@ -210,15 +220,17 @@ def similar_in_parts(
     allowed: Mask | None,
     progress: Counter | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """As `Recommender.similar` returns them; by default, for every item that has interactions."""
-    totals = ranker.popularity.totals
-    all_sources = np.flatnonzero(totals) if items is None else np.array(items, int)
-    for item in all_sources[totals[all_sources] == 0]:
-        name = quote(catalogue.ids.text[int(item)])
-        raise StarcastError(f"Item {name} has no ratings or events, so nothing is like it yet.")
+    """As `Recommender.similar` returns them; by default, for every item that the ranker knows."""
+    is_known = ranker.is_known(len(catalogue.ids))
+    all_sources = np.flatnonzero(is_known) if items is None else np.array(items, int)
+    for item in all_sources[~is_known[all_sources]]:
+        raise StarcastError(
+            f"Item {quote(catalogue.ids.text[int(item)])} has no ratings or events, and no text "
+            "in common with an item that has, so nothing is like it yet."
+        )
 
     def part(sources: Indices) -> pl.DataFrame:
-        scores = ranker.similarities(sources)
+        scores = ranker.similarities(sources, len(is_known))
         if allowed is not None:
             scores[:, ~allowed] = -np.inf
         best = topn.ordered(scores, n)
@@ -229,7 +241,7 @@ def similar_in_parts(
             catalogue, first, found, score=scores[rows, found].astype(float).round(5)
         )
 
-    return _in_parts(part, all_sources, max(SCORE_CHUNK // len(totals), 128), progress)
+    return _in_parts(part, all_sources, max(SCORE_CHUNK // len(is_known), 128), progress)
 
 
 def explain(
@@ -260,12 +272,12 @@ def check_known(trained: Trained, query: Query) -> None:
         )
 
 
-def _shrunk(predictions: Floats, ratings: Ratings) -> Floats:
+def _shrunk(predictions: Floats, ratings: Ratings, n_items: int) -> Floats:
     """Users × items, shrunk to a poor rating for that user where an item has few ratings."""
     shrinkage = max(len(ratings) / ratings.n_items / 4, MIN_SHRINKAGE)
     weights = (ratings.item_counts / (ratings.item_counts + shrinkage)).astype(np.float32)
     poor = predictions.mean(axis=1, keepdims=True) - predictions.std(axis=1, keepdims=True)
-    return poor + (predictions - poor) * weights
+    return poor + padded((predictions - poor) * weights, n_items)
 
 
 def _item_table(

@@ -149,7 +149,7 @@ class Recommender(Generic[Frame]):
         ratings, events = with_options(reading, ratings, events)
         scale = old.ratings.scale if old.ratings else None
         given = read_dataset(ratings, items, users, events, scale, old.interactions)
-        stored = None if db is None else read_store(as_path(db))
+        stored = None if db is None else read_store(db, sources.position_for(old.dataset, given))
         given = fitting.without_unused(old.model, given)
         merged, has_deleted = sources.for_update(
             old.dataset, given, stored, old.levels, event_weights
@@ -387,7 +387,7 @@ class Recommender(Generic[Frame]):
         numbers = np.arange(len(catalogue.ids))
         if items is not None:
             numbers = np.array([catalogue.one(name) for name in as_list(items)], int)
-        labels, vectors = catalogue.ids.labels(), self.ranker.embeddings.vectors
+        labels, vectors = catalogue.ids.labels(), self.ranker.embeddings(len(catalogue.ids)).vectors
         return self._converted(pl.DataFrame({"item": labels[numbers], "vector": vectors[numbers]}))
 
     def user_vectors(
@@ -398,9 +398,8 @@ class Recommender(Generic[Frame]):
         ids, live = self._users(users, history, events, all=names_nobody)
         query = self.trained.query(ids, live, time.time())
         recommend.check_known(self.trained, query)
-        table = pl.DataFrame(
-            {"user": ids, "vector": self.ranker.embeddings.user_vectors(query.history)}
-        )
+        embeddings = self.ranker.embeddings(query.history.n_items)
+        table = pl.DataFrame({"user": ids, "vector": embeddings.user_vectors(query.history)})
         return self._converted(table, () if users is None else ("user",))
 
     @property
@@ -451,7 +450,7 @@ class Recommender(Generic[Frame]):
         """As the caller's kind of table. The ids in the columns `as_given` are the caller's own."""
         if not self._gives_pandas:
             return frames.like(like, table, same_rows=same_rows)
-        users, items = self.trained.users, self.trained.items
+        users, items = self.trained.users, self.trained.catalogue.ids
         for name, ids in (("user", users), ("item", items), ("source", items)):
             is_text = table.schema.get(name) == pl.String and name not in as_given
             if is_text and ids.look_like_integers and are_whole(table[name]).all():

@@ -6,10 +6,14 @@ that do not suit the model, and counts whatever is left out in a warning.
 
 from dataclasses import replace
 
+import polars as pl
+
 from starcast.data.arrays import Mask
-from starcast.data.dataset import Dataset
+from starcast.data.dataset import Dataset, StorePosition
 from starcast.data.deletions import Deletions
 from starcast.data.events import EventWeights
+from starcast.data.features import ID
+from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
 from starcast.data.merge import Comparison, compare
@@ -19,35 +23,40 @@ from starcast.errors import EmptySource, count, quote, warn
 ENOUGH_RATINGS = 100  # in a file, for it to show which values its scale has
 
 
-def for_training(given: Dataset, stored: Interactions | None, scale: Scale | None) -> Dataset:
+def for_training(given: Dataset, stored: Dataset | None, scale: Scale | None) -> Dataset:
     """As if the files had been written with the database's changes."""
     if stored is None:
         return replace(given, interactions=given.interactions.with_future_times())
-    log = given.interactions.with_future_times(stored.future_times)
+    log = given.interactions.with_future_times(stored.interactions.future_times)
     levels = Levels.of(log.ratings) if len(log.ratings) >= ENOUGH_RATINGS else None
-    kept = _without_deleted(replace(given, interactions=log), stored.deletions)
-    merged = kept.merged(Dataset(_suitable(stored, log, scale, levels)))
+    kept = _without_deleted(replace(given, interactions=log), stored.interactions.deletions)
+    merged = _with_stored(kept, stored, scale, levels)
     if not merged.interactions.ratings and (log.ratings or not merged.interactions.events):
         raise EmptySource("The database leaves no ratings to train on. Give a ratings file too.")
     return replace(merged, interactions=merged.interactions.tidied().with_scale(scale))
 
 
+def position_for(old: Dataset, given: Dataset) -> StorePosition | None:
+    """Where to go on reading the database. All of it must overrule a file's ratings and items."""
+    return None if given.interactions.ratings or "items" in given.tables else old.position
+
+
 def for_update(
     old: Dataset,
     given: Dataset,
-    stored: Interactions | None,
+    stored: Dataset | None,
     levels: Levels,
     event_weights: EventWeights | None,
 ) -> tuple[Dataset, bool]:
     """The merged data, and whether any of `old` was deleted. Known ids keep their numbers."""
-    known = [old.interactions.future_times, *([stored.future_times] if stored else [])]
+    known = [old.interactions.future_times, *([stored.interactions.future_times] if stored else [])]
     new_log = given.interactions.with_future_times(*known)
     merged = replace(old, interactions=old.interactions.with_future_times(new_log.future_times))
     has_deleted = False
     if stored:  # its deletions come first, so that they also keep out the files' rows
-        only_deletions = replace(Interactions.from_rows(), deletions=stored.deletions)
-        merged = merged.merged(Dataset(only_deletions))
-        new_deletions = stored.deletions.since(old.interactions.deletions)
+        deletions = stored.interactions.deletions
+        merged = merged.merged(Dataset(replace(Interactions.from_rows(), deletions=deletions)))
+        new_deletions = deletions.since(old.interactions.deletions)
         has_deleted = _sizes(merged) != _sizes(old)
         if new_deletions:
             has_deleted |= bool(new_deletions.cover_users(old.interactions.users.text).any())
@@ -59,13 +68,15 @@ def for_update(
     merged = merged.merged(given, event_weights)
     if stored:
         log = merged.interactions
-        merged = merged.merged(Dataset(_suitable(stored, log, log.ratings.scale, levels)))
+        merged = _with_stored(merged, stored, log.ratings.scale, levels)
         had, has = (_compared(each, given.interactions) for each in (log, merged.interactions))
         if (n_lost := had.same_value.sum() - has.same_value.sum()) > 0:
             warn(
                 f"Left out {count(n_lost, 'rating')}: the database has others of those pairs, and "
                 "only a later timestamp beats them."
             )
+    else:
+        merged = replace(merged, position=position_for(old, given))
     if old.interactions.ratings and not merged.interactions.ratings:
         raise EmptySource("The database's deletions leave no ratings.")
     given.check_ids(merged.interactions, is_update=True)
@@ -96,6 +107,21 @@ def _without_deleted(given: Dataset, deletions: Deletions) -> Dataset:
             "only if its timestamp is later than the deletion, or if it is given to the server."
         )
     return kept
+
+
+def _with_stored(
+    dataset: Dataset, stored: Dataset, scale: Scale | None, levels: Levels | None
+) -> Dataset:
+    """Without an item table of its own, the database's items serve only the lists."""
+    log, tables = _suitable(stored.interactions, dataset.interactions, scale, levels), {}
+    if "items" in stored.tables:
+        name = "items" if "items" in dataset.tables else "labels"
+        items, known = stored.tables["items"], dataset.tables.get(name)
+        if known is not None:  # as that table spells them
+            spelling = Ids(known[ID]).as_written
+            items = items.with_columns(pl.Series(ID, map(spelling, items[ID]), pl.String))
+        tables[name] = items
+    return dataset.merged(replace(stored, interactions=log, tables=tables))
 
 
 def _suitable(

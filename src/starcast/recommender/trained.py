@@ -1,5 +1,6 @@
 """A trained rating model, with the data that it learnt from."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -75,12 +76,18 @@ class Trained:
     def with_interactions(self, log: Interactions) -> Self:
         return replace(self, dataset=replace(self.dataset, interactions=log))
 
+    def with_catalogue(self, catalogue: Catalogue) -> Self:
+        """For serving: the copy keeps its caches, and its `dataset` is not changed."""
+        twin = copy.copy(self)
+        vars(twin)["catalogue"] = catalogue
+        return twin
+
     def query(self, ids: pl.Series, live: Interactions | None, now: float) -> Query:
-        return Query.of(ids, self.interactions, live, self.levels, now)
+        return Query.of(ids, self.interactions, live, self.catalogue.ids, self.levels, now)
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue.of(self.items, self.dataset.item_table())
+        return Catalogue.of(self.dataset.catalogue_ids(), self.dataset.item_table())
 
     @cached_property
     def histograms(self) -> RatingHistograms:

@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.arrays import Floats, Mask
+from starcast.data.arrays import Floats, Mask, padded
 from starcast.data.catalogue import Catalogue
-from starcast.data.features import ID
 from starcast.data.ids import UNKNOWN
 from starcast.errors import count
 from starcast.io.history import History
@@ -28,11 +27,10 @@ class Access:
     @classmethod
     def public(cls, trained: Trained, ranker: Ranker) -> Self:
         """What was learnt of an item with few users would show what those users did."""
-        users, raters = ranker.popularity.totals, trained.ratings.item_counts
+        n_items = len(trained.catalogue.ids)
+        users, raters = ranker.user_counts(n_items), padded(trained.ratings.item_counts, n_items)
         is_common = (users >= MIN_USERS) & ((raters >= MIN_USERS) | (raters == 0))
-        is_described = np.zeros(len(users), bool)  # by the owner, so that its name is no secret
-        if (table := trained.dataset.item_table()) is not None:
-            is_described = np.isin(np.arange(len(users)), trained.items.numbers(table[ID]))
+        is_described = trained.catalogue.is_described  # by the owner, so its name is no secret
         catalogue = trained.catalogue.hiding(~is_common & ~is_described)
         return cls(
             ranker.anonymised(MIN_USERS), catalogue, is_common | (is_described & (users == 0))
@@ -41,8 +39,14 @@ class Access:
     @cached_property
     def popularity(self) -> Floats:
         """Each usable item's number of users."""
-        totals = self.ranker.popularity.totals
+        totals = self.ranker.user_counts(len(self.catalogue.ids))
         return totals if self.usable is None else totals * self.usable
+
+    def can_compare(self, item: int) -> bool:
+        """With the public token, an item that cannot be compared gets no reason why."""
+        if self.usable is None:
+            return True
+        return bool(self.usable[item] and self.ranker.is_known(len(self.usable))[item])
 
     def narrowed(self, filters: Filters) -> Filters:
         return filters if self.usable is None else filters.within(self.usable)

@@ -6,7 +6,7 @@ import shutil
 import signal
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ from pydantic import BaseModel, Field
 from threadpoolctl import threadpool_limits
 
 from starcast.errors import StarcastError
-from starcast.io.store import Store, StoreError
+from starcast.io.store import StoreError, open_store
 from starcast.server import openapi
-from starcast.server.middleware import SHARED_FOLDER, Authentication, Metrics, Timing
+from starcast.server.metrics import LIST_DAYS, SHARED_FOLDER, ListMetrics, Metrics
+from starcast.server.middleware import Authentication, Timing
 from starcast.server.queues import Queues
+from starcast.server.reloader import Reloader
 from starcast.server.routes import router
-from starcast.server.service import Reloader
+from starcast.server.tracking import Tracker, today
 
 PAGE = Path(__file__).with_name("page")
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -37,7 +39,8 @@ class Config(BaseModel, frozen=True):
     """What a worker needs to know, in a form that passes through the environment."""
 
     model: Path
-    db: Path
+    db: str = Field(repr=False)  # a path or a URL
+    control: float = 0.0
     token: str = Field(repr=False)
     public_token: str | None = Field(None, repr=False)
 
@@ -49,11 +52,13 @@ def create_app(config: Config) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with (
             threadpool_limits(1, "blas"),  # an answer is too small to share among threads
-            closing(Store(config.db, create=True)) as store,
-            closing(Reloader(config.model, store, metrics)) as reloader,
+            closing(open_store(config.db, to_serve=True)) as store,
+            closing(
+                Reloader(config.model, store, Tracker(store, config.control), metrics)
+            ) as reloader,
             Queues() as queues,
         ):
-            yield {"reloader": reloader, "queues": queues}
+            yield {"reloader": reloader, "queues": queues, "db": config.db}
 
     app = FastAPI(
         title="Starcast",
@@ -75,9 +80,13 @@ def create_app(config: Config) -> FastAPI:
         return {"status": "ready"}
 
     @app.get("/metrics", response_class=Response, responses=router.responses, name="metrics")
-    async def measurements() -> Response:
+    def measurements(request: Request) -> Response:
         """For Prometheus."""
-        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+        tracker, text = request.state.reloader.tracker, metrics.text()
+        with suppress(StoreError):
+            tracker.flush()
+            text += ListMetrics(tracker.store.list_counts(today() - LIST_DAYS + 1)).text()
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:

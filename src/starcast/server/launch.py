@@ -5,6 +5,7 @@ import secrets
 import socket
 from collections.abc import Callable
 from contextlib import closing
+from numbers import Real
 from tempfile import TemporaryDirectory
 
 import uvicorn
@@ -12,10 +13,12 @@ from uvicorn.supervisors import Multiprocess
 
 from starcast.errors import StarcastError, check_whole, option
 from starcast.io.files import FilePath, as_path
-from starcast.io.store import Store
+from starcast.io.store import open_store
+from starcast.io.tabular.sql import is_url
 from starcast.recommender.api import load
 from starcast.server.app import CONFIG_VARIABLE, Config, create_app
-from starcast.server.middleware import SHARED_FOLDER
+from starcast.server.metrics import SHARED_FOLDER
+from starcast.server.tracking import SHARE_UNITS
 
 WORKER_TIMEOUT = 120  # seconds in which a worker may be too busy loading to answer its parent
 
@@ -26,6 +29,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     db: FilePath | None = None,
+    control: float = 0.0,
     workers: int = 1,
     announce: Callable[[str], object] = print,
 ) -> None:
@@ -37,16 +41,21 @@ def serve(
     Args:
         host: The address to listen on. The default is reachable from this machine only.
         port: 0 takes a free one.
-        db: The SQLite file for new ratings. By default, the model's path with `.db` added.
+        db: For new ratings, events and items: a SQLite file or, for several hosts, a
+            `postgresql://` URL. By default, the model's path with `.db` added.
+        control: The share of users who always get the popular list, to measure the lift against.
         workers: Processes, each with its own copy of the model.
         announce: Called with the page's link, which holds the token if that is a new one.
     """
     check_whole("workers", workers, least=1)
+    if not (isinstance(control, Real) and (control == 0 or 1 / SHARE_UNITS <= control < 1)):
+        raise StarcastError(f"control is a share of users, such as 0.05, not {control!r}.")
     path = as_path(model).absolute()
     given = os.environ.get("STARCAST_TOKEN", "").strip()
     config = Config(
         model=path,
-        db=as_path(db or f"{path}.db").absolute(),
+        db=str(db if is_url(db) else as_path(db or f"{path}.db").absolute()),
+        control=control,
         token=given or secrets.token_urlsafe(24),
         public_token=os.environ.get("STARCAST_PUBLIC_TOKEN", "").strip() or None,
     )
@@ -54,7 +63,7 @@ def serve(
         raise StarcastError("STARCAST_PUBLIC_TOKEN must differ from STARCAST_TOKEN.")
     load(path)  # to fail now, and not in each worker
     with closing(_listener(host, port)) as listener:
-        Store(config.db, create=True).close()
+        open_store(config.db, to_serve=True).close()
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         shown = f"[{shown}]" if ":" in shown else shown
         fragment = "" if given else f"#token={config.token}"

@@ -1,15 +1,14 @@
 """What every request passes first: the token check, the size limit and the metrics."""
 
 import hmac
-import os
 import time
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from starcast.server.metrics import Metrics
 
 MAX_BYTES = 2 * 2**20
 # Paths that need no token. What is not listed is closed.
@@ -28,8 +27,6 @@ HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"x-frame-options", b"DENY"),
 ]
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 TOO_LARGE = f"The body is past the limit of {MAX_BYTES >> 20} MiB."
 
 
@@ -84,36 +81,6 @@ def _refusal(scope: Scope, path: str, headers: Headers) -> JSONResponse | None:
     if length.isdecimal() and int(length) > MAX_BYTES:
         return JSONResponse({"detail": TOO_LARGE}, 413)
     return None
-
-
-class Metrics:
-    """For Prometheus. With several workers, each reports the sums of them all."""
-
-    def __init__(self) -> None:
-        self.registry = own = CollectorRegistry()
-        self.requests = Histogram(
-            "starcast_request_seconds",
-            "Requests, and their time.",
-            ("route", "status"),
-            buckets=BUCKETS,
-            registry=own,
-        )
-        self.loads = Counter(
-            "starcast_model_loads", "Model files, by what came of them.", ("result",), registry=own
-        )
-        self.written = Gauge(
-            "starcast_model_written_seconds",
-            "When the live model's file was written.",
-            multiprocess_mode="mostrecent",
-            registry=own,
-        )
-
-    def text(self) -> bytes:
-        if SHARED_FOLDER not in os.environ:
-            return generate_latest(self.registry)
-        everyone = CollectorRegistry()
-        MultiProcessCollector(everyone)  # type: ignore[no-untyped-call]
-        return generate_latest(everyone)
 
 
 class Timing:

@@ -10,10 +10,10 @@ from typing import Any, Self
 from starcast.server.middleware import OPEN
 from starcast.server.service import Service
 
-MADE_UP_USER = 999_999_999  # the examples that write or delete must touch no real user
+MADE_UP_ID = 999_999_999  # the examples that write or delete must touch nothing real
 NEED_RATINGS = {"get /api/ratings", "post /api/ratings"}
 NEED_PREDICTIONS = {"post /api/predict"}
-NEED_A_RANKER = {"get /api/similar", "get /api/explain"}
+NEED_A_RANKER = {"get /api/similar", "get /api/explain", "get /api/audience"}
 
 Json = dict[str, Any]
 
@@ -48,10 +48,13 @@ class Examples:
             "post /api/predict": {"pairs": [{"user": user, "item": item}]},
             "get /api/similar": {"item": item},
             "get /api/explain": {"user": user, "item": item},
+            "get /api/audience": {"item": item},
+            "put /api/items": {"items": [{"item": MADE_UP_ID, "title": "New", "available": False}]},
+            "get /api/events": {"user": user},
             "get /api/ratings": {"user": user},
-            "post /api/ratings": {"ratings": [{"user": MADE_UP_USER, **rated}]},
-            "post /api/events": {"events": [{"user": MADE_UP_USER, "item": item}]},
-            "delete /api/ratings": {"user": MADE_UP_USER},
+            "post /api/ratings": {"ratings": [{"user": MADE_UP_ID, **rated}]},
+            "post /api/events": {"events": [{"user": MADE_UP_ID, "item": item}]},
+            "delete /api/ratings": {"user": MADE_UP_ID},
         }
 
 

@@ -29,7 +29,7 @@ def reasons(trained: Trained, ranker: Ranker, query: Query, ids: pl.Series) -> l
 
     @cache
     def neighbours(source: int) -> Mask:
-        (similarities,) = ranker.similarities(np.array([source]))
+        (similarities,) = ranker.similarities(np.array([source]), query.history.n_items)
         similarities[source] = np.inf  # a repeat is its own reason
         n = max(int(NEIGHBOURHOOD * len(similarities)), MIN_NEIGHBOURS)
         return similarities >= np.sort(similarities)[-n:][0]
@@ -38,5 +38,7 @@ def reasons(trained: Trained, ranker: Ranker, query: Query, ids: pl.Series) -> l
     for item, table in zip(items, explain(trained, ranker, query, items, CANDIDATES), strict=True):
         weighty = table.filter(is_weighty)
         is_alike = np.array([neighbours(source)[item] for source in numbers(weighty["item"])], bool)
+        if trained.catalogue.available is not None:
+            is_alike &= trained.catalogue.available[numbers(weighty["item"])]
         tables.append(weighty.filter(is_alike).head(REASONS))
     return tables

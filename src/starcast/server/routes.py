@@ -11,20 +11,25 @@ from fastapi.responses import JSONResponse
 
 from starcast.data.ids import UNKNOWN
 from starcast.errors import StarcastError
-from starcast.io.history import read_history
+from starcast.io.store import read_store
 from starcast.models.none import no_ratings_error
 from starcast.ranking.scorers.svd import Embeddings
 from starcast.recommender import recommend as lists
-from starcast.recommender.filters import Filters
-from starcast.recommender.predict import RatingPredictor
-from starcast.server import schemas, writing
+from starcast.server import items, listing, schemas, statistics, writing
 from starcast.server.access import Access
-from starcast.server.reasons import reasons
 from starcast.server.schemas import reply
-from starcast.server.service import Rows, Service, prepared
+from starcast.server.service import Service
+from starcast.server.tracking import today
 
-MAX_DETAILED = 50
-LIST = reply(items=list[schemas.Recommendation], notes=list[str], personal=schemas.Personal)
+MAX_AUDIENCE_SCORES = 10**9  # users × items
+LIST = reply(
+    items=list[schemas.Recommendation],
+    notes=list[str],
+    personal=schemas.Personal,
+    control=schemas.Control,
+    list_id=schemas.ListId,
+    next=schemas.NextPage,
+)
 
 FAULTS = {
     400: "The request does not suit this model.",
@@ -33,7 +38,7 @@ FAULTS = {
     413: "The body is too large.",
     422: "The request is malformed.",
     429: "Too many large requests with the public token are waiting.",
-    503: "The database is locked, or the disk is full. Nothing was stored.",
+    503: "The database is away, locked or full. Try again.",
 }
 router = APIRouter(
     prefix="/api",
@@ -74,19 +79,19 @@ def recommend(request: Request, asked: Annotated[schemas.UserListRequest, Query(
 @router.post("/recommend", responses=LIST)
 @_queued
 def recommend_for(request: Request, asked: schemas.AnyListRequest) -> JSONResponse:
-    """The same for a `user` or a `history`. Nothing is stored."""
+    """The same for a `user`, a `history`, or a user with a session's history. Nothing is stored."""
     if asked.user is not None and request.scope["is_public"]:
         raise HTTPException(403, "A user's list needs the main token.")
-    if (asked.user is None) == (asked.history is None):
-        raise StarcastError("Give one of user and history.")
+    if asked.user is None and asked.history is None:
+        raise StarcastError("Give a user, a history, or both.")
     return _list(request, asked, None if asked.user is None else str(asked.user), asked.history)
 
 
-@router.post("/predict", responses=reply(predictions=list[schemas.Prediction]))
+@router.post("/predict", responses=reply(predictions=list[schemas.Prediction], notes=list[str]))
 @_queued
 def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     """Each pair's rating, with its distribution."""
-    users, items = (
+    users, item_ids = (
         pl.Series([getattr(pair, role) for pair in asked.pairs], dtype=pl.String)
         for role in ("user", "item")
     )
@@ -94,8 +99,9 @@ def predict(request: Request, asked: schemas.Pairs) -> JSONResponse:
     service = _service(request)
     if not service.trained.predicts_ratings:
         raise no_ratings_error()
-    table = service.predictor(users.unique().to_list()).table(users, items, times, True)
-    return JSONResponse({"predictions": service.rows(table)})
+    predictor, notes = service.predictor(users.unique().to_list())
+    table = predictor.table(users, item_ids, times, True)
+    return JSONResponse({"predictions": service.rows(table), "notes": notes})
 
 
 @router.get("/items", responses=reply(items=list[schemas.Found], total=int))
@@ -115,8 +121,8 @@ def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> JSONR
 def similar(request: Request, asked: Annotated[schemas.SimilarRequest, Query()]) -> JSONResponse:
     """The items most like one."""
     service, access = _service_and_access(request)
-    item, filters = access.catalogue.one(asked.item), _filters(access, asked)
-    if request.scope["is_public"] and not access.popularity[item]:
+    item, filters = access.catalogue.one(asked.item), listing.filters_of(access, asked)
+    if not access.can_compare(item):
         return JSONResponse({"items": [], "notes": filters.notes})
     (table,) = lists.similar_in_parts(
         access.ranker, service.catalogue, [item], asked.n, filters.allowed
@@ -124,16 +130,41 @@ def similar(request: Request, asked: Annotated[schemas.SimilarRequest, Query()])
     return JSONResponse({"items": service.rows(table), "notes": filters.notes})
 
 
-@router.get("/explain", responses=reply(items=list[schemas.Reason]))
+@router.get("/explain", responses=reply(items=list[schemas.Reason], notes=list[str]))
 @_queued
 def explain(request: Request, asked: Annotated[schemas.ExplainRequest, Query()]) -> JSONResponse:
     """The ratings of a user that do most to put an item on their list."""
     service = _service(request)
     item = service.catalogue.one(asked.item)
-    query, _ = service.query(asked.user)
+    query, _, notes = service.query(asked.user)
     query = lists.ListOptions.of(service.trained.interactions, at=asked.at).timed(query)
     (reasons,) = lists.explain(service.trained, service.recommender.ranker, query, [item], asked.n)
-    return JSONResponse({"items": service.rows(reasons)})
+    return JSONResponse({"items": service.rows(reasons), "notes": notes})
+
+
+@router.get("/audience", responses=reply(users=list[schemas.Prospect]))
+@_queued
+def audience(request: Request, asked: Annotated[schemas.AudienceRequest, Query()]) -> JSONResponse:
+    """The users who are likeliest to want an item. It takes as long as a list for every user."""
+    service = _service(request)
+    trained, item = service.trained, service.catalogue.one(asked.item)
+    if len(trained.users) * len(service.catalogue.ids) > MAX_AUDIENCE_SCORES:
+        raise StarcastError(
+            "The model is too large for a server to do that. Run starcast audience."
+        )
+    options = lists.ListOptions.of(trained.interactions, at=asked.at, seen=asked.seen)
+    live = read_store(request.state.db, trained.dataset.position).interactions
+    table = lists.audience(trained, service.recommender.ranker, [item], asked.n, options, live)
+    return JSONResponse({"users": service.rows(table)})
+
+
+@router.get("/stats", responses={200: {"model": schemas.Statistics}})
+def stats(request: Request, asked: Annotated[schemas.Period, Query()]) -> JSONResponse:
+    """Lists served and those that got a response, by day and by model, and any lift."""
+    tracker = request.state.reloader.tracker
+    tracker.flush()
+    counts = tracker.store.list_counts(today() - asked.days + 1)
+    return JSONResponse(statistics.report(counts, tracker.share))
 
 
 @router.get("/model", responses={200: {"model": schemas.About}})
@@ -145,6 +176,7 @@ def about(request: Request) -> JSONResponse:
     named = service.catalogue.columns(first[first != UNKNOWN])
     facts = schemas.About(
         model=service.trained.model.name,
+        version=statistics.model_label(service.checksum),
         items=len(service.catalogue.ids),
         first_item=" ".join(str(cell) for column in named.values() for cell in column),
         scale=[service.scale.low, service.scale.high],
@@ -165,6 +197,19 @@ def ratings(request: Request, asked: Annotated[schemas.UserRequest, Query()]) ->
     return JSONResponse({"ratings": _service(request).ratings(asked.user)})
 
 
+@router.get("/events", responses=reply(events=list[schemas.StoredEvent]))
+@_queued
+def events(request: Request, asked: Annotated[schemas.EventsRequest, Query()]) -> JSONResponse:
+    """A user's events, in the model and in the database, the newest first."""
+    return JSONResponse({"events": _service(request).events(asked.user, asked.n)})
+
+
+@router.put("/items", responses={200: {"model": schemas.ItemsWritten}})
+def put_items(request: Request, given: schemas.NewItems) -> JSONResponse:
+    """Add items, change them or withdraw them, all or none. It counts in the next answer."""
+    return JSONResponse(items.put(_service(request), given.items))
+
+
 @router.post("/ratings", responses={200: {"model": schemas.Written}})
 def rate(request: Request, given: schemas.NewRatings) -> JSONResponse:
     """Store ratings. They count in each user's next answer. If one is refused, none is stored."""
@@ -183,54 +228,12 @@ def delete(request: Request, asked: Annotated[schemas.DeleteRequest, Query()]) -
     return JSONResponse(writing.delete(_service(request), asked.user, asked.item))
 
 
-def _filters(access: Access, asked: schemas.Filters) -> Filters:
-    return access.narrowed(Filters.read(access.catalogue, asked.only, asked.exclude, asked.where))
-
-
 def _list(
     request: Request,
     asked: schemas.ListRequest,
     user: str | None,
     history: list[schemas.Interaction] | None = None,
 ) -> JSONResponse:
-    """For a user, or else for a history."""
     service, access = _service_and_access(request)
-    if asked.details and asked.n > MAX_DETAILED:
-        raise StarcastError(f"With details, n is {MAX_DETAILED} at most.")
-    given = asked.model_dump(include={"n", "at", "liked", "by", "variety", "seen"})
-    options = lists.ListOptions.of(
-        service.trained.interactions, filters=_filters(access, asked), **given
-    )
-    notes: list[str] = []
-    if user is not None:
-        query, predictor = service.query(user)
-    else:
-        columns = {"item": pl.String, "rating": pl.Float64, "timestamp": pl.Float64}
-        entries = [(row.item, row.rating, row.timestamp) for row in history or ()]
-        table, ids = pl.DataFrame(entries, columns, orient="row"), service.recommender.anonymous
-        whole = read_history(table, None, access.catalogue, service.trained.interactions, ids)
-        interactions, _, notes = access.usable_part(whole)
-        query, predictor = prepared(service.trained, ids, interactions, options.now)
-    query = options.timed(query)
-    table = lists.recommend(access.ranker, predictor, query, options)
-    rows = _detailed(service, predictor, table) if asked.details else service.rows(table)
-    # An explanation is of the ranker's score, which a list by rating does not use.
-    if asked.details and asked.by == "relevance" and query.history:
-        tables = reasons(service.trained, access.ranker, query, table["item"])
-        for row, own in zip(rows, tables, strict=True):
-            row["because"] = service.rows(own)
-    notes = [*notes, *options.filters.notes]
-    is_personal = bool(query.history if asked.by == "relevance" else query.rated)
-    return JSONResponse({"items": rows, "notes": notes, "personal": is_personal})
-
-
-def _detailed(service: Service, predictor: RatingPredictor, table: pl.DataFrame) -> Rows:
-    """One user's list, with what a page needs to show each item."""
-    rows, levels = service.tagged(table), service.trained.levels.names()
-    for row in rows:
-        row["because"] = []
-    if service.trained.predicts_ratings:
-        predictions = predictor.table(table["user"], table["item"], None, probabilities=True)
-        for row, probabilities in zip(rows, predictions.select("^p_.*$").rows(), strict=True):
-            row["probabilities"] = dict(zip(levels, probabilities, strict=True))
-    return rows
+    tracker = request.state.reloader.tracker
+    return JSONResponse(listing.answer(service, access, tracker, asked, user, history))

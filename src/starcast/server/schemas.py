@@ -8,6 +8,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    StrictBool,
     StrictInt,
     StringConstraints,
     create_model,
@@ -16,6 +17,7 @@ from pydantic import (
 from starcast.io.tabular.times import MAX_SECONDS
 
 MAX_ROWS, MAX_HISTORY, MAX_LISTED, MAX_N = 10_000, 5000, 100_000, 1000
+MAX_TEXT, MAX_VALUES, MAX_DAYS = 20_000, 4096, 400
 FEW_ROWS, SHORT_LIST = 200, 25  # past either, a request is costly
 
 
@@ -46,6 +48,11 @@ Listed = Annotated[list[Id] | None, Field(max_length=MAX_LISTED, description="Id
 Personal = Annotated[
     bool, Field(description="Whether it rests on any rating or event. If not, it is everyone's.")
 ]
+Control = Annotated[bool, Field(description="Whether it is the control group's popular list.")]
+ListId = Annotated[str, Field(description="Name it in an event or rating that the list leads to.")]
+NextPage = Annotated[str | None, Field(description="Give it as `page`. None at the list's end.")]
+LongText = Annotated[str, StringConstraints(max_length=MAX_TEXT, pattern=r"^[^\x00]*$")]
+Value = LongText | StrictBool | StrictInt | Annotated[Number, Field(ge=-1e30, le=1e30)]
 
 
 class Request(BaseModel):
@@ -76,6 +83,7 @@ class ListRequest(Filters):
         False, description="Add `probabilities`, `because` and `tags`; up to an `n` of 50."
     )
     track: bool = Field(True, description="Count this list in the statistics.")
+    page: str | None = Field(None, max_length=8 * MAX_N, description="The last reply's `next`.")
 
 
 class UserListRequest(ListRequest):
@@ -109,8 +117,27 @@ class ExplainRequest(Request):
     at: At = "now"
 
 
+class AudienceRequest(Request):
+    item: Text = Field(description="An id or a title.")
+    n: Length = 10
+    at: At = "now"
+    seen: bool | None = None
+
+    @property
+    def is_costly(self) -> bool:
+        return True
+
+
+class Period(Request):
+    days: int = Field(30, ge=1, le=MAX_DAYS, description="Up to today, in UTC.")
+
+
 class UserRequest(Request):
     user: Text
+
+
+class EventsRequest(UserRequest):
+    n: int = Field(MAX_N, ge=1, le=MAX_LISTED, description="How many of the newest.")
 
 
 class DeleteRequest(UserRequest):
@@ -125,13 +152,16 @@ class Pair(Request):
     timestamp: Time | None = None
 
 
-class Rating(Pair):
+class Response(Pair):
     item: Id = Field(description="An id or a title.")
+    list_id: str | None = Field(None, max_length=500, description="Of the list that led to it.")
+
+
+class Rating(Response):
     rating: Number
 
 
-class Event(Pair):
-    item: Id = Field(description="An id or a title.")
+class Event(Response):
     weight: Number | None = Field(None, ge=0, le=1e12)
     type: Text | None = Field(None, description="Such as `view`, `purchase` or `dismiss`.")
 
@@ -146,6 +176,21 @@ class NewRatings(Request):
 
 class NewEvents(Request):
     events: list[Event] = Field(max_length=MAX_ROWS)
+
+
+class NewItem(Request):
+    """What is left out stays as it was, and null clears a title or an attribute."""
+
+    item: Id
+    title: Annotated[LongText, Field(max_length=2000)] | None = None
+    available: StrictBool | None = Field(None, description="False withdraws it from all lists.")
+    attributes: dict[Text, Value | Annotated[list[Value], Field(max_length=MAX_VALUES)] | None] = (
+        Field({}, description="Text, numbers, lists of tags, or a vector.")
+    )
+
+
+class NewItems(Request):
+    items: list[NewItem] = Field(max_length=MAX_ROWS)
 
 
 class Item(BaseModel):
@@ -200,8 +245,55 @@ class Stored(Item):
     timestamp: float | None
 
 
+class StoredEvent(Item):
+    user: str | int
+    weight: float | None
+    timestamp: float | None
+    type: str | None
+
+
+class Prospect(BaseModel):
+    item: str | int
+    rank: int
+    user: str | int
+    score: float
+
+
+class Rate(BaseModel):
+    lists: int
+    responses: int = Field(description="The lists that an event or a rating has named.")
+    rate: float | None
+
+
+class DayRate(Rate):
+    day: str
+
+
+class ModelRate(Rate):
+    model: str = Field(description="Its `version`.")
+    first_day: str
+    last_day: str
+
+
+class Experiment(BaseModel):
+    share: float
+    model: Rate
+    popular: Rate
+    lift: float | None = Field(description="0.2 is a rate 20% higher. None with too few responses.")
+    low: float | None = Field(description="Of the lift's 95% interval.")
+    high: float | None
+    significant: bool = Field(description="Whether that interval leaves out 0.")
+
+
+class Statistics(Rate):
+    days: list[DayRate]
+    models: list[ModelRate]
+    control: Experiment | None
+
+
 class About(BaseModel):
     model: str
+    version: str = Field(description="Its file's checksum.")
     items: int
     first_item: str = Field(description="Its id and title, by which to tell catalogues apart.")
     scale: list[float]
@@ -216,6 +308,10 @@ class About(BaseModel):
 class Written(BaseModel):
     stored: int
     notes: list[str] = Field([], description="On any rows that do not count at once, and why.")
+
+
+class ItemsWritten(Written):
+    added: int = Field(description="How many were new to the catalogue.")
 
 
 class Deleted(BaseModel):

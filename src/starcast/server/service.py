@@ -1,58 +1,78 @@
-"""The model that is serving, with the database's interactions on top, and its hot reload."""
+"""The model that is serving, with the database's interactions and items on top."""
 
-import logging
-import threading
+import copy
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from starcast.data.content import ItemContent
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
 from starcast.data.query import Query
 from starcast.io.store import Store, StoreError
+from starcast.io.tensors import checksum_of
 from starcast.recommender.api import load
 from starcast.recommender.predict import RatingPredictor
 from starcast.recommender.recommend import Order
 from starcast.recommender.recommender import Recommender
 from starcast.recommender.trained import Trained
 from starcast.server.access import Access
-from starcast.server.middleware import Metrics
+from starcast.server.pages import hashes_of
 
 CACHED_USERS = 4096  # whose stored ratings have been folded in
-POLL_INTERVAL, FLUSH_TIMEOUT = 0.25, 0.05  # seconds
+AWAY = "The database is away, so this leaves out what has been posted since the model was trained."
 
 Rows = list[dict[str, Any]]
 
-log = logging.getLogger("uvicorn.error")
-
 
 class Service:
-    """One model file, ready to answer."""
+    """One model file and one state of the catalogue, ready to answer."""
 
     def __init__(self, path: Path, store: Store) -> None:
-        self.recommender, self.store = _sharing_future_times(load(path), store), store
-        self.trained = self.recommender.trained
+        self.store, self.checksum = store, checksum_of(path) or 0
+        self.items_revision = 0
+        self._adopt(_sharing_future_times(load(path), store), has_new_items=True)
+
+    def with_stored_items(self) -> Self:
+        """With the items that have been put since."""
+        rows, revision = self.store.items(self.items_revision)
+        service = copy.copy(self)
+        service.items_revision = revision
+        if len(rows):
+            recommender = with_items(self.recommender, rows)
+            service._adopt(recommender, recommender.trained.catalogue.ids is not self.catalogue.ids)
+        return service
+
+    def _adopt(self, recommender: Recommender, has_new_items: bool) -> None:
+        self.recommender, self.trained = recommender, recommender.trained
         self.catalogue, self.scale = self.trained.catalogue, self.trained.ratings.scale
-        self.full_access = Access(self.recommender.ranker, self.catalogue)
-        self.facets = self.catalogue.facets()
-        self._tags: list[list[str]] = [[] for _ in range(len(self.catalogue.ids))]
-        for column, tags in self.facets.items():
-            for tag in tags:
-                for item in self.catalogue.items_by_tag(column)[tag]:
-                    self._tags[item].append(tag)
-        # It does not refer to `self`, so that nothing keeps a replaced model alive.
-        self._cached_query = lru_cache(CACHED_USERS)(partial(_stored_query, self.trained, store))
-        self._warm_up()
+        self.full_access = Access(recommender.ranker, self.catalogue)
+        for name in ("public_access", "facets", "_tags"):
+            vars(self).pop(name, None)
+        if has_new_items:
+            vars(self).pop("item_hashes", None)
+            # It does not refer to `self`, so that nothing keeps a replaced model alive.
+            query = partial(_stored_query, self.trained, self.store)
+            self._cached_query = lru_cache(CACHED_USERS)(query)
 
     @cached_property
     def public_access(self) -> Access:
         return Access.public(self.trained, self.recommender.ranker)
+
+    @cached_property
+    def facets(self) -> dict[str, list[str]]:
+        return self.catalogue.facets()
+
+    @cached_property
+    def item_hashes(self) -> NDArray[np.uint32]:
+        return hashes_of(self.catalogue.ids.text)
 
     @property
     def orders(self) -> list[Order]:
@@ -60,17 +80,31 @@ class Service:
         orders: list[Order] = ["relevance"] if self.recommender.ranker.scorers else []
         return [*orders, "rating"] if self.trained.predicts_ratings else orders
 
-    def query(self, user: str) -> tuple[Query, RatingPredictor]:
-        """Of one user, with what the database holds of them."""
-        if revision := self.store.revision(user):
-            return self._cached_query(user, revision)
-        return prepared(self.trained, pl.Series([self.trained.users.label(user)]), None)
+    def ids(self, users: Sequence[str]) -> pl.Series:
+        return pl.Series([self.trained.users.label(user) for user in users], strict=False)
 
-    def predictor(self, users: Sequence[str]) -> RatingPredictor:
+    def stored(self, users: Sequence[str]) -> tuple[Interactions | None, list[str]]:
+        """What the database holds of these users; or, while it is away, a note."""
+        try:
+            return self.store.interactions(users), []
+        except StoreError:
+            return None, [AWAY]
+
+    def query(self, user: str) -> tuple[Query, RatingPredictor, list[str]]:
+        """Of one user, with what the database holds of them, and any note."""
+        notes = []
+        try:
+            if revision := self.store.revision(user):
+                return *self._cached_query(user, revision), []
+        except StoreError:
+            notes = [AWAY]
+        return *prepared(self.trained, self.ids([user]), None), notes
+
+    def predictor(self, users: Sequence[str]) -> tuple[RatingPredictor, list[str]]:
         if len(users) == 1:
-            return self.query(users[0])[1]
-        stored = self.store.interactions(users)
-        return prepared(self.trained, pl.Series(users, dtype=pl.String), stored)[1]
+            return self.query(users[0])[1:]
+        stored, notes = self.stored(users)
+        return prepared(self.trained, pl.Series(users, dtype=pl.String), stored)[1], notes
 
     def interactions(self, user: str) -> Interactions:
         """A user's, in the model and in the database, with items that the model lacks."""
@@ -92,12 +126,15 @@ class Service:
                 "timestamp": pl.Series(np.where(np.isfinite(times), times, np.nan)).fill_nan(None),
             }
         )
-        if (titles := self.catalogue.titles) is not None:
-            numbers = pl.Series(self.catalogue.ids.numbers(items)).replace(UNKNOWN, None)
-            table = table.with_columns(titles.gather(numbers))
-        return self.rows(
-            table.sort("timestamp", descending=True, nulls_last=True, maintain_order=True)
-        )
+        return self._newest_first(table)
+
+    def events(self, name: str, n: int) -> Rows:
+        """A user's `n` newest."""
+        events = self.interactions(self.trained.users.as_written(name)).events
+        if not events:
+            return []
+        table = events.table.sort("position", descending=True, nulls_last=True).drop("position")
+        return self._newest_first(table, n)
 
     def rows(self, table: pl.DataFrame) -> Rows:
         """Each id that came as an integer is one again, even in a column that text has joined."""
@@ -113,7 +150,7 @@ class Service:
         rows = zip(self.rows(table), self.catalogue.ids.numbers(table["item"]), strict=True)
         return [row | {"tags": self._tags[item]} for row, item in rows]
 
-    def _warm_up(self) -> None:
+    def warm_up(self) -> None:
         """Build all that the first requests would wait for."""
         user, item = self.trained.users.text[0], self.trained.items.text[:1]
         history = pl.DataFrame({"item": item, "rating": [self.scale.high]})
@@ -122,6 +159,34 @@ class Service:
         self.recommender.recommend(user, by=by)
         self.recommender.recommend(history=history, by=by)
         self.catalogue.search("a", self.full_access.popularity)
+        self.tagged(item.to_frame("item"))
+
+    @cached_property
+    def _tags(self) -> list[list[str]]:
+        tags_of_items: list[list[str]] = [[] for _ in range(len(self.catalogue.ids))]
+        for column, tags in self.facets.items():
+            for tag in tags:
+                for item in self.catalogue.items_by_tag(column)[tag]:
+                    tags_of_items[item].append(tag)
+        return tags_of_items
+
+    def _newest_first(self, table: pl.DataFrame, n: int | None = None) -> Rows:
+        """With any titles."""
+        table = table.sort("timestamp", descending=True, nulls_last=True, maintain_order=True)[:n]
+        if (titles := self.catalogue.titles) is not None:
+            numbers = pl.Series(self.catalogue.ids.numbers(table["item"])).replace(UNKNOWN, None)
+            table = table.with_columns(titles.gather(numbers))
+        return self.rows(table)
+
+
+def with_items(recommender: Recommender, rows: pl.DataFrame) -> Recommender:
+    """With rows of the item table on top of its catalogue. Nothing is trained."""
+    catalogue, changed = recommender.trained.catalogue.with_items(rows)
+    ranker = recommender.ranker
+    if len(changed) and ranker.content:
+        content = ItemContent.of(catalogue.table[changed])
+        ranker = ranker.with_items(content, changed, len(catalogue.ids))
+    return Recommender(recommender.trained.with_catalogue(catalogue), ranker)
 
 
 def prepared(
@@ -146,45 +211,3 @@ def _sharing_future_times(recommender: Recommender, store: Store) -> Recommender
         with suppress(StoreError):  # a full disk must not keep the model from going live
             store.add_future_times(log.future_times)
     return Recommender(trained.with_interactions(log), recommender.ranker)
-
-
-class Reloader:
-    """Holds the `service`, and replaces it when its file is replaced."""
-
-    def __init__(self, path: Path, store: Store, metrics: Metrics) -> None:
-        self.path, self.store, self.metrics = path, store, metrics
-        self._stopping = threading.Event()
-        self._tried = self._stamp()
-        self._load()
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self._watcher.start()
-
-    def close(self) -> None:
-        self._stopping.set()
-        self._watcher.join()
-
-    def _load(self) -> None:
-        self.service = Service(self.path, self.store)
-        self.metrics.loads.labels("live").inc()
-        self.metrics.written.set(self._tried[0] / 1e9)
-
-    def _watch(self) -> None:
-        last = self._tried
-        while not self._stopping.wait(POLL_INTERVAL):
-            self.store.flush(FLUSH_TIMEOUT)  # what a reader has held back, or a kill has left
-            before, last = last, self._stamp()
-            if last != before or last == self._tried:  # it is still being written, or not new
-                continue
-            self._tried = last
-            try:
-                self._load()
-                log.warning("The new %s is live.", self.path.name)
-            except Exception as error:
-                self.metrics.loads.labels("refused").inc()
-                log.error("The old model goes on serving. %s", error)
-
-    def _stamp(self) -> tuple[int, ...]:
-        with suppress(OSError):
-            stat = self.path.stat()
-            return stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino
-        return (0,)

@@ -8,15 +8,17 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
+from starcast.data.events import DISMISS
 from starcast.data.features import ID
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
 from starcast.data.merge import compare
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError, count, quote
-from starcast.io.store import Row
+from starcast.io.store import ListKey, Row
 from starcast.server import schemas
 from starcast.server.service import Service
+from starcast.server.tracking import RESPONSE_DAYS, UNTRACKED, key_of
 
 Reply = dict[str, Any]
 
@@ -28,8 +30,9 @@ def add_ratings(service: Service, given: Sequence[schemas.Rating]) -> Reply:
     rows = _rows(service, "ratings", given, [row.rating for row in given])
     superseded = _superseded(service, rows)
     current = [row for row in rows if row not in superseded]
-    stored = service.store.add_ratings(current)
-    notes = _notes_on_ids(service, current)
+    responses, notes = _responses(given)
+    stored = service.store.add_ratings(current, responses)
+    notes += _notes_on_ids(service, current)
     if stored < len(rows):
         notes.append(
             f"Left out {count(len(rows) - stored, 'rating')}: the user has a later one of that "
@@ -40,8 +43,10 @@ def add_ratings(service: Service, given: Sequence[schemas.Rating]) -> Reply:
 
 def add_events(service: Service, given: Sequence[schemas.Event]) -> Reply:
     rows = _rows(service, "events", given, [row.weight for row in given])
-    service.store.add_events(rows, [row.type and row.type.lower() for row in given])
-    notes = _notes_on_ids(service, rows)
+    types = [row.type and row.type.lower() for row in given]
+    responses, notes = _responses(list(compress(given, (each != DISMISS for each in types))))
+    service.store.add_events(rows, types, responses)
+    notes += _notes_on_ids(service, rows)
     if weightless := sum(row.weight == 0 for row in given):
         notes.append(f"With a weight of 0, {count(weightless, 'event')} will change no list.")
     return _reply(notes, stored=len(rows))
@@ -60,6 +65,18 @@ def delete(service: Service, name: str, item_name: str | None) -> Reply:
     service.store.delete(user, item)
     what = "ratings or events" if item is None else f"rating of item {quote(item)}"
     return _reply([] if found else [f"User {quote(user)} has no {what}."], deleted=found)
+
+
+def _responses(given: Sequence[schemas.Response]) -> tuple[dict[str, ListKey], list[str]]:
+    """The lists that the rows name, and any note. A wrong id must not cost the row itself."""
+    keys = {row.list_id: key_of(row.list_id) for row in given if row.list_id}
+    responses = {list_id: key for list_id, key in keys.items() if key}
+    notes = [
+        f"The list_id {quote(list_id)} is of no list of the last {RESPONSE_DAYS} days, so it "
+        "counts as no response."
+        for list_id in sorted(keys.keys() - responses.keys() - {UNTRACKED})[:1]
+    ]
+    return responses, notes
 
 
 def _check_ratings(service: Service, values: np.ndarray) -> None:
@@ -115,10 +132,12 @@ def _has_attributes(service: Service, user: str, log: Interactions) -> bool:
 def _notes_on_ids(service: Service, rows: list[Row]) -> list[str]:
     trained, notes = service.trained, []
     users, items = (pl.Series([row[at] for row in rows], dtype=pl.String) for at in (0, 1))
-    is_new = trained.items.numbers(items) == UNKNOWN
+    is_new = service.catalogue.ids.numbers(items) == UNKNOWN
     if is_new.any():
         first = quote(items[int(is_new.argmax())])
-        notes.append(f"Item {first} is new to the model, so it changes no answer yet.")
+        notes.append(
+            f"Item {first} is new to the model, so it changes no answer yet. Put it to /api/items."
+        )
     suits = trained.users.keep_type(users)
     if not suits.all():
         notes.append(

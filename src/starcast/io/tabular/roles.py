@@ -5,6 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
+from starcast.data.features import attribute_name
 from starcast.data.ids import from_values
 from starcast.errors import StarcastError, option, quote, unknown_name
 from starcast.io.sources import Input
@@ -96,8 +97,7 @@ def find_columns(raw: RawTable, given: Input, schema: Schema) -> dict[str, int]:
         others = [at for at, heading in free.items() if heading and at not in places.values()]
         for at in others:
             untyped = re.sub(r":(token|float)(_seq)?$", "", free[at])  # as RecBole has them
-            words = re.findall(r"[^\W_]+", untyped.lower())
-            places["+" + "_".join(words)] = at
+            places["+" + attribute_name(untyped)] = at
     return places
 
 

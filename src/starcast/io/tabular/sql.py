@@ -24,43 +24,16 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and bool(re.match(r"[a-z][\w+]+://", source))
 
 
-def needs_query(name: str, schema: Schema) -> StarcastError:
-    example = schema.option("query", "SELECT user_id, item_id, rating FROM ratings")
-    return StarcastError(f"{name} is a database. Select its rows, as in {example}.")
-
-
-def select(given: Input, schema: Schema) -> pl.DataFrame:
-    source = os.fspath(given.source)
-    if is_url(source) and not re.match(r"postgres(ql)?(\+\w+)?://", source):
+def postgres_url(url: str) -> str:
+    """Checked, and as the driver takes it."""
+    if not re.match(r"postgres(ql)?(\+\w+)?://", url):
         raise StarcastError(
-            f"Starcast does not read {source.partition(':')[0]}:// URLs. Give a file, "
+            f"Starcast does not read {url.partition(':')[0]}:// URLs. Give a file, "
             "a SQLite file's path, or a postgresql:// URL."
         )
-    if not given.query:
-        raise needs_query("The URL", schema)
-    if is_url(source):
-        return _select_from_postgres(given.query, source)
-    path = as_path(source)
-    if not path.is_file():
-        raise StarcastError(f"Cannot read {path}: there is no such file.")
-    return _run(given.query, sqlite3, f"{path.resolve().as_uri()}?mode=ro", uri=True)
-
-
-def _select_from_postgres(query: str, url: str) -> pl.DataFrame:
     if find_spec("psycopg") is None:
         raise StarcastError("PostgreSQL needs an extra: pip install 'starcast[postgres]'.")
     import psycopg
-    from psycopg.adapt import AdaptersMap, Loader
-
-    class NumericLoader(Loader):
-        """Polars' decimals cannot hold every `numeric`, but text can. NaN is an empty cell."""
-
-        def load(self, data: Any) -> int | str | None:
-            number = Decimal(bytes(data).decode())
-            if number.is_nan():
-                return None
-            is_int64 = number == number.to_integral_value() and abs(number) < 2**63
-            return int(number) if is_int64 else str(number)
 
     url = re.sub(r"^(\w+)\+\w+", r"\1", url)  # SQLAlchemy's postgresql+driver://
     # A stray character puts part of a password where the driver's messages would repeat it.
@@ -74,6 +47,41 @@ def _select_from_postgres(query: str, url: str) -> pl.DataFrame:
         psycopg.conninfo.conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):
         raise malformed from None
+    return url
+
+
+def needs_query(name: str, schema: Schema) -> StarcastError:
+    example = schema.option("query", "SELECT user_id, item_id, rating FROM ratings")
+    return StarcastError(f"{name} is a database. Select its rows, as in {example}.")
+
+
+def select(given: Input, schema: Schema) -> pl.DataFrame:
+    source = os.fspath(given.source)
+    url = postgres_url(source) if is_url(source) else None
+    if not given.query:
+        raise needs_query("The URL", schema)
+    if url:
+        return _select_from_postgres(given.query, url)
+    path = as_path(source)
+    if not path.is_file():
+        raise StarcastError(f"Cannot read {path}: there is no such file.")
+    return _run(given.query, sqlite3, f"{path.resolve().as_uri()}?mode=ro", uri=True)
+
+
+def _select_from_postgres(query: str, url: str) -> pl.DataFrame:
+    import psycopg
+    from psycopg.adapt import AdaptersMap, Loader
+
+    class NumericLoader(Loader):
+        """Polars' decimals cannot hold every `numeric`, but text can. NaN is an empty cell."""
+
+        def load(self, data: Any) -> int | str | None:
+            number = Decimal(bytes(data).decode())
+            if number.is_nan():
+                return None
+            is_int64 = number == number.to_integral_value() and abs(number) < 2**63
+            return int(number) if is_int64 else str(number)
+
     adapters = AdaptersMap(psycopg.adapters)
     adapters.register_loader("numeric", NumericLoader)
     return _run(query, psycopg, url, connect_timeout=CONNECT_TIMEOUT, context=adapters)

@@ -15,6 +15,15 @@ def size_for(usual: int, n_items: int) -> int:
     return int(usual * np.clip(LARGE_CATALOGUE / n_items, 1 / 4, 1))
 
 
+def nonnegative_regression(gram: Floats, moments: Floats, ridge: float) -> Floats:
+    """The coefficients, from XᵀX and Xᵀy. `ridge` is a share of the mean of the diagonal."""
+    from scipy.optimize import nnls
+
+    penalty = ridge * gram.diagonal().mean() + 1e-12
+    root = np.linalg.cholesky(gram + penalty * np.eye(len(gram)))
+    return nnls(root.T, np.linalg.solve(root, moments))[0]
+
+
 def cooccurrence(
     histories: Histories, k: int = 0, alpha: float = 0.0, head: Indices = NO_ITEMS
 ) -> tuple[Indices, Floats, Floats]:

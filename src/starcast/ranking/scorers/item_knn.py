@@ -68,6 +68,10 @@ class ItemKNN(ItemScorer):
     def k(self, histories: Histories) -> int:
         return min(self.resolved(histories).neighbours or 0, histories.n_items)
 
+    def own_weights(self, counts: Floats) -> Floats:
+        """W[i, i], which the neighbours leave out."""
+        return counts * (counts + SMOOTHING) ** -(self.alpha + self.beta)
+
     def normalise(self, histories: Histories, neighbours: Indices, sums: Floats) -> SparseWeights:
         counts = (histories.item_counts + SMOOTHING).astype(np.float32)
         return SparseWeights(neighbours, sums * counts[:, None] ** -self.beta)

@@ -37,6 +37,10 @@ class RecentTransitions(FittedScorer):
     session: float
     is_timed: bool
 
+    @property
+    def knows_new_items(self) -> bool:
+        return self.transitions.knows_new_items
+
     def score(self, query: Query) -> Floats:
         return self.transitions.score(self._weighted(query))
 
