@@ -79,8 +79,8 @@ class Features:
         for scores in self.scores:
             total[:, : scores.shape[1]] += scores
         if self.content:  # a new item has only some of the scores, which stand for all
-            new = self.content.new_items[self.content.new_items < n_items]
-            total[:, new] *= len(self.scores) / len(self.content.features())
+            coldness = self.content.cold_start_factors[:n_items].clip(max=1)
+            total *= 1 + coldness * (len(self.scores) / len(self.content.features()) - 1)
         return total
 
     def of_pairs(self, users: Indices, items: Indices, scores: Floats | None = None) -> Floats:

@@ -21,6 +21,7 @@ from starcast.ranking.scorers.popular import Popular, Popularity
 from starcast.ranking.scorers.svd import Embeddings
 
 SIMILARITY_SHRINKAGE = 10  # interactions, at which an item's cosines count for half
+LIKE_WEIGHT = 0.6  # in a history: a rating that weighs less is a dislike
 TIE_BREAK = 1e-12  # times popularity, which orders the items that a sparse scorer leaves at 0
 
 
@@ -119,9 +120,9 @@ class Ranker:
         inputs = features.of_pairs(users, items.ravel())
         probabilities = self.reranker.probabilities(features, items.ravel(), inputs)
         probabilities = probabilities.reshape(items.shape)
-        if is_cold_start.any():
+        if ((trust := _trust(query)) < 1).any():
             popularity = topn.along(padded(self.popularity.score(query), n_items), items)
-            probabilities[is_cold_start] = popularity[is_cold_start]
+            probabilities = np.where(trust > 0, trust * probabilities, 0) + (1 - trust) * popularity
         probabilities[scores == -np.inf] = -np.inf
         places, probabilities = topn.highest(probabilities, topn.pool_size(topn.SHORTLIST, n))
         return topn.along(items, places), probabilities
@@ -156,7 +157,7 @@ class Ranker:
             vectors = self.embeddings(n_items).unit_vectors
             shrinkage = counts / (counts + SIMILARITY_SHRINKAGE)
             if self.content:
-                shrinkage[counts == 0] = self.content.cosines[counts == 0].max(1)
+                shrinkage[self.content.new_items] = self.content.agreement(vectors)
             scores = vectors[items] @ vectors.T * shrinkage
             if self.content:
                 scores += self.content.text_similarities(items) * (counts[items, None] == 0)
@@ -225,3 +226,14 @@ class Ranker:
         if n_unknown := query.history.n_items - scores.shape[1]:
             return np.pad(scores, ((0, 0), (0, n_unknown)), "minimum")
         return scores
+
+
+def _trust(query: Query) -> Floats:
+    """Users × 1: the weight of a personal score against popularity.
+
+    It is 0 for a cold-start user, and low for one with only dislikes, which point nowhere.
+    """
+    history, trust = query.history, np.zeros(len(query), np.float32)
+    np.maximum.at(trust, history.users, (history.values / LIKE_WEIGHT).astype(np.float32))
+    trust[history.user_counts > query.rated.user_counts] = 1  # they have events
+    return trust.clip(max=1)[:, None]

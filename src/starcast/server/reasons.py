@@ -40,5 +40,6 @@ def reasons(trained: Trained, ranker: Ranker, query: Query, ids: pl.Series) -> l
         is_alike = np.array([neighbours(source)[item] for source in numbers(weighty["item"])], bool)
         if trained.catalogue.available is not None:
             is_alike &= trained.catalogue.available[numbers(weighty["item"])]
-        tables.append(weighty.filter(is_alike).head(REASONS))
+        # Without a stronger reason, a weaker one would mislead.
+        tables.append(weighty.filter(np.logical_and.accumulate(is_alike)).head(REASONS))
     return tables

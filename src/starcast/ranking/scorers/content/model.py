@@ -31,7 +31,8 @@ KNN = ItemKNN(alpha=0.6, beta=0.8)
 OWN_WEIGHT = 1.5  # of an item's co-occurrence with itself
 TOTAL_POWER = 0.75  # at 1, far neighbours would count as much as near ones
 RECENT_DEPTH, RECENT_DECAY = 2.0, 30 * DAY  # in interactions, and in seconds
-NEW_SHARE = 0.12  # of the trained items: so many new ones each count as an average item
+BOOSTS = (1.5, 8)  # the least and the most, for a new item
+FEW, MAX_NEW_SHARE = 0.02, 0.17  # of the trained items: what the new ones count as together
 COLD_START_USERS = 5  # from which an item is judged by them alone
 NEGLIGIBLE = 1e-9
 
@@ -103,12 +104,14 @@ class ContentNeighbours(FittedScorer):
     def folded_in(self, embeddings: Embeddings) -> Embeddings:
         """In which each new item has the mean of its neighbours'."""
         vectors, input_scales = embeddings.vectors.copy(), embeddings.input_scales.copy()
-        means = self._matrix(self._weights(total_power=1))[self.new_items]
-        vectors[self.new_items], input_scales[self.new_items] = (
-            means @ vectors,
-            means @ input_scales,
-        )
+        for array in (vectors, input_scales):
+            array[self.new_items] = self._means @ array
         return Embeddings(vectors, input_scales)
+
+    def agreement(self, unit_vectors: Floats) -> Floats:
+        """For each new item, from 0 to 1: how far its neighbours' vectors point the same way."""
+        lengths = np.linalg.norm(self._means @ unit_vectors, axis=1)
+        return lengths * self.cold_start_factors[self.new_items].clip(max=1)
 
     def text_similarities(self, items: Indices) -> Floats:
         """These × all items: the cosines with their neighbours."""
@@ -124,14 +127,20 @@ class ContentNeighbours(FittedScorer):
 
     @cached_property
     def cold_start_factors(self) -> Floats:
-        """How far each item is still taken for an average one: by half with each of its users.
+        """As how many average items each one counts. It halves with each of the item's users.
 
-        Where very many items have so few users, they are less likely new than unwanted.
+        New items count for more, so that they are tried, and most of all while they are few. Very
+        many count for less, since they are less likely to be new than unwanted.
         """
         counts = self.all_counts.clip(max=COLD_START_USERS).astype(int)
-        allowed = NEW_SHARE * np.count_nonzero(counts)
-        factors = 0.5**counts * (allowed / np.bincount(counts)[counts]).clip(max=1)
-        return (factors * (counts < COLD_START_USERS)).astype(np.float32)
+        shares = np.bincount(counts)[counts] / np.count_nonzero(counts)  # of items with that count
+        factors = np.minimum((FEW / shares).clip(*BOOSTS), MAX_NEW_SHARE / shares)
+        return (factors * 0.5**counts * (counts < COLD_START_USERS)).astype(np.float32)
+
+    @cached_property
+    def _means(self) -> Any:
+        """New items × all items: the weights that average each one's neighbours."""
+        return self._matrix(self._weights(total_power=1))[self.new_items]
 
     @cached_property
     def _text(self) -> SparseProduct:
