@@ -82,7 +82,8 @@ def test_an_item_gives_way_smoothly_to_its_own_events(recommender):
     scores, model = [], recommender
     for user in range(0, 6 * TOPICS, TOPICS):
         scores.append(model.recommend(588, only=NEW[:1])["score"].item())
-        model = model.update(events=[(user, NEW[0])])
+        assert (model.similar(NEW[0])["item"] < SIZE).mean() > 0.5
+        model = model.update(events=[(user or 1, NEW[0])])  # the first is of another taste
     assert abs(np.diff(np.log(scores))).max() < np.log(3)
 
 
@@ -142,7 +143,7 @@ def test_a_new_title_item_or_stock_flag_trains_nothing(recommender, ratings, fil
     ("column", "message"),
     [
         ({"available": ["yes", "maybe"]}, "'maybe' is neither true nor false"),
-        ({"vector": [[0.5] * 8, [0.5] * 9]}, "not as long as the first"),
+        ({"vector": [[-0.5] * 8, [0.5] * 9]}, "not as long as the first"),
     ],
 )
 def test_unclear_cells_are_refused(column, message):

@@ -10,6 +10,7 @@ from serving import get, in_process, rate
 
 import starcast
 from starcast import StarcastError
+from starcast.evaluation import lists as evaluation_lists
 from starcast.io.datasets import sample
 from starcast.metrics import list_metrics
 from starcast.recommender.fitting import training_histories
@@ -191,6 +192,23 @@ def test_random_events_give_no_better_than_popularity():
     )
     table = starcast.evaluate(events=log.unique(["user", "item"], maintain_order=True))
     assert table["ndcg"][0] < 1.1 * table["popular_ndcg"][0]
+
+
+def test_scrambling_the_test_items_changes_no_list(orders, monkeypatch):
+    seen, original = [], evaluation_lists.recommend_in_parts
+
+    def recording(*arguments, **options):
+        seen.append(pl.concat(original(*arguments, **options)))
+        return seen[-1:]
+
+    monkeypatch.setattr(evaluation_lists, "recommend_in_parts", recording)
+    is_last = pl.col("timestamp") == pl.max("timestamp").over("user")
+    other = pl.when(is_last).then((pl.col("item") * 7 + 3) % 100).otherwise("item")
+    true, scrambled = (
+        starcast.evaluate(events=log, split="last")["ndcg"][0]
+        for log in (orders, orders.with_columns(item=other))
+    )
+    assert seen[0].equals(seen[1]) and true > 5 * scrambled
 
 
 def test_few_users_are_warned_of(plays):

@@ -205,10 +205,21 @@ def test_a_list_does_not_depend_on_who_else_is_asked_about(recommender):
     assert_frame_equal(*lists)
 
 
-def test_variety_spreads_a_list(recommender, genre):
+def test_one_dislike_does_not_bring_the_items_most_like_it(recommender):
+    popular = set(recommender.recommend("nobody", 20)["item"])
+    assert set(recommender.recommend(history={41: 1}, n=5)["item"]) <= popular
+    assert not set(recommender.recommend(history={41: 5}, n=5)["item"]) <= popular
+
+
+def test_variety_spreads_a_list(recommender):
     plain, varied = (recommender.recommend(history=[41, 42, 43, 44], variety=v) for v in (0, 1))
     assert plain["item"][0] == varied["item"][0] and varied["item"].n_unique() == 10
-    assert genre(varied["item"]).count("Horror") < genre(plain["item"]).count("Horror")
+
+    def mean_cosine(listed):
+        vectors = recommender.item_vectors(listed["item"])["vector"].to_numpy()
+        return np.sum((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).mean(0) ** 2)
+
+    assert mean_cosine(varied) < 0.9 * mean_cosine(plain)
     assert len(recommender.recommend(1, only=[5, 6, 7], variety=1)) <= 3
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import polars as pl
 import pytest
 from serving import AS_PUBLIC, delete, get, in_process, put, rate
@@ -46,7 +47,7 @@ def test_a_new_item_counts_in_the_next_answer_of_another_server(model, db, films
         assert ids(other, "recommend", user=1, only=[9001]) == []
         assert put(one, WESTERN).json() == {"stored": 1, "added": 1, "notes": []}
         for genre, token in [("Western", None), ("Western", AS_PUBLIC), ("Romance", None)]:
-            rows = listed(other, token, history=fan_of(films, genre), n=30, details=True)["items"]
+            rows = listed(other, token, history=fan_of(films, genre), n=20, details=True)["items"]
             assert (9001 in [row["item"] for row in rows]) == (genre == "Western")
         assert 9001 in ids(other, "recommend", user=1, where="genre=western", n=100)
         assert get(other, "items", q="dust on the mesa")[0]["tags"] == ["western"]
@@ -119,7 +120,6 @@ def test_a_model_without_items_takes_them_and_says_what_it_lacks(model, ratings)
         ({"item": 5, "available": "no"}, 422, "available"),
         ({"item": 5, "attributes": {"a": {"b": 1}}}, 422, "attributes"),
         ({"item": 5, "attributes": {"Title": "x"}}, 400, "cannot be the name"),
-        ({"item": 5, "attributes": {"v": [0.5] * 8}}, 400, "no vectors"),
         ({"item": 5, "attributes": {f"a{n}": n for n in range(300)}}, 400, "200 attributes"),
         ({"item": 5, "title": "\0"}, 422, "title"),
     ],
@@ -128,6 +128,52 @@ def test_one_bad_item_stores_none(api, item, status, message):
     reply = put(api, WESTERN, item)
     assert reply.status_code == status and message in reply.json()["detail"]
     assert ids(api, "recommend", user=1, only=[9001]) == []
+
+
+def test_an_edit_reaches_a_user_whose_query_is_cached(api):
+    rate(api, (1, 200, 5))
+    (row,) = get(api, "recommend", user=1, n=1)
+    assert put(api, {"item": row["title"], "title": "Renamed"}).json()["added"] == 0
+    assert get(api, "recommend", user=1, only=[row["item"]])[0]["title"] == "Renamed"
+
+
+def test_a_withdrawn_title_or_tag_is_not_suggested(api):
+    put(
+        api,
+        {
+            "item": 9002,
+            "title": "Secret Launch",
+            "available": False,
+            "attributes": {"genre": "secret"},
+        },
+    )
+    assert "Launch" not in api.get("/api/similar?item=Secret Lunch").text
+    assert "secret" not in api.get("/api/model").text
+
+
+def test_a_stock_file_is_overruled_aloud_until_the_item_is_left_to_it(api, model):
+    stock, db = pl.DataFrame({"item": [1], "available": [0]}), f"{model}.db"
+    put(api, {"item": 1, "available": True})
+    with pytest.warns(starcast.StarcastWarning, match="overrules whether 1 item"):
+        updated = starcast.load(model).update(items=stock, db=db)
+    assert len(updated.recommend("x", only=[1])) == 1
+    put(api, {"item": 1, "available": None})
+    assert updated.update(items=stock, db=db).recommend("x", only=[1]).is_empty()
+
+
+def test_vectors_years_and_sizes_are_read_as_the_items_file_was(model, ratings, films):
+    vectors = np.random.default_rng(0).normal(size=(6, 8)).repeat(40, axis=0)
+    items = films.select("item", pl.col("title") + " (1990)", embedding=vectors.tolist())
+    sizes = [[36, 36.5, 37, 38, 39, 40, 41, 42, 43][: 8 + row % 2] for row in range(len(films))]
+    items = items.with_columns(sizes=pl.Series(sizes, dtype=pl.List(pl.Float64), strict=False))
+    starcast.train(ratings, "bayes effort=quick", items=items).save(model)
+    with in_process(model) as api:
+        put(api, {"item": 1, "attributes": {"embedding": None}}).raise_for_status()
+        attributes = {"embedding": vectors[50].tolist(), "year": 2024, "sizes": [44.5] * 8}
+        assert put(api, {"item": 9001, "attributes": attributes}).json()["notes"] == []
+        assert {(item - 1) // 40 for item in ids(api, "similar", item=9001)} == {1}
+        assert ids(api, "recommend", user=1, where=["year>2000", "sizes=44.5"]) == [9001]
+        assert "8 numbers" in put(api, {"item": 1, "attributes": {"embedding": [0.5]}}).text
 
 
 def test_pages_repeat_and_skip_nothing_though_the_user_changes(api):

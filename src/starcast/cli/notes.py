@@ -76,7 +76,7 @@ def note_update(old: "Trained", new: "Trained") -> None:
         note("Nothing is new, so the model stays as it was.")
         return
     before, after = old.interactions, new.interactions
-    if not old.ratings:
+    if not old.ratings and after.events is not before.events:
         n_events = len(after.events or ()) - len(before.events or ())
         note(
             f"The model has {count(abs(n_events), 'event')} {'more' if n_events >= 0 else 'fewer'}."
@@ -87,7 +87,7 @@ def note_update(old: "Trained", new: "Trained") -> None:
     note(
         f"Took in {count(len(after.ratings) - n_shared, 'new rating')}, "
         f"{count(_count_absent(after.users, before.users), 'new user')} and "
-        f"{count(_count_absent(after.items, before.items), 'new item')}. "
+        f"{count(_count_absent(new.catalogue.ids, old.catalogue.ids), 'new item')}. "
         f"Changed {count(n_changed, 'rating')}, and deleted {len(before.ratings) - n_shared:,}."
     )
     if n_removed := _count_absent(before.users, after.users):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -168,26 +169,31 @@ class Catalogue:
 
     def id_to_store(self, name: str) -> str:
         """The id of an item that is named by id or title, or a new id that is like the others."""
+        name = self.id_to_put(name)
+        may_be_id = self._is_like_the_ids(name) and self.ids.keep_type(pl.Series([name])).item()
+        if name not in self.ids and not may_be_id:
+            raise self._unknown(name)
+        return name
+
+    def id_to_put(self, name: str) -> str:
+        """The id of an item that is named by id or title. Any other name is a new id."""
         name = self.ids.as_written(name)
         is_number = self._has_numeric_ids and re.fullmatch("[1-9][0-9]{0,17}", name)
         if name in self.ids or is_number:
             return name
-        may_be_id = self._is_like_the_ids(name)
-        if titled := self._id_by_title(name, exactly=may_be_id):
-            return titled
-        if not (may_be_id and self.ids.keep_type(pl.Series([name])).item()):
-            raise self._unknown(name)
-        return name
+        return self._id_by_title(name, exactly=self._is_like_the_ids(name)) or name
 
     def search(self, typed: str, popularity: Floats) -> list[Hit]:
         """For a search box: by title, or else by the start of an id. No text gives the popular."""
         typed = typed.strip()
+        hits = []
         if typed and self.titles is not None:
             search = self._cached(TITLE, "search", lambda: TitleSearch(self.index.titles))
             hits = search.find(typed, popularity)
-        else:
+        if not typed or self.titles is None or 2 * self.titles.count() < len(self.ids):
             items = self.ids.text.str.starts_with(typed).arg_true().to_numpy()
-            hits = list(map(Hit, items[(-popularity[items]).argsort(kind="stable")].tolist()))
+            items = items[~np.isin(items, [hit.item for hit in hits])]
+            hits += map(Hit, items[(-popularity[items]).argsort(kind="stable")].tolist())
         (by_id,) = self.ids.numbers(pl.Series([typed])).tolist()
         if by_id != UNKNOWN:  # behind a few titles, for one such as 2001
             hits = [hit for hit in hits if hit.item != by_id]
@@ -195,17 +201,17 @@ class Catalogue:
             hits.insert(n_titles, Hit(by_id))
         # Without a title, an item shows only while it has users.
         keys = self.index.keys
-        if self.available is not None:
-            hits = [hit for hit in hits if self.available[hit.item]]
+        hits = [hit for hit in hits if self.available is None or self.available[hit.item]]
         return [hit for hit in hits if popularity[hit.item] or (keys and keys[hit.item])]
 
     def facets(self) -> dict[str, list[str]]:
         """The attributes that have few enough tags to choose from, with the commonest first."""
         facets = {}
         for column in attribute_names(self.table.drop(AVAILABLE, strict=False)):
-            counts = {tag: len(items) for tag, items in self.items_by_tag(column).items()}
-            if 1 < len(counts) <= MAX_FACET_TAGS and not self.numbers(column).count():
-                facets[column] = sorted(counts, key=lambda tag: (-counts[tag], tag))
+            tagged = self.items_by_tag(column)
+            if 1 < len(tagged) <= MAX_FACET_TAGS and not self.numbers(column).count():
+                tags = [tag for tag, items in tagged.items() if self._available_of(items)]
+                facets[column] = sorted(tags, key=lambda tag: (-len(tagged[tag]), tag))
         return facets
 
     def items_by_tag(self, column: str) -> dict[str, list[int]]:
@@ -219,6 +225,9 @@ class Catalogue:
     def numbers(self, column: str) -> pl.Series:
         """An attribute's cells as numbers, null where they are none."""
         return self._cached(column, "numbers", lambda: as_numbers(self.table[column]))
+
+    def _available_of(self, items: list[int]) -> list[int]:
+        return items if self.available is None else list(compress(items, self.available[items]))
 
     def _cached(self, column: str, kind: str, find: Callable[[], T]) -> T:
         if (column, kind) not in self._cache:
@@ -293,7 +302,7 @@ class Catalogue:
                 f"There is no item {quote(name)}. The model has no titles, so name items by id, "
                 f"such as {quote(self.example)}, or train with {option('items')}."
             )
-        near = self.index.nearest(name, SUGGESTIONS)
+        near = self._available_of(self.index.nearest(name, SUGGESTIONS))
         nearest = f" The nearest: {self._named(near)}." if near else ""
         return StarcastError(f"No item has the id or title {quote(name)}.{nearest}")
 

@@ -18,7 +18,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from starcast.data.arrays import Floats, Indices, slices
-from starcast.data.features import AVAILABLE, ID, TITLE, VECTOR, as_numbers, as_tags
+from starcast.data.features import AVAILABLE, ID, TITLE, as_numbers, as_tags, vector_names
 
 MAX_WORDS = 150  # of a cell
 MAX_TAG_LENGTH = 60
@@ -43,7 +43,8 @@ class ItemContent:
     @classmethod
     def of(cls, table: pl.DataFrame) -> Self:
         """From a row of text for each item."""
-        texts = table.drop(ID, AVAILABLE, VECTOR, strict=False)
+        vectors = vector_names(table)
+        texts = table.drop(ID, AVAILABLE, *vectors, strict=False)
         cells = pl.DataFrame(schema={"item": pl.UInt32, "column": pl.String, "text": pl.String})
         if texts.width:
             by_place = texts.select(pl.nth(n).alias(str(n)) for n in range(texts.width))
@@ -59,7 +60,7 @@ class ItemContent:
             entries["field"].to_numpy(),
             entries["term"].to_numpy(),
             entries["len"].to_numpy().astype(np.float32),
-            _vectors(table[VECTOR]) if VECTOR in table else np.zeros((len(table), 0), np.float32),
+            _vectors(table[vectors[0]]) if vectors else np.zeros((len(table), 0), np.float32),
         )
 
     def __len__(self) -> int:

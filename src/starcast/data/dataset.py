@@ -13,11 +13,11 @@ from starcast.data.features import (
     AVAILABLE,
     ID,
     TITLE,
-    VECTOR,
     FeatureEncoder,
     aligned,
     attribute_names,
     upsert,
+    vector_names,
 )
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
@@ -75,7 +75,8 @@ class Dataset:
         tables = {name: self.tables.get(name) for name in ("items", "users")}
         tables["events"] = self.interactions.events.table if self.interactions.events else None
         if tables["items"] is not None:
-            tables["items"] = tables["items"].drop(AVAILABLE, VECTOR, strict=False)
+            for_lists = AVAILABLE, *vector_names(tables["items"])
+            tables["items"] = tables["items"].drop(*for_lists, strict=False)
         return {
             name: table.drop(TITLE, strict=False)
             for name, table in tables.items()

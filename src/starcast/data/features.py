@@ -17,7 +17,8 @@ from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.ratings import Attributes
 from starcast.errors import count
 
-ID, TITLE, YEAR, VECTOR = ":id", ":title", ":year", ":vector"  # no heading can be one of these
+ID, TITLE, YEAR = ":id", ":title", ":year"  # no heading can be one of these
+VECTOR = ":vector:"  # goes before the heading of a column of ready vectors
 AVAILABLE = "available"
 AVAILABILITY = dict.fromkeys(["true", "t", "yes", "y", "available", "instock"], True)
 AVAILABILITY |= dict.fromkeys(
@@ -56,7 +57,11 @@ def attribute_name(heading: str) -> str:
 
 
 def attribute_names(table: pl.DataFrame) -> list[str]:
-    return [name for name in table.columns if name not in (ID, TITLE, VECTOR)]
+    return [name for name in table.columns if name not in (ID, TITLE, *vector_names(table))]
+
+
+def vector_names(table: pl.DataFrame) -> list[str]:
+    return [name for name in table.columns if name.startswith(VECTOR)]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from starcast.io.tabular.table import Table
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 VECTOR_TEXT = rf"^[\[({{]?\s*(?:{NUMBER}[\s,;|]+){{7,}}{NUMBER}\s*[\])}}]?$"  # 8 numbers or more
+UNLIKE_SIZES = r"\.\d\d+[1-9]|-\d*\.\d"  # three decimals, or a negative one
 MOVIELENS_100K_GENRES = (
     "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
     "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
@@ -44,9 +45,9 @@ def read_attributes(source: Source, role: Literal["user", "item"]) -> pl.DataFra
         _check_availability(table, f"+{AVAILABLE}")
     for name, at in table.places.items():
         vectors = as_vectors(cells[name]) if role == "item" and name.startswith("+") else None
-        if vectors is not None and VECTOR not in names.values():
+        if vectors is not None:
             _check_lengths(table, name, vectors)
-            cells, names[name] = cells.with_columns(vectors), VECTOR
+            cells, names[name] = cells.with_columns(vectors), VECTOR + name[1:]
         elif name.startswith("+"):
             is_spaced = bool(table.header and table.header[at].endswith(":token_seq"))  # RecBole
             tags = cells[name].str.replace_all(" +", "|") if is_spaced else _unlisted(cells[name])
@@ -74,10 +75,10 @@ def years_in(titles: pl.Series) -> pl.Series:
 
 
 def as_vectors(column: pl.Series) -> pl.Series | None:
-    """With `|` between the numbers, if each cell is a list of many, and not all are whole."""
+    """With `|` between the numbers, if each cell is a list of many that are unlike ids or sizes."""
     if not column.drop_nulls().head(1).str.contains(VECTOR_TEXT).any():
         return None
-    if not (column.str.contains(VECTOR_TEXT).all() and column.str.contains(r"\.\d*[1-9]").any()):
+    if not (column.str.contains(VECTOR_TEXT).all() and column.str.contains(UNLIKE_SIZES).any()):
         return None
     return column.str.extract_all(NUMBER).list.join("|")
 

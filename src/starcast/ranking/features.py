@@ -125,7 +125,10 @@ class Features:
 
     @property
     def content_rows(self) -> Indices:
-        """The features that owe nothing to an item's own interactions."""
+        """The features that owe nothing to an item's own interactions.
+
+        They are the content scores, and the last two groups of `of_pairs`.
+        """
         assert self.content
         scores = np.flatnonzero([scorer.knows_new_items for scorer in self.scorers])
         return np.append(scores, np.arange(-len(self.content.item_features) - len(self.context), 0))

@@ -151,16 +151,13 @@ class Ranker:
         With embeddings it is their cosine, shrunk for items with few interactions. Otherwise it is
         the scorers' score for a history of just that item.
         """
-        counts, n = self.user_counts(n_items), len(items)
+        n = len(items)
         scores: Floats
         if any(isinstance(scorer, Embeddings) for scorer in self.scorers):
-            vectors = self.embeddings(n_items).unit_vectors
-            shrinkage = counts / (counts + SIMILARITY_SHRINKAGE)
+            vectors, shrinkage = self._for_catalogue(n_items)
+            scores = vectors.unit_vectors[items] @ vectors.unit_vectors.T * shrinkage
             if self.content:
-                shrinkage[self.content.new_items] = self.content.agreement(vectors)
-            scores = vectors[items] @ vectors.T * shrinkage
-            if self.content:
-                scores += self.content.text_similarities(items) * (counts[items, None] == 0)
+                scores += self.content.text_similarities(items)
         else:
             now = np.full(n, self.popularity.ends.max(initial=0))
             histories = Histories(np.arange(n), items, np.ones(n, np.float32), n, n_items, now)
@@ -181,20 +178,28 @@ class Ranker:
         return has_users | self.content.cosines.any(1) if self.content else has_users
 
     def embeddings(self, n_items: int) -> Embeddings:
-        """Of the whole catalogue. An item with no interactions has the mean of its neighbours'."""
-        if n_items not in self._embeddings:
-            own = next((each for each in self.scorers if isinstance(each, Embeddings)), None)
-            if own is None:
-                raise StarcastError(
-                    "Vectors and variety need the scorer svd, and this model's ranker is "
-                    f"{self.settings}. Train it with {option('ranker', 'hybrid')}."
-                )
-            if self.content or n_items > len(own.vectors):
-                own = Embeddings(
-                    padded(own.vectors.T, n_items).T, padded(own.input_scales, n_items)
-                )
-            self._embeddings[n_items] = self.content.folded_in(own) if self.content else own
-        return self._embeddings[n_items]
+        """Of the whole catalogue. An item with few interactions is drawn to its neighbours."""
+        return self._for_catalogue(n_items)[0]
+
+    def _for_catalogue(self, n_items: int) -> tuple[Embeddings, Floats]:
+        """The embeddings, and the factor by which each item's cosines are shrunk."""
+        if cached := self._cache.get(n_items):
+            return cached
+        own = next((each for each in self.scorers if isinstance(each, Embeddings)), None)
+        if own is None:
+            raise StarcastError(
+                "Vectors and variety need the scorer svd, and this model's ranker is "
+                f"{self.settings}. Train it with {option('ranker', 'hybrid')}."
+            )
+        found = Embeddings(padded(own.vectors.T, n_items).T, padded(own.input_scales, n_items))
+        counts = self.user_counts(n_items)
+        shrinkage = counts / (counts + SIMILARITY_SHRINKAGE)
+        if self.content:
+            found = self.content.folded_in(found)
+            shrinkage = np.maximum(shrinkage, self.content.agreement(found.unit_vectors))
+        self._cache.clear()  # of a smaller catalogue
+        self._cache[n_items] = found, shrinkage
+        return found, shrinkage
 
     def anonymised(self, min_users: int) -> Self:
         """With nothing that would show what fewer users did at one time, or with one item."""
@@ -205,7 +210,7 @@ class Ranker:
         return replace(self, popularity=self.popularity.anonymised(min_users), scorers=scorers)
 
     @cached_property
-    def _embeddings(self) -> dict[int, Embeddings]:
+    def _cache(self) -> dict[int, tuple[Embeddings, Floats]]:
         return {}
 
     def _for_lone_scorer(self, query: Query) -> Query:

@@ -30,6 +30,7 @@ NEGATIVES, POSITIVES = 50, 24  # that are sampled for each query
 SCORE_CHUNK = 2**18  # queries × items
 WIDTH, LEARNING_RATE, L2 = 24, 0.03, 15.0
 BATCH_SIZE, EPOCHS, MIN_STEPS, MAX_STEPS = 4096, 20, 20, 800
+COLD_START_STEPS = 400  # suffice for its few inputs
 PRIOR_WEIGHT = 0.25  # of each score and popularity, to which the penalty draws the re-ranker
 MIN_GAIN = 0.003  # in log-likelihood for each positive, for the sequence network to be kept
 
@@ -53,7 +54,7 @@ def with_reranker(
     if ranker.content:  # as if every item's own interactions were hidden
         nobody = Query.of_histories(histories.of_users(holdout.users[:0]), np.zeros(0))
         by_content = examples._replace(inputs=examples.inputs[ranker.features(nobody).content_rows])
-        cold_start_weights = _fit_mlp(by_content, histories.n_items, rng)
+        cold_start_weights = _fit_mlp(by_content, histories.n_items, rng, COLD_START_STEPS)
     is_network = np.array([isinstance(scorer, SequenceNetwork) for scorer in ranker.scorers])
     if is_network.any() and not ranker.settings.members:
         rows = is_network.repeat([len(scorer.features()) for scorer in ranker.scorers])
@@ -134,7 +135,9 @@ def _sample_pairs(
     return Examples(features.of_pairs(users, items), weights, targets, features.context)
 
 
-def _fit_mlp(examples: Examples, n_items: int, rng: np.random.Generator) -> Arrays:
+def _fit_mlp(
+    examples: Examples, n_items: int, rng: np.random.Generator, max_steps: int = MAX_STEPS
+) -> Arrays:
     """Its weights are a prior, which is a plain sum of the inputs, plus trained changes."""
     n_inputs, n_pairs = examples.inputs.shape
     is_item_input = torch.arange(n_inputs) < n_inputs - len(examples.context)
@@ -149,7 +152,7 @@ def _fit_mlp(examples: Examples, n_items: int, rng: np.random.Generator) -> Arra
 
     table = torch.from_numpy(np.vstack(examples[:3], dtype=np.float32))
     batches = table[:, rng.permutation(n_pairs)].tensor_split(n_pairs // BATCH_SIZE + 1, dim=1)
-    n_steps = np.clip(EPOCHS * len(batches), MIN_STEPS, MAX_STEPS)
+    n_steps = np.clip(EPOCHS * len(batches), MIN_STEPS, max_steps)
     adam = Adam(Trainable(change, LEARNING_RATE, L2) for change in changes.values())
     for batch, rate_factor in zip(cycle(batches), np.linspace(1, 0, n_steps, endpoint=False)):
         inputs, importance, targets = batch[:-2], batch[-2], batch[-1]

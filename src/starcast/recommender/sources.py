@@ -12,7 +12,7 @@ from starcast.data.arrays import Mask
 from starcast.data.dataset import Dataset, StorePosition
 from starcast.data.deletions import Deletions
 from starcast.data.events import EventWeights
-from starcast.data.features import ID
+from starcast.data.features import AVAILABLE, ID, availability
 from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
@@ -75,12 +75,26 @@ def for_update(
                 f"Left out {count(n_lost, 'rating')}: the database has others of those pairs, and "
                 "only a later timestamp beats them."
             )
+        if "items" in given.tables and (n_lost := _overruled(given.tables["items"], stored)):
+            warn(
+                f"The database overrules whether {count(n_lost, 'item')} can be listed. To leave "
+                "that to the items file, put null as their `available`."
+            )
     else:
         merged = replace(merged, position=position_for(old, given))
     if old.interactions.ratings and not merged.interactions.ratings:
         raise EmptySource("The database's deletions leave no ratings.")
     given.check_ids(merged.interactions, is_update=True)
     return merged, has_deleted
+
+
+def _overruled(items: pl.DataFrame, stored: Dataset) -> int:
+    """The items whose availability in a file is not that in the database."""
+    put = stored.tables.get("items", pl.DataFrame())
+    if AVAILABLE not in items or AVAILABLE not in put:
+        return 0
+    both = items.select(ID, AVAILABLE).join(put.select(ID, put=AVAILABLE), ID)
+    return int((availability(both[AVAILABLE]) != availability(both["put"])).sum())
 
 
 def _compared(older: Interactions, newer: Interactions) -> Comparison:

@@ -1,6 +1,5 @@
 """Items on their way to the database, as the cells that an items file would have given."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import polars as pl
 from starcast.data.features import AVAILABLE, TITLE, VECTOR, YEAR, attribute_name, attribute_names
 from starcast.data.ids import UNKNOWN
 from starcast.errors import StarcastError, quote
-from starcast.io.attributes import VECTOR_TEXT, years_in
+from starcast.io.attributes import years_in
 from starcast.server import schemas
 from starcast.server.service import Service
 
@@ -21,12 +20,10 @@ def put(service: Service, given: Sequence[schemas.NewItem]) -> dict[str, Any]:
     years = years_in(pl.Series([row.title for row in given], dtype=pl.String))
     for place, (row, year) in enumerate(zip(given, years, strict=True)):
         try:
-            cells = _cells(service, row) | (
-                {YEAR: year} if year and YEAR in catalogue.table else {}
-            )
+            item, cells = catalogue.id_to_put(str(row.item)), _cells(service, row)
         except StarcastError as error:
             raise StarcastError(f"items.{place}: {error}") from None
-        rows.append((catalogue.ids.as_written(str(row.item)), cells))
+        rows.append((item, {YEAR: year} | cells if year and YEAR in catalogue.table else cells))
     ids = pl.Series([item for item, _ in rows], dtype=pl.String)
     for stray in ids.filter(~catalogue.ids.keep_type(ids)):
         raise StarcastError(f"The model's items are integers, and {quote(stray)} is not.")
@@ -38,7 +35,7 @@ def put(service: Service, given: Sequence[schemas.NewItem]) -> dict[str, Any]:
     n_added = ids.filter(catalogue.ids.numbers(ids) == UNKNOWN).n_unique()
     notes = [
         f"The attribute {quote(name)} is new. It serves filters now, and lists after an update."
-        for name in sorted(columns - {AVAILABLE, TITLE, VECTOR})[:5]
+        for name in sorted(columns - {AVAILABLE, TITLE})[:5]
         if attribute_names(catalogue.table)
     ]
     if n_added and not service.recommender.ranker.content:
@@ -49,32 +46,30 @@ def put(service: Service, given: Sequence[schemas.NewItem]) -> dict[str, Any]:
     return {"stored": len(rows), "added": n_added, "notes": notes}
 
 
-def _cells(service: Service, row: schemas.NewItem) -> dict[str, str]:
-    cells = {}
+def _cells(service: Service, row: schemas.NewItem) -> dict[str, str | None]:
+    table, cells = service.catalogue.table, dict[str, str | None]()
     for name, value in row.attributes.items():
         column, text = attribute_name(name), _as_text(value)
         if column in ("", "item", "title", AVAILABLE):
             raise StarcastError(f"{quote(name)} cannot be the name of an attribute.")
-        if column not in service.catalogue.table and _is_vector(service, value, text):
-            column = VECTOR
+        if VECTOR + column in table:
+            column = VECTOR + column
+            _check_vector(table[column], value)
+        elif column == "year" and YEAR in table and column not in table:
+            column = YEAR
         cells[column] = text
     if "title" in row.model_fields_set:
         cells[TITLE] = _as_text(row.title)
-    if row.available is not None:
-        cells[AVAILABLE] = _as_text(row.available)
+    if "available" in row.model_fields_set:
+        cells[AVAILABLE] = _as_text(row.available) or None
     return cells
 
 
-def _is_vector(service: Service, value: Any, text: str) -> bool:
-    table = service.catalogue.table
-    if not (isinstance(value, list) and re.match(VECTOR_TEXT, text) and float in map(type, value)):
-        return False
-    if VECTOR not in table or not table[VECTOR].count():
-        raise StarcastError("The model has no vectors. Train it with them in its items file.")
-    length = table[VECTOR].drop_nulls()[0].count("|") + 1
-    if len(value) != length:
-        raise StarcastError(f"The model's vectors have {length} numbers, not {len(value)}.")
-    return True
+def _check_vector(known: pl.Series, value: Any) -> None:
+    length = known.drop_nulls()[0].count("|") + 1 if known.count() else None
+    are_numbers = isinstance(value, list) and all(type(each) in (int, float) for each in value)
+    if value is not None and not (are_numbers and length in (None, len(value))):
+        raise StarcastError(f"{quote(known.name.removeprefix(VECTOR))} must be {length} numbers.")
 
 
 def _as_text(value: Any) -> str:

@@ -38,7 +38,7 @@ class Service:
     def __init__(self, path: Path, store: Store) -> None:
         self.store, self.checksum = store, checksum_of(path) or 0
         self.items_revision = 0
-        self._adopt(_sharing_future_times(load(path), store), has_new_items=True)
+        self._adopt(_sharing_future_times(load(path), store), has_new_content=True)
 
     def with_stored_items(self) -> Self:
         """With the items that have been put since."""
@@ -46,17 +46,16 @@ class Service:
         service = copy.copy(self)
         service.items_revision = revision
         if len(rows):
-            recommender = with_items(self.recommender, rows)
-            service._adopt(recommender, recommender.trained.catalogue.ids is not self.catalogue.ids)
+            service._adopt(*with_items(self.recommender, rows))
         return service
 
-    def _adopt(self, recommender: Recommender, has_new_items: bool) -> None:
+    def _adopt(self, recommender: Recommender, has_new_content: bool) -> None:
         self.recommender, self.trained = recommender, recommender.trained
         self.catalogue, self.scale = self.trained.catalogue, self.trained.ratings.scale
         self.full_access = Access(recommender.ranker, self.catalogue)
         for name in ("public_access", "facets", "_tags"):
             vars(self).pop(name, None)
-        if has_new_items:
+        if has_new_content:  # a change of stock alone leaves the caches
             vars(self).pop("item_hashes", None)
             # It does not refer to `self`, so that nothing keeps a replaced model alive.
             query = partial(_stored_query, self.trained, self.store)
@@ -179,14 +178,14 @@ class Service:
         return self.rows(table)
 
 
-def with_items(recommender: Recommender, rows: pl.DataFrame) -> Recommender:
-    """With rows of the item table on top of its catalogue. Nothing is trained."""
+def with_items(recommender: Recommender, rows: pl.DataFrame) -> tuple[Recommender, bool]:
+    """With rows of the item table on top of its catalogue, and whether any content is new."""
     catalogue, changed = recommender.trained.catalogue.with_items(rows)
     ranker = recommender.ranker
     if len(changed) and ranker.content:
         content = ItemContent.of(catalogue.table[changed])
         ranker = ranker.with_items(content, changed, len(catalogue.ids))
-    return Recommender(recommender.trained.with_catalogue(catalogue), ranker)
+    return Recommender(recommender.trained.with_catalogue(catalogue), ranker), len(changed) > 0
 
 
 def prepared(

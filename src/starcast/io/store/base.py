@@ -24,6 +24,7 @@ from starcast.errors import StarcastError
 LOCK_TIMEOUT = 3.0  # seconds
 
 # The rule of `data/merge.py`, in SQL so that it is atomic: the later rating wins.
+# The last parameter is true of one with no time of its own, which wins whatever the clock says.
 RATE = """
 INSERT INTO ratings VALUES (?, ?, ?, ?, NULL, ?) ON CONFLICT ("user", item) DO UPDATE
 SET rating = excluded.rating, timestamp = excluded.timestamp, revision = excluded.revision
@@ -52,7 +53,8 @@ EVENT_COLUMNS = {
 }
 
 Row = tuple[str, str, float | None, float | None]  # user, item, rating or weight, time
-Cells = Mapping[str, str]  # of an item's row. An empty one clears its column
+# Of an item's row. Empty text clears a cell, and None leaves it to the items file again.
+Cells = Mapping[str, str | None]
 
 
 class ListKey(NamedTuple):
@@ -103,7 +105,6 @@ class Store(ABC):
         `responses` are the lists that the rows name, by id.
         """
         with self._changing({row[0] for row in rows}, responses) as (db, now, revision):
-            # One with no time of its own wins even if the clock has been set back.
             stamped = [(*row, revision, row[3] == now) for row in _stamped(rows, now)]
             return max(db.executemany(RATE, stamped).rowcount, 0)
 

@@ -21,7 +21,7 @@ from starcast.resources import max_threads
 
 MAX_PAIRS = 2**31  # all items × the indexed ones, which are those with the most users
 MIN_INDEXED, MAX_INDEXED = 2000, 30_000
-MAX_POSTINGS = 1500  # of the most popular items, that one term leads to
+MAX_POSTINGS = 500  # of the most popular items, that one term leads to
 MAX_FIELDS, MIN_FIELD_WEIGHT = 48, 0.02
 MAX_INTERACTIONS = 300_000  # from which the weights are learnt
 REGRESSION_PAIRS = 2**22
@@ -37,6 +37,32 @@ class Encoded(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Postings:
+    """The indexed items: terms × items as a CSR matrix, and their ready vectors."""
+
+    bounds: Indices
+    places: Indices
+    values: Floats
+    vectors: Floats
+
+    @classmethod
+    def of(cls, items: Encoded) -> Self:
+        matrix = items.terms.T.tocsr()
+        lengths = np.diff(matrix.indptr)
+        kept = np.arange(matrix.nnz) - matrix.indptr[:-1].repeat(lengths) < MAX_POSTINGS
+        bounds = np.append(0, lengths.clip(max=MAX_POSTINGS).cumsum()).astype(np.int32)
+        places, values = matrix.indices[kept].astype(np.int16), matrix.data[kept].astype(np.float16)
+        return cls(bounds, places, values, items.vectors)
+
+    @cached_property
+    def matrix(self) -> Any:
+        from scipy.sparse import csr_array
+
+        parts = self.values.astype(np.float32), self.places.astype(np.int32), self.bounds
+        return csr_array(parts, (len(self.bounds) - 1, len(self.vectors)))
+
+
+@dataclass(frozen=True)
 class ContentIndex:
     fields: Hashes  # sorted, as are the terms
     field_weights: Floats  # and then that of the ready vectors
@@ -44,10 +70,7 @@ class ContentIndex:
     term_weights: Floats  # and then that of a term that no indexed item has
     centre: Floats  # of the ready vectors
     items: Indices  # the indexed ones
-    bounds: Indices  # terms × indexed items, as a CSR matrix
-    places: Indices
-    values: Floats
-    vectors: Floats  # of the indexed items
+    postings: Postings | None = None
 
     @classmethod
     def fit(cls, content: ItemContent, histories: Histories, rng: np.random.Generator) -> Self:
@@ -65,10 +88,10 @@ class ContentIndex:
         given = content.vectors[content.vectors.any(1)]
         centre = given.sum(0) / max(len(given), 1)
 
+        # Each step encodes the items with the weights that have been learnt so far.
         ones = np.ones(len(terms) + 1, np.float32)
-        none: Any = np.zeros(0)  # for the postings, which come last
-        index = cls(fields, np.ones(len(fields) + 1), terms, ones, centre, items, *[none] * 4)
-        has_term = (index._encode(content).terms[items] > 0).astype(np.float32)
+        index = cls(fields, np.ones(len(fields) + 1), terms, ones, centre, items)
+        has_term = (index._encode(content, items).terms > 0).astype(np.float32)
         index = replace(index, term_weights=_term_weights(has_term, of_terms, users))
         weights = _field_weights(index._encode(content, items, unit=False), of_terms, users, rng)
         is_used = weights[:-1] > 0
@@ -80,21 +103,29 @@ class ContentIndex:
             term_weights=index.term_weights[np.append(is_used[of_terms], True)],
             centre=centre if weights[-1] else centre[:0],
         )
-        return index._with_postings(index._encode(content, items))
+        return replace(index, postings=Postings.of(index._encode(content, items)))
 
     def nearest(self, content: ItemContent, numbers: Indices, k: int) -> tuple[Indices, Floats]:
         """For each of these items: the `k` indexed others most like it, and their cosines."""
-        encoded, postings = self._encode(content), self._postings
+        assert self.postings
+        encoded, postings, vectors = (
+            self._encode(content),
+            self.postings.matrix,
+            self.postings.vectors,
+        )
         own_places = np.full(max(numbers.max(initial=0), self.items.max(initial=0)) + 1, -1)
         own_places[self.items] = np.arange(len(self.items))
 
         def search(chunk: slice) -> tuple[Indices, Floats]:
-            cosines = (encoded.terms[chunk] @ postings).toarray()
+            products = encoded.terms[chunk] @ postings
             if len(self.centre):
-                cosines += encoded.vectors[chunk] @ self.vectors.T
-            own = own_places[numbers[chunk]]
-            cosines[own >= 0, own[own >= 0]] = 0
-            return topn.highest(cosines, k)
+                cosines = products.toarray() + encoded.vectors[chunk] @ vectors.T
+                places = np.broadcast_to(np.arange(len(self.items)), cosines.shape)
+            else:
+                places, cosines = _nonzeros_by_row(products, min(k, len(self.items)))
+            cosines[places == own_places[numbers[chunk], None]] = 0
+            best, cosines = topn.highest(cosines, k)
+            return topn.along(places, best), cosines
 
         chunks = slices(len(content), PAIR_CHUNK // len(self.items) + 1)
         with ThreadPoolExecutor(max_threads()) as pool:
@@ -131,24 +162,14 @@ class ContentIndex:
         )
         return Encoded(matrix[rows], vectors[rows])
 
-    def _with_postings(self, indexed: Encoded) -> Self:
-        matrix = indexed.terms.T.tocsr()
-        lengths = np.diff(matrix.indptr)
-        kept = np.arange(matrix.nnz) - matrix.indptr[:-1].repeat(lengths) < MAX_POSTINGS
-        return replace(
-            self,
-            bounds=np.append(0, lengths.clip(max=MAX_POSTINGS).cumsum()).astype(np.int32),
-            places=matrix.indices[kept].astype(np.int16),
-            values=matrix.data[kept].astype(np.float16),
-            vectors=indexed.vectors,
-        )
 
-    @cached_property
-    def _postings(self) -> Any:
-        from scipy.sparse import csr_array
-
-        parts = self.values.astype(np.float32), self.places.astype(np.int32), self.bounds
-        return csr_array(parts, (len(self.terms), len(self.items)))
+def _nonzeros_by_row(matrix: Any, min_width: int) -> tuple[Indices, Floats]:
+    """A CSR matrix's columns and values, with each row padded to the longest."""
+    lengths = np.diff(matrix.indptr)
+    is_filled = np.arange(lengths.max(initial=min_width)) < lengths[:, None]
+    columns, values = np.zeros(is_filled.shape, np.int32), np.zeros(is_filled.shape, np.float32)
+    columns[is_filled], values[is_filled] = matrix.indices, matrix.data
+    return columns, values
 
 
 def _places(known: Hashes, wanted: Hashes) -> Indices:

@@ -31,8 +31,10 @@ KNN = ItemKNN(alpha=0.6, beta=0.8)
 OWN_WEIGHT = 1.5  # of an item's co-occurrence with itself
 TOTAL_POWER = 0.75  # at 1, far neighbours would count as much as near ones
 RECENT_DEPTH, RECENT_DECAY = 2.0, 30 * DAY  # in interactions, and in seconds
-BOOSTS = (1.5, 8)  # the least and the most, for a new item
-FEW, MAX_NEW_SHARE = 0.02, 0.17  # of the trained items: what the new ones count as together
+# New items count as average ones times a boost, which brings them all to the lesser share of the
+# trained items. They never pass the greater.
+MIN_NEW_SHARE, MAX_NEW_SHARE = 0.02, 0.17
+MIN_BOOST, MAX_BOOST = 1.5, 8
 COLD_START_USERS = 5  # from which an item is judged by them alone
 NEGLIGIBLE = 1e-9
 
@@ -102,28 +104,24 @@ class ContentNeighbours(FittedScorer):
         )
 
     def folded_in(self, embeddings: Embeddings) -> Embeddings:
-        """In which each new item has the mean of its neighbours'."""
-        vectors, input_scales = embeddings.vectors.copy(), embeddings.input_scales.copy()
-        for array in (vectors, input_scales):
-            array[self.new_items] = self._means @ array
-        return Embeddings(vectors, input_scales)
+        """A new item gets the mean of its neighbours', and less of it with each of its users."""
+        means, coldness = self._means, self._coldness
+        own, scales = embeddings.vectors, embeddings.input_scales
+        vectors = own * (1 - coldness[:, None]) + coldness[:, None] * (means @ own)
+        return Embeddings(vectors, scales * (1 - coldness) + coldness * (means @ scales))
 
     def agreement(self, unit_vectors: Floats) -> Floats:
-        """For each new item, from 0 to 1: how far its neighbours' vectors point the same way."""
+        """For each cold-start item, up to 1: how far its neighbours' vectors point the same way."""
         lengths = np.linalg.norm(self._means @ unit_vectors, axis=1)
-        return lengths * self.cold_start_factors[self.new_items].clip(max=1)
+        return lengths * self.cold_start_factors.clip(max=1)
 
     def text_similarities(self, items: Indices) -> Floats:
-        """These × all items: the cosines with their neighbours."""
-        return np.sqrt(self._reverse.factors[0][items].toarray())
+        """These × all items: a cold-start item's cosines with its neighbours."""
+        return np.sqrt(self._reverse.factors[0][items].toarray()) * self._coldness[items, None]
 
     @cached_property
     def all_counts(self) -> Floats:
         return padded(self.item_counts, len(self.neighbours))
-
-    @cached_property
-    def new_items(self) -> Indices:
-        return np.flatnonzero(self.all_counts == 0)
 
     @cached_property
     def cold_start_factors(self) -> Floats:
@@ -134,13 +132,20 @@ class ContentNeighbours(FittedScorer):
         """
         counts = self.all_counts.clip(max=COLD_START_USERS).astype(int)
         shares = np.bincount(counts)[counts] / np.count_nonzero(counts)  # of items with that count
-        factors = np.minimum((FEW / shares).clip(*BOOSTS), MAX_NEW_SHARE / shares)
+        boosts = (MIN_NEW_SHARE / shares).clip(MIN_BOOST, MAX_BOOST)
+        factors = np.minimum(boosts, MAX_NEW_SHARE / shares)
         return (factors * 0.5**counts * (counts < COLD_START_USERS)).astype(np.float32)
 
     @cached_property
+    def _coldness(self) -> Floats:
+        return (1 - self.all_counts / COLD_START_USERS).clip(min=0)
+
+    @cached_property
     def _means(self) -> Any:
-        """New items × all items: the weights that average each one's neighbours."""
-        return self._matrix(self._weights(total_power=1))[self.new_items]
+        """Items × items: the weights that average each cold-start item's neighbours."""
+        means = self._matrix(self._weights(total_power=1) * (self._coldness[:, None] > 0))
+        means.eliminate_zeros()
+        return means
 
     @cached_property
     def _text(self) -> SparseProduct:
