@@ -211,15 +211,11 @@ def test_one_dislike_does_not_bring_the_items_most_like_it(recommender):
     assert not set(recommender.recommend(history={41: 5}, n=5)["item"]) <= popular
 
 
-def test_variety_spreads_a_list(recommender):
+def test_variety_spreads_a_list(ratings, genre):
+    recommender = starcast.train(ratings, "bias")
     plain, varied = (recommender.recommend(history=[41, 42, 43, 44], variety=v) for v in (0, 1))
     assert plain["item"][0] == varied["item"][0] and varied["item"].n_unique() == 10
-
-    def mean_cosine(listed):
-        vectors = recommender.item_vectors(listed["item"])["vector"].to_numpy()
-        return np.sum((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).mean(0) ** 2)
-
-    assert mean_cosine(varied) < 0.9 * mean_cosine(plain)
+    assert len(set(genre(varied["item"]))) > len(set(genre(plain["item"])))
     assert len(recommender.recommend(1, only=[5, 6, 7], variety=1)) <= 3
 
 

@@ -47,7 +47,7 @@ def test_a_new_item_counts_in_the_next_answer_of_another_server(model, db, films
         assert ids(other, "recommend", user=1, only=[9001]) == []
         assert put(one, WESTERN).json() == {"stored": 1, "added": 1, "notes": []}
         for genre, token in [("Western", None), ("Western", AS_PUBLIC), ("Romance", None)]:
-            rows = listed(other, token, history=fan_of(films, genre), n=20, details=True)["items"]
+            rows = listed(other, token, history=fan_of(films, genre), n=10, details=True)["items"]
             assert (9001 in [row["item"] for row in rows]) == (genre == "Western")
         assert 9001 in ids(other, "recommend", user=1, where="genre=western", n=100)
         assert get(other, "items", q="dust on the mesa")[0]["tags"] == ["western"]
@@ -163,7 +163,7 @@ def test_a_stock_file_is_overruled_aloud_until_the_item_is_left_to_it(api, model
 
 def test_vectors_years_and_sizes_are_read_as_the_items_file_was(model, ratings, films):
     vectors = np.random.default_rng(0).normal(size=(6, 8)).repeat(40, axis=0)
-    items = films.select("item", pl.col("title") + " (1990)", embedding=vectors.tolist())
+    items = films.select("item", pl.col("title") + " (1990)", embedding=pl.Series(vectors.tolist()))
     sizes = [[36, 36.5, 37, 38, 39, 40, 41, 42, 43][: 8 + row % 2] for row in range(len(films))]
     items = items.with_columns(sizes=pl.Series(sizes, dtype=pl.List(pl.Float64), strict=False))
     starcast.train(ratings, "bayes effort=quick", items=items).save(model)

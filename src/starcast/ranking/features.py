@@ -80,7 +80,7 @@ class Features:
             total[:, : scores.shape[1]] += scores
         if self.content:  # a new item has only some of the scores, which stand for all
             coldness = self.content.cold_start_factors[:n_items].clip(max=1)
-            total *= 1 + coldness * (len(self.scores) / len(self.content.features()) - 1)
+            total *= 1 + coldness * (len(self.scores) / len(self.content.new_item_scorers) - 1)
         return total
 
     def of_pairs(self, users: Indices, items: Indices, scores: Floats | None = None) -> Floats:
@@ -130,5 +130,6 @@ class Features:
         They are the content scores, and the last two groups of `of_pairs`.
         """
         assert self.content
-        scores = np.flatnonzero([scorer.knows_new_items for scorer in self.scorers])
+        own = set(map(id, self.content.new_item_scorers))
+        scores = np.flatnonzero([id(scorer) in own for scorer in self.scorers])
         return np.append(scores, np.arange(-len(self.content.item_features) - len(self.context), 0))

@@ -32,6 +32,7 @@ WIDTH, LEARNING_RATE, L2 = 24, 0.03, 15.0
 BATCH_SIZE, EPOCHS, MIN_STEPS, MAX_STEPS = 4096, 20, 20, 800
 COLD_START_STEPS = 400  # suffice for its few inputs
 PRIOR_WEIGHT = 0.25  # of each score and popularity, to which the penalty draws the re-ranker
+CONTENT_PRIOR = 1.5  # likewise, of all the content scores together, in a cold start
 MIN_GAIN = 0.003  # in log-likelihood for each positive, for the sequence network to be kept
 
 
@@ -54,7 +55,9 @@ def with_reranker(
     if ranker.content:  # as if every item's own interactions were hidden
         nobody = Query.of_histories(histories.of_users(holdout.users[:0]), np.zeros(0))
         by_content = examples._replace(inputs=examples.inputs[ranker.features(nobody).content_rows])
-        cold_start_weights = _fit_mlp(by_content, histories.n_items, rng, COLD_START_STEPS)
+        n_scores = len(ranker.content.new_item_scorers)
+        direct = (np.arange(len(by_content.inputs)) < n_scores) * CONTENT_PRIOR / n_scores
+        cold_start_weights = _fit_mlp(by_content, histories.n_items, rng, direct, COLD_START_STEPS)
     is_network = np.array([isinstance(scorer, SequenceNetwork) for scorer in ranker.scorers])
     if is_network.any() and not ranker.settings.members:
         rows = is_network.repeat([len(scorer.features()) for scorer in ranker.scorers])
@@ -136,12 +139,17 @@ def _sample_pairs(
 
 
 def _fit_mlp(
-    examples: Examples, n_items: int, rng: np.random.Generator, max_steps: int = MAX_STEPS
+    examples: Examples,
+    n_items: int,
+    rng: np.random.Generator,
+    direct: Floats | None = None,
+    max_steps: int = MAX_STEPS,
 ) -> Arrays:
-    """Its weights are a prior, which is a plain sum of the inputs, plus trained changes."""
+    """Its weights are a prior, which is a sum of the inputs by `direct`, plus trained changes."""
     n_inputs, n_pairs = examples.inputs.shape
-    is_item_input = torch.arange(n_inputs) < n_inputs - len(examples.context)
-    prior = {"direct": PRIOR_WEIGHT * is_item_input, "bias": -math.log(n_items)}
+    if direct is None:
+        direct = PRIOR_WEIGHT * (np.arange(n_inputs) < n_inputs - len(examples.context))
+    prior = {"direct": torch.tensor(direct).float(), "bias": -math.log(n_items)}
     shapes = {"first": (WIDTH, n_inputs), "first_bias": (WIDTH, 1), "last": (WIDTH,)}
     starts = {name: rng.normal(0, 0.2, shape) for name, shape in shapes.items()}
     starts |= {"direct": np.zeros(n_inputs), "bias": np.zeros(1)}

@@ -84,10 +84,15 @@ class ContentNeighbours(FittedScorer):
         return self._taste.contributions(query, item)
 
     def features(self) -> list[FittedScorer]:
-        """The last looks from the history's items to their neighbours, so a new one counts too."""
+        """The last goes from a history's items, old or new, to their neighbours."""
+        reverse = self._recent(self._reverse) if self.is_ordered else self._reverse
+        return [*self.new_item_scorers, reverse]
+
+    @cached_property
+    def new_item_scorers(self) -> list[FittedScorer]:
         if not self.is_ordered:
-            return [self._taste, self._text, self._reverse]
-        return [self._taste, *map(self._recent, (self._taste, self._text, self._reverse))]
+            return [self._taste, self._text]
+        return [self._taste, self._recent(self._taste), self._recent(self._text)]
 
     def with_items(self, content: ItemContent, items: Indices, n_items: int) -> Self:
         """For a catalogue of `n_items`, in which these are new or changed. Nothing is trained."""
