@@ -47,7 +47,7 @@ def test_a_new_item_counts_in_the_next_answer_of_another_server(model, db, films
         assert ids(other, "recommend", user=1, only=[9001]) == []
         assert put(one, WESTERN).json() == {"stored": 1, "added": 1, "notes": []}
         for genre, token in [("Western", None), ("Western", AS_PUBLIC), ("Romance", None)]:
-            rows = listed(other, token, history=fan_of(films, genre), n=10, details=True)["items"]
+            rows = listed(other, token, history=fan_of(films, genre), n=20, details=True)["items"]
             assert (9001 in [row["item"] for row in rows]) == (genre == "Western")
         assert 9001 in ids(other, "recommend", user=1, where="genre=western", n=100)
         assert get(other, "items", q="dust on the mesa")[0]["tags"] == ["western"]

@@ -112,7 +112,10 @@ class Reranker:
         factors = features.content.cold_start_factors[items]
         cold = np.flatnonzero(factors)
         logits = mlp(self.cold_start_weights, inputs[:, cold][features.content_rows])
-        probabilities[cold] += factors[cold] * _sigmoid(logits)
+        by_content = _sigmoid(logits)
+        lifts = by_content * features.n_trained  # over an item at random
+        # A boost goes only as far as the item suits the user, or it would be on every list.
+        probabilities[cold] += np.minimum(factors[cold], lifts.clip(min=1)) * by_content
         return probabilities
 
     def effects(self, features: Features, item: int) -> Floats:
