@@ -1,5 +1,6 @@
 import os
 import shlex
+import shutil
 import sys
 import tempfile
 
@@ -12,9 +13,41 @@ from postgres import INITDB, Cluster
 import starcast
 from starcast.cli import main
 from starcast.io.datasets import sample
+from starcast.ranking.scorers.sequence.model import Sequence
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores already
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="module")
+def two_threads():
+    """For tests of how work is shared among threads."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("OMP_NUM_THREADS", raising=False)
+        yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def small_sample(monkeypatch, ratings):
+    """For tests that only need the demo to run."""
+    monkeypatch.setattr(sample, "ratings", lambda seed=0: ratings.filter(pl.col("user") <= 300))
+
+
+@pytest.fixture
+def one_epoch(monkeypatch):
+    """Of the sequence network, for tests that only need it to run."""
+    resolved = Sequence.resolved
+    monkeypatch.setattr(
+        Sequence, "resolved", lambda self, data: resolved(self.with_defaults(epochs=1), data)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -87,13 +120,20 @@ def write(tmp_path):
     return write
 
 
+@pytest.fixture(scope="session")
+def run_files(tmp_path_factory, ratings, titles):
+    folder = tmp_path_factory.mktemp("run")
+    ratings.write_csv(folder / "r.csv")
+    titles.write_csv(folder / "films.csv")
+    starcast.train(folder / "r.csv", "bias", items=folder / "films.csv").save(folder / "m")
+    return folder
+
+
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys, ratings, titles):
+def run(tmp_path, monkeypatch, capsys, run_files):
     """Runs a command line in a folder that holds r.csv, films.csv and a `bias` model, m."""
     monkeypatch.chdir(tmp_path)
-    ratings.write_csv("r.csv")
-    titles.write_csv("films.csv")
-    starcast.train("r.csv", "bias", items="films.csv").save("m")
+    shutil.copytree(run_files, tmp_path, dirs_exist_ok=True)
 
     def run(line, status=0):
         monkeypatch.setattr(sys, "argv", ["starcast", *shlex.split(line)])

@@ -20,6 +20,8 @@ from starcast.models.bayes.priors import Prior, PriorFeatures
 from starcast.models.bayes.train import interpolate
 from starcast.models.fold_in import ridge, ridge_with_groups
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 ON_ANY_DEVICE = partial(
     pytorch_rows.draw, torch.device("cuda" if torch.cuda.is_available() else "cpu")
 )

@@ -242,9 +242,12 @@ def test_only_training_loads_the_heavy_libraries(run, line, spared):
     assert not imported & {"torch", "numba", *spared}
 
 
-def test_the_demo_shows_tastes_that_a_reader_can_recognise(run):
+def test_the_demo_writes_its_sample(run, small_sample):
     assert "Starcast recommends" in run("demo -o sample").out
     assert starcast.inspect("sample/history.csv")["ratings"] == 12
+
+
+def test_the_demo_shows_tastes_that_a_reader_can_recognise():
     result = starcast.demo()
     autorec, bias = result.errors["rmse"]
     assert autorec < bias - 0.2

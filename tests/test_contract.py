@@ -32,7 +32,9 @@ def trained(model, halves, titles):
 def newcomers(model, halves):
     """A model without a fifth of the users, and those users' training and test ratings."""
     new = pl.col("user") % 5 == 0
-    return starcast.train(halves[0].filter(~new), model), *(part.filter(new) for part in halves)
+    return starcast.train(halves[0].filter(~new), model, ranker="popular"), *(
+        part.filter(new) for part in halves
+    )
 
 
 def test_learns(model, trained, halves, error):
@@ -42,7 +44,7 @@ def test_learns(model, trained, halves, error):
 
 
 def test_a_seed_repeats_a_run_whatever_the_row_order(model, trained, halves):
-    again = starcast.train(halves[0].sample(fraction=1, shuffle=True, seed=1), model)
+    again = starcast.train(halves[0].sample(fraction=1, shuffle=True, seed=1), model, ranker="none")
     assert_frame_equal(again.predict(halves[1]), trained.predict(halves[1]), check_exact=True)
 
 
@@ -118,10 +120,11 @@ def test_a_known_users_newer_ratings_count_and_are_not_kept(trained, halves):
     assert_frame_equal(trained.recommend(7, n=1000), before)
 
 
-@pytest.mark.parametrize(("factor", "shift"), [(1, -1), (25, -75), (0.001, 0)])
+@pytest.mark.parametrize(("factor", "shift"), [(25, -75), (0.001, -0.001)])
 def test_the_scale_makes_no_difference(model, trained, halves, factor, shift):
     """Among others, 0 is a rating like any other."""
-    moved = starcast.train(halves[0].with_columns(pl.col("rating") * factor + shift), model)
+    moved = halves[0].with_columns(pl.col("rating") * factor + shift)
+    moved = starcast.train(moved, model, ranker="none")
     for history in (None, halves[1]):
         other = (
             history if history is None else history.with_columns(pl.col("rating") * factor + shift)

@@ -34,7 +34,7 @@ def settings_table(model):
 @pytest.mark.parametrize(
     "name", ["README.md", "docs/guide.md", "docs/extending.md", "docs/scale.md", "docs/tuning.md"]
 )
-def test_examples_run(name, tmp_path, monkeypatch):
+def test_examples_run(name, tmp_path, monkeypatch, one_epoch, small_sample):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     blocks = re.findall(r"```(sh|python)\n(.*?)```", page(name), re.DOTALL)

@@ -5,7 +5,7 @@ import pytest
 from serving import AS_PUBLIC, get, in_process
 
 import starcast
-from starcast.server.openapi import MADE_UP_USER
+from starcast.server.openapi import MADE_UP_ID
 
 NAMED = [pl.format("person-{}", "user").alias("user"), pl.format("sku-{}", "item").alias("item")]
 
@@ -41,9 +41,9 @@ def test_every_example_works_and_changes_no_real_user(named, kind, tmp_path):
             for name in reply.keys() & {"items", "predictions", "ratings", "stored", "personal"}:
                 assert reply[name], (method, path, name)
             if method == "delete" or "stored" in reply:
-                assert str(MADE_UP_USER) in str(options)
+                assert str(MADE_UP_ID) in str(options)
                 assert "timestamp" not in str(options) and "weight" not in str(options)
-        assert not get(api, "ratings", user=MADE_UP_USER)
+        assert not get(api, "ratings", user=MADE_UP_ID)
 
 
 def test_examples_name_only_what_the_token_may_see(named, tmp_path):

@@ -18,6 +18,8 @@ from starcast.kernels.sparse.adam import BETA1, BETA2, EPSILON, AdamState, AdamS
 from starcast.kernels.sparse.nonzeros import NonZeros, split_rows
 from starcast.training.optim import Adam, Trainable
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 backends = pytest.mark.parametrize("backend", [cpu, pytorch], ids=["numba", "torch"])
 
 

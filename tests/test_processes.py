@@ -14,6 +14,8 @@ import torch
 import starcast
 from starcast import resources
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 FORKING = """
 import multiprocessing, starcast
 

@@ -22,6 +22,8 @@ from starcast.ranking.base import FittedScorer
 from starcast.ranking.scorers.transitions import recency
 from starcast.training.run import Run
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 DAY, START, SHELF, SHELVES, HIT = 86_400, 1_600_000_000, 25, 12, 9999
 
 

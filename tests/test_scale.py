@@ -139,7 +139,7 @@ def test_work_in_blocks_gives_what_plain_sorting_does(seed, span):
 @pytest.mark.parametrize(
     "options", [{"at": "last"}, {"exclude": [1, 2, 3], "variety": 0.5, "n": 30}]
 )
-def test_the_path_of_cuda_lists_what_the_cpus_does(made, options):
+def test_the_path_of_cuda_lists_what_the_cpus_does(made, options, one_epoch):
     recommender, users = starcast.train(made.train, "bias"), [*range(1, 200), "stranger"]
     expected = recommender.recommend(users, **options)
     scorers = [device.on_device(each, torch.device("cpu")) for each in recommender.ranker.scorers]
@@ -155,15 +155,19 @@ def test_the_path_of_cuda_lists_what_the_cpus_does(made, options):
             recommender.recommend(users, device="cuda")
 
 
-def test_lists_made_on_threads_are_those_made_in_one_go(made, monkeypatch):
+def test_lists_made_on_threads_are_those_made_in_one_go(made, monkeypatch, one_epoch):
     recommender = starcast.train(made.train, "bayes effort=quick")
     monkeypatch.setattr(recommend, "USER_CHUNK", 1000)
     expected = recommender.recommend(all=True, at="last")
     monkeypatch.setattr(recommend, "USER_CHUNK", 23)
-    assert_frame_equal(recommender.recommend(all=True, at="last"), expected, rel_tol=1e-3)
+    actual = recommender.recommend(all=True, at="last")
+    assert_frame_equal(
+        *(x.select("user", "rank", "score") for x in (actual, expected)), rel_tol=1e-3
+    )
+    assert (actual["item"] == expected["item"]).mean() > 0.998  # near ties may change places
 
 
-def test_fitting_the_scorers_once_leaves_no_item_without_neighbours(made, monkeypatch):
+def test_fitting_the_scorers_once_leaves_no_item_without_neighbours(made, monkeypatch, one_epoch):
     monkeypatch.setattr(train, "REFIT_SHARE", 1)
     lone = made.train.group_by("user").agg(
         item=pl.col("user").first() + 1000,

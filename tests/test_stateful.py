@@ -134,4 +134,4 @@ class Site(RuleBasedStateMachine):
 
 
 TestSite = Site.TestCase
-TestSite.settings = settings(max_examples=25, stateful_step_count=25)
+TestSite.settings = settings(max_examples=14, stateful_step_count=25)

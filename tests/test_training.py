@@ -56,7 +56,7 @@ CHANGES = {
 @pytest.fixture(scope="module")
 def predictions(halves):
     def predictions(name, seed=0, **settings):
-        recommender = starcast.train(halves[0], MODELS[name](**settings), seed=seed)
+        recommender = starcast.train(halves[0], MODELS[name](**settings), seed=seed, ranker="none")
         return recommender.predict(halves[1])["prediction"]
 
     return predictions
@@ -136,7 +136,8 @@ import resource, numpy as np, polars as pl, starcast
 ids = np.arange(200_000)
 table = pl.DataFrame({"user": ids // 2, "item": ids % 100_000, "rating": 1 + ids % 5})
 for name in ("autorec", "cf-nade", "cf-nsvade", "rbm", "nmf"):
-    assert len(starcast.train(table, f"{name} epochs=1").recommend(range(30))) == 300
+    recommender = starcast.train(table, f"{name} epochs=1", ranker="popular")
+    assert len(recommender.recommend(range(30))) == 300
 assert len(starcast.train(table, "bayes effort=quick sweeps=1").recommend(range(30))) == 300
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """

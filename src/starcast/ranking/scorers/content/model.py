@@ -179,10 +179,14 @@ class ContentNeighbours(FittedScorer):
         popularity = (self.item_counts + 1) / (self.item_counts + 1).mean()
         popularity = np.log(popularity)[self.neighbours]
         weights = self._weights(total_power=1)
-        return np.array(
+        features = np.array(
             [2 * self.cosines.max(1), 4 * self.cosines.mean(1), np.vecdot(weights, popularity)],
             np.float32,
         )
+        has_neighbours = features[0] > 0
+        if has_neighbours.any():  # an item with no description is not to blame for that
+            features[:, ~has_neighbours] = features[:, has_neighbours].mean(1, keepdims=True)
+        return features
 
     def _recent(self, scorer: FittedScorer) -> RecentTransitions:
         return RecentTransitions(scorer, RECENT_DEPTH, RECENT_DECAY, HOUR, self.is_timed)
