@@ -39,7 +39,7 @@ def plot(points: dict[str, tuple[float, float]], log: str) -> None:
 def main() -> None:
     folder, log = map(Path, sys.argv[1:])
     runs = {"sequential rules": {"ranker": best_rules(folder)}}
-    runs |= {effort: {"effort": effort} for effort in ("quick", "normal", "best")}
+    runs |= {effort: {"effort": effort} for effort in ("quick", "normal")}
     results = {name: measure(folder, 10, **options) for name, options in runs.items()}
     print(*results.items(), sep="\n")
     plot({name: (each.ndcg, each.core_seconds) for name, each in results.items()}, log.read_text())

@@ -7,11 +7,13 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import nnls
 
 import starcast
 from starcast import StarcastError
 from starcast.data.content import ItemContent
 from starcast.ranking import train
+from starcast.ranking.scorers import nonnegative_regression
 
 TOPICS, SIZE = 12, 30  # item = topic × SIZE + place, and the last two of each topic are new
 ITEMS = np.arange(TOPICS * SIZE)
@@ -149,6 +151,14 @@ def test_a_new_title_item_or_stock_flag_trains_nothing(recommender, ratings, fil
 def test_unclear_cells_are_refused(column, message):
     with pytest.raises(StarcastError, match=message):
         starcast.train(events=EVENTS, items=pl.DataFrame({"item": [0, 1]} | column))
+
+
+@given(st.integers(0, 1000), st.integers(1, 8))
+def test_the_nonnegative_regression_is_scipys(seed, width):
+    rng = np.random.default_rng(seed)
+    x, y = rng.random((60, width)), rng.normal(0.5, 1, 60)
+    found = nonnegative_regression(x.T @ x, x.T @ y, ridge=0)
+    np.testing.assert_allclose(found, nnls(x, y)[0], atol=1e-4)
 
 
 @given(st.lists(st.tuples(*[st.none() | st.text(max_size=30)] * 2), min_size=1, max_size=4))

@@ -139,8 +139,8 @@ def test_any_scale(ratings, model, scale):
 @pytest.mark.parametrize("model", MODELS)
 def test_probabilities_come_true_and_evaluate_measures_them(halves, model):
     train, test = halves
-    answers = starcast.train(train, model).predict(test, probabilities=True)
-    (row,) = starcast.evaluate(train, model, test=test).to_dicts()
+    answers = starcast.train(train, model, ranker="none").predict(test, probabilities=True)
+    (row,) = starcast.evaluate(train, model, test=test, lists=False).to_dicts()
     given = answers.select(selectors.starts_with("p_")).to_numpy()[
         range(len(test)), test["rating"] - 1
     ]

@@ -7,6 +7,7 @@ from starcast.data.histories import Histories
 
 SMOOTHING = 5  # interactions that are added to each user's and item's count
 LARGE_CATALOGUE = 80_000  # items
+DESCENT_SWEEPS = 200
 NO_ITEMS = np.zeros(0, np.int64)
 
 
@@ -16,12 +17,17 @@ def size_for(usual: int, n_items: int) -> int:
 
 
 def nonnegative_regression(gram: Floats, moments: Floats, ridge: float) -> Floats:
-    """The coefficients, from XᵀX and Xᵀy. `ridge` is a share of the mean of the diagonal."""
-    from scipy.optimize import nnls
+    """The coefficients, from XᵀX and Xᵀy. `ridge` is a share of the mean of the diagonal.
 
-    penalty = ridge * gram.diagonal().mean() + 1e-12
-    root = np.linalg.cholesky(gram + penalty * np.eye(len(gram)))
-    return nnls(root.T, np.linalg.solve(root, moments))[0]
+    It is coordinate descent, which for so few takes less time than importing SciPy's solver.
+    """
+    gram = gram + (ridge * gram.diagonal().mean() + 1e-12) * np.eye(len(gram))
+    coefficients = np.zeros(len(gram))
+    for _ in range(DESCENT_SWEEPS):
+        for at, row in enumerate(gram):
+            step = (moments[at] - row @ coefficients) / row[at]
+            coefficients[at] = max(coefficients[at] + step, 0)
+    return coefficients
 
 
 def cooccurrence(

@@ -21,10 +21,10 @@ from starcast.resources import max_threads
 
 MAX_PAIRS = 2**31  # all items × the indexed ones, which are those with the most users
 MIN_INDEXED, MAX_INDEXED = 2000, 30_000
-MAX_POSTINGS = 500  # of the most popular items, that one term leads to
+MAX_POSTINGS = 400  # of the most popular items, that one term leads to
 MAX_FIELDS, MIN_FIELD_WEIGHT = 48, 0.02
 MAX_INTERACTIONS = 300_000  # from which the weights are learnt
-REGRESSION_PAIRS = 2**22
+REGRESSION_PAIRS = 3_000_000
 COHERENCE_SMOOTHING = 3  # items at their field's mean
 PAIR_CHUNK = 2**20
 

@@ -33,8 +33,8 @@ TOTAL_POWER = 0.75  # at 1, far neighbours would count as much as near ones
 RECENT_DEPTH, RECENT_DECAY = 2.0, 30 * DAY  # in interactions, and in seconds
 # New items count as average ones times a boost, which brings them all to the lesser share of the
 # trained items. They never pass the greater.
-MIN_NEW_SHARE, MAX_NEW_SHARE = 0.02, 0.17
-MIN_BOOST, MAX_BOOST = 1.5, 8
+MIN_NEW_SHARE, MAX_NEW_SHARE = 0.02, 0.12
+MAX_BOOST = 8
 COLD_START_USERS = 5  # from which an item is judged by them alone
 NEGLIGIBLE = 1e-9
 
@@ -132,12 +132,12 @@ class ContentNeighbours(FittedScorer):
     def cold_start_factors(self) -> Floats:
         """As how many average items each one counts. It halves with each of the item's users.
 
-        New items count for more, so that they are tried, and most of all while they are few. Very
-        many count for less, since they are less likely to be new than unwanted.
+        A few new items count for more, so that they are tried. Very many count for less, since they
+        are less likely to be new than unwanted.
         """
         counts = self.all_counts.clip(max=COLD_START_USERS).astype(int)
         shares = np.bincount(counts)[counts] / np.count_nonzero(counts)  # of items with that count
-        boosts = (MIN_NEW_SHARE / shares).clip(MIN_BOOST, MAX_BOOST)
+        boosts = (MIN_NEW_SHARE / shares).clip(1, MAX_BOOST)
         factors = np.minimum(boosts, MAX_NEW_SHARE / shares)
         return (factors * 0.5**counts * (counts < COLD_START_USERS)).astype(np.float32)
 
