@@ -136,10 +136,11 @@ class ContentNeighbours(FittedScorer):
         are less likely to be new than unwanted.
         """
         counts = self.all_counts.clip(max=COLD_START_USERS).astype(int)
-        shares = np.bincount(counts)[counts] / np.count_nonzero(counts)  # of items with that count
+        shares = np.bincount(counts).clip(min=1) / np.count_nonzero(counts)  # with each count
         boosts = (MIN_NEW_SHARE / shares).clip(1, MAX_BOOST)
-        factors = np.minimum(boosts, MAX_NEW_SHARE / shares)
-        return (factors * 0.5**counts * (counts < COLD_START_USERS)).astype(np.float32)
+        boosts = np.minimum.accumulate(boosts)  # a first user must not raise it
+        factors = np.minimum(boosts, MAX_NEW_SHARE / shares)[counts] * 0.5**counts
+        return (factors * (counts < COLD_START_USERS)).astype(np.float32)
 
     @cached_property
     def _coldness(self) -> Floats:
