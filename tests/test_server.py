@@ -79,14 +79,17 @@ def test_the_api_the_command_and_python_agree(api, recommender, model, run):
     }
 
 
-def test_a_reason_is_liked_weighty_and_like_its_item(api):
+def test_a_reason_is_liked_weighty_and_like_its_item(api, recommender):
     def reasons(rating, **asked):
         asked |= {"history": [{"item": 1, "rating": rating}], "details": True, "n": 50}
         rows = api.post("/api/recommend", json=asked).json()["items"]
         return {row["item"]: row["because"][0] for row in rows if row["because"]}
 
     liked = reasons(5)
-    assert liked and set(liked) <= {row["item"] for row in get(api, "similar", item=1, n=25)}
+    catalogue = recommender.trained.catalogue
+    by_content = catalogue.ids.labels()[recommender.ranker.content.neighbours_of(catalogue.one(1))]
+    by_users = [row["item"] for row in get(api, "similar", item=1, n=25)]
+    assert 0 < len(liked) < 50 and set(liked) <= {*by_users, *by_content}
     assert all(reason["item"] == 1 and reason["effect"] >= 0.15 for reason in liked.values())
     assert not reasons(1) and not reasons(5, by="rating")
 

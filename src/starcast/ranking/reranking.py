@@ -149,7 +149,10 @@ def _fit_mlp(
     n_inputs, n_pairs = examples.inputs.shape
     if direct is None:
         direct = PRIOR_WEIGHT * (np.arange(n_inputs) < n_inputs - len(examples.context))
-    prior = {"direct": torch.tensor(direct).float(), "bias": -math.log(n_items)}
+    prior: dict[str, torch.Tensor | float] = {
+        "direct": torch.tensor(direct).float(),
+        "bias": -math.log(n_items),
+    }
     shapes = {"first": (WIDTH, n_inputs), "first_bias": (WIDTH, 1), "last": (WIDTH,)}
     starts = {name: rng.normal(0, 0.2, shape) for name, shape in shapes.items()}
     starts |= {"direct": np.zeros(n_inputs), "bias": np.zeros(1)}

@@ -32,7 +32,10 @@ def reasons(trained: Trained, ranker: Ranker, query: Query, ids: pl.Series) -> l
         (similarities,) = ranker.similarities(np.array([source]), query.history.n_items)
         similarities[source] = np.inf  # a repeat is its own reason
         n = max(int(NEIGHBOURHOOD * len(similarities)), MIN_NEIGHBOURS)
-        return similarities >= np.sort(similarities)[-n:][0]
+        is_near = similarities >= np.sort(similarities)[-n:][0]
+        if ranker.content:
+            is_near[ranker.content.neighbours_of(source)] = True
+        return is_near
 
     items, tables = numbers(ids).tolist(), []
     for item, table in zip(items, explain(trained, ranker, query, items, CANDIDATES), strict=True):

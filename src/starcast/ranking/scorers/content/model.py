@@ -120,6 +120,12 @@ class ContentNeighbours(FittedScorer):
         lengths = np.linalg.norm(self._means @ unit_vectors, axis=1)
         return lengths * self.cold_start_factors.clip(max=1)
 
+    def neighbours_of(self, item: int) -> Indices:
+        """Its own, and the items whose neighbour it is."""
+        return np.append(
+            *(each.factors[0][[item]].nonzero()[1] for each in (self._reverse, self._text))
+        )
+
     def text_similarities(self, items: Indices) -> Floats:
         """These × all items: a cold-start item's cosines with its neighbours."""
         return np.sqrt(self._reverse.factors[0][items].toarray()) * self._coldness[items, None]
