@@ -15,9 +15,10 @@ from pydantic import (
 )
 
 from starcast.io.tabular.times import MAX_SECONDS
+from starcast.server.tracking import COUNT_DAYS
 
 MAX_ROWS, MAX_HISTORY, MAX_LISTED, MAX_N = 10_000, 5000, 100_000, 1000
-MAX_TEXT, MAX_VALUES, MAX_DAYS = 20_000, 4096, 400
+MAX_TEXT, MAX_VALUES = 20_000, 4096
 FEW_ROWS, SHORT_LIST = 200, 25  # past either, a request is costly
 
 
@@ -129,7 +130,7 @@ class AudienceRequest(Request):
 
 
 class Period(Request):
-    days: int = Field(30, ge=1, le=MAX_DAYS, description="Up to today, in UTC.")
+    days: int = Field(30, ge=1, le=COUNT_DAYS, description="Up to today, in UTC.")
 
 
 class UserRequest(Request):
