@@ -98,6 +98,6 @@ def report(api: TestClient, others: list[str]) -> None:
 if __name__ == "__main__":
     model, *other_items = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
-        app = create_app(Config(model=Path(model), db=Path(folder, "db"), token="token"))
+        app = create_app(Config(model=Path(model), db=f"{folder}/db", token="token"))
         with TestClient(app, headers={"Authorization": "Bearer token"}) as client:
             report(client, [title for path in other_items for title in pl.read_csv(path)["title"]])
