@@ -93,7 +93,7 @@ def _of_networks(ratings: Ratings) -> Iterator[Kernel]:
         streamed = sparse_bytes + len(nonzeros.columns) * weights[0].nbytes
         spmm = partial(cpu.spmm, nonzeros, values, weights)
         sddmm = partial(cpu.sddmm, nonzeros, hidden, weights)
-        adam = AdamState.of(weights), AdamStep(1e-3, 1.0)
+        adam = AdamState.of(weights), AdamStep.number(100, 1e-3, 1.0)
         fused_adam_step = partial(cpu.fused_adam_step, nonzeros, values, hidden, *adam)
         for name, run, passing in (
             ("spmm", spmm, streamed),

@@ -7,7 +7,7 @@ import starcast
 from starcast import AutoRec, StarcastError
 from starcast.io.readers import read_ratings
 from starcast.models.autorec.model import NUMPY_ACTIVATIONS
-from starcast.models.autorec.train import TORCH_ACTIVATIONS
+from starcast.models.autorec.plain import TORCH_ACTIVATIONS
 from starcast.training.run import Run
 
 
@@ -39,9 +39,11 @@ def test_the_output_follows_the_equations(ratings):
 
 
 @pytest.mark.parametrize("activation", NUMPY_ACTIVATIONS)
-def test_numpy_encodes_users_as_training_did(ratings, activation):
+@pytest.mark.parametrize("plain", [False, True])
+def test_numpy_encodes_users_as_training_did(ratings, activation, plain):
     data = read_ratings(ratings).ratings
-    model = AutoRec(side="user", hidden=(16, 8), activation=activation, epochs=3).resolved(data)
+    model = AutoRec(side="user", hidden=(16, 8), activation=activation, epochs=3, plain=plain)
+    model = model.with_defaults(learning_rate=0.03).resolved(data)
     fitted, _ = model.train(data, np.zeros(len(data), bool), Run())
     assert fitted.users.std() > 0.01
     np.testing.assert_allclose(fitted.encode_users(data), fitted.users, atol=2e-3)

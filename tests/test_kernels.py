@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from starcast.kernels.simd import LANES
 from starcast.kernels.sparse import autograd, cpu, pytorch
-from starcast.kernels.sparse.adam import BETA1, BETA2, EPSILON, AdamState, AdamStep
+from starcast.kernels.sparse.adam import EPSILON, LEAN_BETAS, AdamState, AdamStep
 from starcast.kernels.sparse.nonzeros import NonZeros, split_rows
 from starcast.training.optim import Adam, Trainable
 
@@ -134,21 +134,25 @@ def test_steps_on_an_unstored_gradient_agree(backend, problem):
 
 
 @backends
-@given(problems())
-def test_steps_leave_the_same_moments(backend, problem):
-    actual, expected = (AdamState.of(problem.weights.clone()) for _ in range(2))
+@given(problems(), st.booleans())
+def test_steps_leave_the_same_moments(backend, problem, lean):
+    actual, expected = (AdamState.of(problem.weights.clone(), lean) for _ in range(2))
     for k, state in ((backend, actual), (reference_kernels, expected)):
         k.fused_adam_step(
-            problem.nonzeros, problem.values, problem.hidden, state, AdamStep(0.1, 2.0)
+            problem.nonzeros,
+            problem.values,
+            problem.hidden,
+            state,
+            AdamStep.number(1, 0.1, 2.0, lean),
         )
-        k.adam_step(problem.weights.cos(), state, AdamStep(0.05, 1.0))
+        k.adam_step(problem.weights.cos(), state, AdamStep.number(2, 0.05, 1.0, lean))
     close(actual, expected)
 
 
 def test_on_a_vector_the_optimiser_is_adam():
     ours, theirs = (torch.linspace(-1, 2, 5).requires_grad_() for _ in range(2))
     adam = Adam([Trainable(ours, rate=0.05, l2=0.3)])
-    reference = torch.optim.Adam([theirs], 0.05, (BETA1, BETA2), EPSILON, 0.3)
+    reference = torch.optim.Adam([theirs], 0.05, LEAN_BETAS, EPSILON, 0.3)
     for _ in range(10):
         reference.zero_grad()
         (ours.cos().sum() + theirs.cos().sum()).backward()

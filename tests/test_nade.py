@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from math import log
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from starcast.io.readers import read_ratings
 from starcast.kernels.sparse import autograd
 from starcast.models import Model
 from starcast.models.nade.model import cumulative_coding
-from starcast.models.nade.train import NadeTrainer, draw_context, ordinal_cost, regular_cost
+from starcast.models.nade.plain import draw_context, ordinal_cost, regular_cost
 from starcast.models.neural.model import one_hot_coding
 from starcast.training.optim import tree_map
 from starcast.training.run import Run
@@ -36,7 +37,7 @@ def data(ratings):
 
 def trainer_of(model, data, epochs=2):
     model = Model.parse(model).resolved(data)
-    trainer = NadeTrainer(model, data, np.zeros(len(data), bool), Run(), torch.device("cpu"))
+    trainer = model.training()(model, data, np.zeros(len(data), bool), Run(), torch.device("cpu"))
     for _ in range(epochs):
         trainer.epoch(np.ones(trainer.steps))
     return trainer
@@ -76,20 +77,33 @@ def test_no_weight_learns_from_ratings_inside_the_tube(data):
 
 
 @pytest.mark.parametrize("settings", ["", "loss=svr", "ordinal_weight=1 epsilon=0.6 C=5"])
-def test_nsvades_probabilities_rise_to_one_peak_and_fall(data, settings):
+def test_the_scalar_tops_probabilities_rise_to_one_peak_and_fall(data, settings):
     halves = np.random.default_rng(0).integers(0, 2, len(data)) * (data.values % 2) / 2
     uneven = replace(data, values=np.maximum(data.values - halves, 1).astype(np.float32))
-    predictor = trainer_of(f"cf-nsvade {settings}", uneven, epochs=10).predictor()
+    predictor = trainer_of(f"cf-nsvade top=scalar {settings}", uneven, epochs=10).predictor()
     logits = predictor.predict(data.users, data.items).logits
     rises, has_fallen = np.diff(logits, axis=0) > 0, np.diff(logits, axis=0) < 0
     assert not (rises & np.maximum.accumulate(has_fallen)).any()
     assert len(np.unique(logits.argmax(0))) > 3
 
 
-def test_nsvade_has_one_regression_output_whose_weights_are_penalised(data):
-    loose, tight = (trainer_of(f"cf-nsvade l2={l2}", data, 10).weights for l2 in (10, 1000))
-    assert loose.decoder.shape[1] == 1
+@pytest.mark.parametrize(("top", "n_outputs"), [("threshold", 5), ("indicator", 5), ("scalar", 1)])
+def test_nsvades_regression_weights_are_penalised(data, top, n_outputs):
+    model = f"cf-nsvade top={top}"
+    loose, tight = (trainer_of(f"{model} l2={l2}", data, 10).weights for l2 in (10, 1000))
+    assert loose.output_coding.shape[1] == n_outputs
     assert tight.decoder.norm() < loose.decoder.norm() / 3
+
+
+@pytest.mark.parametrize(
+    ("top", "margin_losses"), [("threshold", [2, 0, 2]), ("indicator", [4, 0, 4])]
+)
+def test_the_margin_losses_by_hand(top, margin_losses):
+    """Outputs that hit level 2's targets miss each other target by 2, which costs C × 2² / 4."""
+    model = CFNsvade(top=top, C=2, epsilon=0, smoothing=2)
+    outputs = torch.tensor([[-1.0], [1 if top == "indicator" else 0], [-1]]).expand(3, 3)
+    weights = SimpleNamespace(z_scores=torch.tensor([[-1.0], [0], [1]]), link=None)
+    assert model.margin_loss(outputs, weights, torch.arange(3)).tolist() == margin_losses
 
 
 @pytest.mark.parametrize("model", BOTH)
@@ -114,7 +128,7 @@ def test_gradients_agree_with_the_dense_twins(data, model, settings, monkeypatch
 
     sparse = gradients()
     # PyTorch alone differentiates the twins.
-    monkeypatch.setattr("starcast.models.nade.train.encode", reference_kernels.spmm)
+    monkeypatch.setattr("starcast.models.nade.plain.encode", reference_kernels.spmm)
     monkeypatch.setattr("starcast.models.neural.train.decode", reference_kernels.sddmm)
     monkeypatch.setattr("starcast.models.neural.train.add_biases", reference_kernels.outer_sum)
     monkeypatch.setattr(autograd, "cpu", reference_kernels)
@@ -155,7 +169,14 @@ def test_the_papers_split_points_are_uniform_and_scaled_to_the_whole_row():
 
 
 @pytest.mark.parametrize(
-    "model", ["cf-nade hidden=16,8 rank=4", "cf-nade share_levels=false", "cf-nsvade", "rbm"]
+    "model",
+    [
+        "cf-nade hidden=16,8 rank=4",
+        "cf-nade share_levels=false",
+        "cf-nsvade",
+        "rbm",
+        "cf-nsvade plain=true hidden=16,8 learning_rate=0.05",
+    ],
 )
 def test_numpy_encodes_users_as_training_did(data, model):
     model = Model.parse(f"{model} side=user epochs=3").resolved(data)
@@ -193,10 +214,6 @@ def test_averaged_weights_are_the_running_mean(data):
         history.append(trainer.weights.encoder.detach().clone())
     expected = (decay**2 * history[0] + decay * history[1] + history[2]) / (decay**2 + decay + 1)
     np.testing.assert_allclose(trainer.predictor().weights.encoder, expected, rtol=1e-3, atol=1e-6)
-
-
-def test_the_svr_loss_has_no_ordinal_weight_to_tune():
-    assert set(CFNsvade().tunable()) - set(CFNsvade(loss="svr").tunable()) == {"ordinal_weight"}
 
 
 def test_large_data_is_factored(data):

@@ -33,7 +33,8 @@ CHANGES = {
     "learning_rate": 0.001,
     "batch_size": 100,
     "epochs": 2,
-    "plain": True,
+    "top": "indicator",
+    "neighbours": 0,
     "knots": 2,
     "averaging": 0.99,
     "ordinal_weight": 1,
@@ -73,7 +74,7 @@ def default(predictions):
         (n, s)
         for n in sorted(MODELS.keys() - {"bias"})
         for s in MODELS[n].model_fields
-        if s not in ("patience", "time_bins", "time_windows")
+        if s not in ("patience", "plain", "time_bins", "time_windows")
     ],
 )
 def test_every_setting_matters(name, setting, predictions, default):

@@ -19,6 +19,7 @@ class Prediction:
     means: Floats
     logits: Floats | None = None
     timing: Floats | None = None  # how far the pairs' times have moved the means
+    residuals: Floats | None = None  # of the ratings that it had learnt from, if the run asks
 
     @classmethod
     def from_logits(cls, levels: Levels, logits: Floats) -> Self:

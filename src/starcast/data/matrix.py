@@ -112,8 +112,12 @@ class UserItemMatrix:
 def find_runs(keys: Indices, wanted: Indices) -> tuple[Indices, Indices]:
     """Every entry of the sorted `keys` that is wanted: its key's place in `wanted`, and its own."""
     wanted = wanted.astype(keys.dtype)  # or the search would convert every key
-    starts = keys.searchsorted(wanted)
-    counts = keys.searchsorted(wanted, side="right") - starts
-    rows = np.arange(len(wanted), dtype=np.int32).repeat(counts)
+    return ranges(keys.searchsorted(wanted), keys.searchsorted(wanted, side="right"))
+
+
+def ranges(starts: Indices, ends: Indices) -> tuple[Indices, Indices]:
+    """Every index in some ranges: the number of its range, and the index itself."""
+    counts = ends - starts
+    rows = np.arange(len(starts), dtype=np.int32).repeat(counts)
     new_starts = counts.cumsum() - counts
     return rows, np.arange(len(rows)) + (starts - new_starts)[rows]

@@ -99,6 +99,16 @@ def upgrade_settings(header: dict[str, Any]) -> None:
     if header["model"] == "blend" and header["origin"]["settings"]["members"]:
         # Its effort was ignored beside given members, and would now go to them.
         header["settings"]["effort"] = header["origin"]["settings"]["effort"] = "normal"
+    for settings in (header["settings"], header["origin"]["settings"]):
+        if header["model"] == "cf-nsvade":
+            settings["top"] = "scalar"
+        elif settings.get("members"):
+            settings["members"] = list(map(_upgraded_member, settings["members"]))
+
+
+def _upgraded_member(member: str) -> str:
+    """CF-NSVADE had the scalar top layer alone. Of two values for a setting, the later holds."""
+    return re.sub(r"^cf-nsvade\b", "cf-nsvade top=scalar C=1.8 smoothing=1.3", member)
 
 
 def upgraded(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:

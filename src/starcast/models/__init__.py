@@ -8,7 +8,8 @@ from starcast.models.base import Model
 from starcast.models.bayes.model import Bayes
 from starcast.models.bias import Bias
 from starcast.models.blend.model import Blend
-from starcast.models.nade.model import CFNade, CFNsvade
+from starcast.models.nade.model import CFNade
+from starcast.models.nade.nsvade import CFNsvade
 from starcast.models.nmf.model import NMF
 from starcast.models.none import NoModel
 from starcast.models.rbm.model import RBM

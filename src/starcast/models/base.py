@@ -7,7 +7,7 @@ calibration and clipping are done outside them.
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from importlib import import_module
-from typing import ClassVar, Self, get_args
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 
@@ -37,6 +37,15 @@ class Predictor(ABC):
         items = np.arange(n_items)
         rows = [self.predict(np.full(n_items, user), items).means for user in users]
         return np.reshape(rows, (len(users), n_items))
+
+    def residuals(self, ratings: Ratings) -> Floats:
+        """How far each rating lies above its prediction."""
+        residuals = np.empty_like(ratings.values)
+        for block in ratings.blocks():
+            times = None if ratings.times is None else ratings.times[block]
+            means = self.predict(ratings.users[block], ratings.items[block], times).means
+            residuals[block] = ratings.values[block] - ratings.scale.clip(means)
+        return residuals
 
     def fold_in(self, ratings: Ratings) -> "Predictor | None":
         """The same model for other users, who gave these ratings. With None, biases serve."""
@@ -104,6 +113,11 @@ class Model(Settings):
     def label(self) -> str:
         return self.name
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a paper's model as published, whose answers are not calibrated."""
+        return False
+
     def resolved(self, ratings: Ratings) -> Self:
         """This model, with each setting that follows the data filled in."""
         return self
@@ -142,8 +156,12 @@ class TrainedApart(Model):
 
     trainer: ClassVar[str]  # the module's name
 
+    def training(self) -> Any:
+        """What has `train` and `update`."""
+        return import_module(self.trainer)
+
     def train(self, ratings: Ratings, validation: Mask, run: Run) -> tuple[Predictor, Prediction]:
-        return import_module(self.trainer).train(self, ratings, validation, run)
+        return self.training().train(self, ratings, validation, run)
 
     def update(self, old: Predictor, ratings: Ratings, new_share: float, run: Run) -> Predictor:
-        return import_module(self.trainer).update(self, old, ratings, new_share, run)
+        return self.training().update(self, old, ratings, new_share, run)

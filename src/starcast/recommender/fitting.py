@@ -52,7 +52,7 @@ def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
         _begin(model, ratings, run, device.type)
         reporting = run.with_listener(reports.append)
         predictor, prediction = train_or_resume(model, ratings, validation, reporting)
-        calibrators = _calibrators(ratings, validation, prediction)
+        calibrators = _calibrators(model, ratings, validation, prediction)
     outcome = reports[-1] if reports else None
     origin = Origin(given.model_dump(mode="json"), int(run.seed), len(ratings), outcome)
     _check_finite(predictor.arrays())
@@ -256,15 +256,16 @@ def _check_finite(weights: Arrays) -> None:
 
 
 def _calibrators(
-    ratings: Ratings, validation: Mask, prediction: Prediction
+    model: Model, ratings: Ratings, validation: Mask, prediction: Prediction
 ) -> tuple[Calibrator, Calibrator]:
     """The model's and the fallback's, from their predictions of the validation ratings."""
     levels, held_out = Levels.of(ratings), ratings[validation]
     training = replace(ratings, times=None)[~validation]
     histograms = RatingHistograms.of(training, levels)
-    own = Calibrator.fit(
-        levels, prediction, histograms.at(held_out.users, held_out.items), held_out
-    )
+    of_pairs = histograms.at(held_out.users, held_out.items)
+    own = Calibrator.fit(levels, prediction, of_pairs, held_out, correct_means=not model.is_plain)
+    if model.is_plain and prediction.logits is not None:  # it keeps its own probabilities too
+        own = replace(own, weights=np.zeros_like(own.weights))
 
     # The fallback is for cold starts, so a third of the users pose as unknown, and of the items.
     sample = held_out[np.arange(0, len(held_out), len(held_out) // FALLBACK_RATINGS + 1)]

@@ -70,6 +70,8 @@ class RatingPredictor:
             raw_means, logits = self._weighted_sums(users[chunk], items[chunk], times[chunk])
             means[chunk] = clip_means(levels, raw_means)
             probabilities[:, chunk], _ = tilted(levels, logits, means[chunk])
+            if self.trained.model.is_plain:  # the papers leave no margin at the scale's ends
+                means[chunk] = raw_means
         return means, Distributions(levels, probabilities)
 
     def predict_all(self, users: Indices) -> Floats:

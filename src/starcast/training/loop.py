@@ -71,7 +71,8 @@ class Sampler(Protocol):
     def keep(self, progress: float) -> None:
         """Add the last sweep to the average, which is this share of the way to being complete."""
 
-    def predict(self) -> Prediction: ...
+    def predict(self, is_final: bool) -> Prediction:
+        """Predict the validation ratings."""
 
     def snapshot(self) -> Arrays: ...
 
@@ -87,8 +88,14 @@ class TrainingState:
     best_weights: Arrays = field(default_factory=dict)
 
 
-def train(trainer: Trainer, run: Run, *, epochs: int, steps: int, patience: int) -> Prediction:
-    """Returns the best prediction of the validation ratings, made before the refit."""
+def train(
+    trainer: Trainer, run: Run, *, epochs: int, steps: int, patience: int, constant: bool = False
+) -> Prediction:
+    """Returns the best prediction of the validation ratings, made before the refit.
+
+    With `constant`, the learning rate has no schedule.
+    """
+    schedule = _constant if constant else _schedule
     state = _first_state(trainer, run.saved)
     best_rmse = _rmse(state.prediction, trainer.held_out)
 
@@ -102,7 +109,7 @@ def train(trainer: Trainer, run: Run, *, epochs: int, steps: int, patience: int)
     n_validated = epochs - int(epochs * REFIT)
     if not state.refitted:
         report(epochs)
-        for lr_factors in _schedule(0, n_validated / epochs, n_validated, steps)[state.validated :]:
+        for lr_factors in schedule(0, n_validated / epochs, n_validated, steps)[state.validated :]:
             if state.validated - max(state.best_epoch, WARM_UP * epochs) >= patience:
                 break
             run_epoch(trainer, lr_factors)
@@ -127,7 +134,7 @@ def train(trainer: Trainer, run: Run, *, epochs: int, steps: int, patience: int)
     n_refit = math.ceil((epochs - n_validated) * state.best_epoch / n_validated)
     if not n_refit and state.validated < epochs:
         report(state.validated)
-    for lr_factors in _schedule(n_validated / epochs, 1, n_refit, steps)[state.refitted :]:
+    for lr_factors in schedule(n_validated / epochs, 1, n_refit, steps)[state.refitted :]:
         run_epoch(trainer, lr_factors)
         state.refitted += 1
         if state.refitted < n_refit:
@@ -193,7 +200,7 @@ def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Prediction:
             else:
                 state.validated += 1
                 if sweep >= 0 and (kept - 1 - sweep) % math.ceil(kept / SAMPLER_VALIDATIONS) == 0:
-                    state.prediction = sampler.predict()
+                    state.prediction = sampler.predict(is_final=sweep == kept - 1)
             done = state.validated + state.refitted
             if done < total:
                 run.checkpoint.offer(lambda: to_arrays(state) | nest(sampler=sampler.snapshot()))
@@ -231,6 +238,10 @@ def _rmse(prediction: Prediction | None, actual: Ratings) -> float | None:
 def run_epoch(trainer: Trainer | PlainTrainer, lr_factors: Floats) -> None:
     if not math.isfinite(trainer.epoch(lr_factors)):
         raise diverged()
+
+
+def _constant(start: float, end: float, epochs: int, steps: int) -> Floats:
+    return np.ones((epochs, steps))
 
 
 def _schedule(

@@ -29,10 +29,13 @@ class Trainable:
 
 
 class Adam:
-    """Adam with betas (0.8, 0.95), and one second moment for each row of weights."""
+    """Adam, with the L2 penalty in the gradient. `kernels/sparse/adam.py` has the `lean` form."""
 
-    def __init__(self, trained: Iterable[Trainable], group: ProcessGroup = SINGLE_PROCESS) -> None:
-        self._states = [(each, AdamState.of(each.weights)) for each in trained]
+    def __init__(
+        self, trained: Iterable[Trainable], group: ProcessGroup = SINGLE_PROCESS, lean: bool = True
+    ) -> None:
+        self._states = [(each, AdamState.of(each.weights, lean)) for each in trained]
+        self._lean = lean
         self._group = group
         self.count = 0
 
@@ -42,7 +45,7 @@ class Adam:
         for trainable, state in self._states:
             weights = trainable.weights
             backend = backend_for(weights)
-            step = AdamStep.number(self.count, lr_factor * trainable.rate, trainable.l2)
+            step = AdamStep.number(self.count, lr_factor * trainable.rate, trainable.l2, self._lean)
             if isinstance(weights, ColumnWeights):
                 if self._group.size == 1:
                     backend.fused_adam_step(*weights.take_gradient(), state, step)

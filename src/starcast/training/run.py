@@ -36,6 +36,7 @@ class Run:
     progress: Callable[[Progress], None] | None = None
     process_group: ProcessGroup = SINGLE_PROCESS
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    wants_residuals: bool = False  # in the prediction of the validation ratings, for a blend
     saved: Arrays = field(default_factory=dict)  # a checkpoint to resume, until the loop takes it
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from starcast.data.arrays import Floats, Indices
 from starcast.kernels import simd
 from starcast.kernels.jit import compiled, threaded
 from starcast.kernels.simd import LANES, load, multiply_add, splat, store, with_vector, zero_stack
-from starcast.kernels.sparse.adam import BETA1, BETA2, EPSILON, AdamState, AdamStep
+from starcast.kernels.sparse.adam import AdamState, AdamStep
 
 # A tuple's length is part of its type, so loops over the channels are unrolled. Only that counts.
 Channels: TypeAlias = tuple[int, ...]
@@ -224,13 +224,23 @@ def _adam_row(state: State, row: int, gradient: Floats, at: int, step: AdamStep)
     """Adam's step for one row of weights, along gradient[at]."""
     weights, mean, square = state
     width = weights.shape[1]
-    l2 = np.float32(step.l2)
+    size, epsilon, l2 = np.float32(step.size), np.float32(step.epsilon), np.float32(step.l2)
+    mean_share, square_share = np.float32(1 - step.beta1), np.float32(1 - step.beta2)
+    if square.shape[1] > 1:
+        for k in range(width):
+            weight = weights[row, k]
+            grad = gradient[at, k] + l2 * weight
+            first = mean[row, k] + mean_share * (grad - mean[row, k])
+            second = square[row, k] + square_share * (grad * grad - square[row, k])
+            mean[row, k], square[row, k] = first, second
+            weights[row, k] = weight - size * np.divide(first, np.sqrt(second) + epsilon)
+        return
     squared_norm = np.float32(0)
     for k in range(width):
         grad = gradient[at, k] + l2 * weights[row, k]
-        mean[row, k] += np.float32(1 - BETA1) * (grad - mean[row, k])
+        mean[row, k] += mean_share * (grad - mean[row, k])
         squared_norm += grad * grad
-    square[row] += np.float32(1 - BETA2) * (squared_norm / np.float32(width) - square[row])
-    rate = np.float32(step.size) / (np.sqrt(square[row]) + np.float32(EPSILON))
+    square[row, 0] += square_share * (squared_norm / np.float32(width) - square[row, 0])
+    rate = size / (np.sqrt(square[row, 0]) + epsilon)
     for k in range(width):
         weights[row, k] -= rate * mean[row, k]

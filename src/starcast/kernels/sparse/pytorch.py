@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from starcast.data.arrays import Indices
-from starcast.kernels.sparse.adam import BETA1, BETA2, EPSILON, AdamState, AdamStep
+from starcast.kernels.sparse.adam import AdamState, AdamStep
 from starcast.kernels.sparse.nonzeros import NonZeros
 
 
@@ -39,9 +39,12 @@ def row_and_column_sums(nonzeros: NonZeros, values: Tensor) -> tuple[Tensor, Ten
 def adam_step(gradient: Tensor, state: AdamState[Tensor], step: AdamStep) -> None:
     weights, mean, square = state
     gradient = gradient.reshape(weights.shape).add(weights, alpha=step.l2)
-    mean.lerp_(gradient, 1 - BETA1)
-    square.lerp_(gradient.square().mean(1), 1 - BETA2)
-    weights.addcdiv_(mean, square.sqrt()[:, None] + EPSILON, value=-step.size)
+    squares = gradient.square()
+    if square.shape[1] == 1:
+        squares = squares.mean(1, keepdim=True)
+    mean.lerp_(gradient, 1 - step.beta1)
+    square.lerp_(squares, 1 - step.beta2)
+    weights.addcdiv_(mean, square.sqrt() + step.epsilon, value=-step.size)
 
 
 def fused_adam_step(

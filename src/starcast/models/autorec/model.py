@@ -9,13 +9,13 @@ Filtering"), by default as a denoising autoencoder on the residuals of the `bias
 
 f and g are the activations, `std` is the ratings' standard deviation, and `importance` is 1 without
 dropout. An empty row has the hidden vector 0, so rows with few ratings fall back on the biases.
-docs/models/autorec.md says what departs from the paper, and why.
+docs/models/autorec.md says what departs from the paper, and why. `plain.py` trains the paper's own.
 """
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -26,10 +26,20 @@ from starcast.data.ratings import Ratings, Scale
 from starcast.models.base import Predictor
 from starcast.models.bias import Biases
 from starcast.models.fold_in import history_weight, ridge
-from starcast.models.neural.model import Array, Layer, RowNetwork, feed_forward, input_sums, sigmoid
+from starcast.models.neural.model import (
+    Array,
+    Layer,
+    PublishedNetwork,
+    RowNetwork,
+    feed_forward,
+    input_sums,
+    sigmoid,
+)
 from starcast.settings import Between, SearchSpace
 
 PAIRS_CHUNK = 512  # so that their vectors stay in cache
+PLAIN_RATE, PLAIN_STEPS = 0.003, 320
+USER_SIDE_PRIOR = 3.0  # a folded-in user's prior variance, in variances of the hidden vectors
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 Activation = Literal["identity", "sigmoid", "tanh", "relu", "selu"]
@@ -128,12 +138,13 @@ class AutoRecPredictor(Predictor):
         return self.std * feed_forward(sums, self.layers, activation, self.model.activation_slope)
 
 
-class AutoRec(RowNetwork):
+class AutoRec(PublishedNetwork):
     """An autoencoder that completes an item's ratings, or a user's."""
 
     name: ClassVar[str] = "autorec"
     fitted = AutoRecPredictor
     trainer = "starcast.models.autorec.train"
+    published: ClassVar[dict[str, Any]] = {"hidden": 500, "dropout": 0.0, "batch_size": 512}
     search_space: ClassVar[SearchSpace] = {
         **RowNetwork.search_space,
         "activation": ["sigmoid", "tanh", "relu", "selu"],
@@ -149,7 +160,6 @@ class AutoRec(RowNetwork):
     hidden_dropout: float = Field(
         0.0, ge=0, lt=1, description="The share of the last hidden layer that each step hides."
     )
-    plain: bool = Field(False, description="The paper's inputs and biases, and no dropout.")
 
     def resolved(self, ratings: Ratings) -> Self:
         model = self.with_default_side(ratings)
@@ -157,11 +167,17 @@ class AutoRec(RowNetwork):
         depth_factor = 1.3 if len(hidden) > 1 else 1
         relative_slope = 4 * self.activation_slope  # over the sigmoid's
         rate = 0.034 * depth_factor / relative_slope / math.sqrt(hidden[0])
+        schedule = model.schedule(ratings, epochs=20, steps=8, rate=rate)
+        l2 = max(0.7 * ratings.support, 30)
+        if self.plain:
+            l2 = max(0.55 * ratings.support, 60)
+            rate = round(PLAIN_RATE / relative_slope, 5)
+            schedule = model.plain_schedule(ratings, PLAIN_STEPS) | {"learning_rate": rate}
         return model.with_defaults(
             hidden=hidden,
-            l2=float(round(max(0.7 * ratings.support, 30) * depth_factor)),
-            dropout=0.0 if self.plain else 0.5,
-            **model.schedule(ratings, epochs=40 if self.plain else 20, steps=8, rate=rate),
+            l2=float(round(l2 * depth_factor)),
+            dropout=0.5,
+            **schedule,
         )
 
     def output(
@@ -181,6 +197,13 @@ class AutoRec(RowNetwork):
             case "tanh":
                 return middle + scale.span / 2 * function((linear - middle) / (scale.span / 2))
         return scale.low + scale.span * function((linear - scale.low) / scale.span)
+
+    def prior_variance(self, hidden: Floats, std: float) -> float:
+        """Of a folded-in user's vector. On the item side, it is the penalty that training had."""
+        assert self.l2
+        if self.side == "user":
+            return USER_SIDE_PRIOR * float(hidden.var(axis=0).mean())
+        return 2 / (self.l2 * std**2)
 
     @property
     def activation_slope(self) -> float:

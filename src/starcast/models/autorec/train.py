@@ -12,11 +12,11 @@ from starcast.data.distributions import Prediction
 from starcast.data.ratings import Ratings, Scale
 from starcast.kernels.sparse.autograd import ColumnWeights, encode, output_layer, squared_error
 from starcast.kernels.sparse.nonzeros import NonZeros
-from starcast.models.autorec.model import Activations, AutoRec, AutoRecPredictor, Inputs
+from starcast.models.autorec.model import AutoRec, AutoRecPredictor, Inputs
+from starcast.models.autorec.plain import TORCH_ACTIVATIONS, AutoencoderTrainer, PlainTrainer
 from starcast.models.bias import Bias, Biases
 from starcast.models.neural.model import Array, Layer, feed_forward
-from starcast.models.neural.train import Trainer
-from starcast.training.batches import Batch, dropout_mask
+from starcast.training.batches import Batch
 from starcast.training.device import pick, to_array
 from starcast.training.optim import normal_init, tree_map, warm_start
 
@@ -25,16 +25,6 @@ from starcast.training.optim import normal_init, tree_map, warm_start
 OBSERVED = {"item": 2.0, "user": 1.0}
 LONG_ROW = 250  # ratings: longer rows would saturate the hidden layer, so their inputs shrink
 SHORT_ROW = 60  # ratings: in such a row, one that dropout keeps counts half in the loss
-USER_SIDE_PRIOR = 3.0  # a folded-in user's prior variance, in variances of the hidden vectors
-PLAIN_SHRINKAGES = 1e9, 0.1  # the paper has no bias for a row, and a free one for a column
-
-TORCH_ACTIVATIONS: Activations = {
-    "identity": lambda x: x,
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "relu": torch.relu,
-    "selu": torch.selu,
-}
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,7 @@ class Weights:
     shared: Array
 
 
-class AutoRecTrainer(Trainer[AutoRec]):
+class AutoRecTrainer(AutoencoderTrainer):
     """Tensors hold ratings divided by `std`. The biases are arrays, on the ratings' own scale."""
 
     weights: Weights
@@ -53,12 +43,7 @@ class AutoRecTrainer(Trainer[AutoRec]):
     def loss(self, batch: Batch) -> Tensor:
         """The weighted squared error of all the batch's ratings, under a new draw of dropout."""
         dropout = self.model.dropout or 0.0
-        is_kept = dropout_mask(self.rng, len(batch.nonzeros), dropout)
-        kept_nonzeros, kept = batch.nonzeros.where(is_kept)
-        hidden = self._hidden(kept_nonzeros, pick(batch.inputs, kept).div_(1 - dropout))
-        if hidden_dropout := self.model.hidden_dropout:
-            mask = dropout_mask(self.rng, hidden.numel(), hidden_dropout).reshape(hidden.shape)
-            hidden = hidden * self.tensor(mask / (1 - hidden_dropout))
+        hidden, is_kept = self.noisy_hidden(batch)
 
         # Rows × (dropped, kept), with a mean of 1. A short row can copy a rating that stays in its
         # input, which teaches nothing, so those count less.
@@ -96,11 +81,7 @@ class AutoRecTrainer(Trainer[AutoRec]):
 
     def initialise(self, generator: torch.Generator, old: AutoRecPredictor | None) -> None:
         self.std = old.std if old else float(self.training.values.std(dtype=np.float64)) or 1.0
-        bias = Bias()
-        if self.model.plain:
-            user_shrinkage, item_shrinkage = self.model.orient(*PLAIN_SHRINKAGES)
-            bias = Bias(user_shrinkage=user_shrinkage, item_shrinkage=item_shrinkage)
-        self._set_biases(bias.fit(self.training))
+        self._set_biases(Bias().fit(self.training))
         self.inputs = self._initial_inputs()
         self.weights = self._initial_weights(generator)
         if old:
@@ -113,9 +94,6 @@ class AutoRecTrainer(Trainer[AutoRec]):
 
     def _initial_inputs(self) -> Inputs:
         ratings, biases = self.training, self.biases
-        if self.model.plain:  # the rating itself, as if on a scale of 1 to 5
-            zeros = replace(biases, users=0 * biases.users, items=0 * biases.items)
-            return Inputs(replace(zeros, mean=ratings.scale.low), 4 / ratings.scale.span, 1.0)
         assert self.model.side
         n_rows, n_columns = self.partition.shape
         gain = min(1.0, math.sqrt(LONG_ROW * n_rows / len(ratings)))
@@ -133,7 +111,7 @@ class AutoRecTrainer(Trainer[AutoRec]):
             encoder=parameter(encoder, rate, l2, ColumnWeights),
             layers=self.hidden_layers(generator),
             decoder=parameter(decoder, rate, l2, ColumnWeights),
-            shared=parameter(torch.zeros(widths[-1]), 0.0 if model.plain else rate, l2),
+            shared=parameter(torch.zeros(widths[-1]), rate, l2),
         )
 
     def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Floats]:
@@ -141,13 +119,13 @@ class AutoRecTrainer(Trainer[AutoRec]):
 
     @torch.no_grad()
     def predict(self) -> Prediction:
-        means = self._predict(self.held_out_batches, self._all_hidden(), len(self.held_out))
+        means = self._predict(self.held_out_batches, self.all_hidden(), len(self.held_out))
         return Prediction(means)
 
     @torch.no_grad()
     def include_validation(self) -> None:
         """The biases are fitted afresh, to what the network leaves of all the ratings."""
-        hidden = self._all_hidden()  # from before, so that the new ratings count as unseen
+        hidden = self.all_hidden()  # from before, so that the new ratings count as unseen
         super().include_validation()
         ratings, biases = self.ratings, self.biases
         residuals = ratings.values + biases.predict(ratings.users, ratings.items).means
@@ -164,14 +142,9 @@ class AutoRecTrainer(Trainer[AutoRec]):
 
     @torch.no_grad()
     def predictor(self) -> AutoRecPredictor:
-        assert self.model.l2
         weights = tree_map(to_array, self.weights)
-        hidden = to_array(self.partition.in_row_order(self._all_hidden()))
+        hidden = to_array(self.partition.in_row_order(self.all_hidden()))
         users, items = self.model.orient(hidden * self.std, weights.decoder[:, 0] + weights.shared)
-        if self.model.side == "user":
-            prior_variance = USER_SIDE_PRIOR * float(hidden.var(axis=0).mean())
-        else:
-            prior_variance = 2 / (self.model.l2 * self.std**2)  # the penalty that training had
         return AutoRecPredictor(
             self.model,
             self.ratings.scale,
@@ -183,16 +156,13 @@ class AutoRecTrainer(Trainer[AutoRec]):
             self.inputs,
             weights.encoder,
             weights.layers,
-            prior_variance,
+            self.model.prior_variance(hidden, self.std),
         )
 
-    def _hidden(self, nonzeros: NonZeros, inputs: Tensor) -> Tensor:
+    def hidden(self, nonzeros: NonZeros, inputs: Tensor) -> Tensor:
         sums = encode(nonzeros, inputs, self.weights.encoder)
         activation = TORCH_ACTIVATIONS[self.model.activation]
         return feed_forward(sums, self.weights.layers, activation, self.model.activation_slope)
-
-    def _all_hidden(self) -> list[Tensor]:
-        return [self._hidden(batch.nonzeros, batch.inputs) for batch in self.batches]
 
     def _output_layer(self, batch: Batch, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The vectors of the rows and of the columns, and then their biases."""
@@ -220,5 +190,5 @@ class AutoRecTrainer(Trainer[AutoRec]):
         self.row_biases, self.column_biases = self.model.orient(user_biases, item_biases)
 
 
-train = AutoRecTrainer.train
-update = AutoRecTrainer.update
+def trainer_for(model: AutoRec) -> type[AutoencoderTrainer]:
+    return PlainTrainer if model.plain else AutoRecTrainer

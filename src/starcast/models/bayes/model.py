@@ -32,6 +32,7 @@ from starcast.settings import Around, Effort, SearchSpace
 RANKS = {"quick": (14, 30), "normal": (30, 46), "best": (46, 62)}  # for less support, and for more
 COMPONENTS = {"quick": 128, "normal": 384, "best": 512}
 SWEEPS = {"quick": 24, "normal": 90, "best": 300}
+BLOCK_SWEEPS, MIN_BLOCKS, MAX_BLOCKS = 30, 3, 10
 MAX_FEATURES = 2**26  # of all users and items; past it, the components fall towards the fewest
 PAIR_CHUNK = 512  # so that the pairs' vectors stay in cache
 FOLD_IN_RATINGS = 3
@@ -201,6 +202,12 @@ class Bayes(TimeBinned, TrainedApart):
     def uses(self) -> frozenset[str]:
         return ALL_INPUTS
 
+    @property
+    def n_blocks(self) -> int:
+        """Of the sweeps, each with its own average."""
+        assert self.sweeps
+        return min(max(self.sweeps // BLOCK_SWEEPS, MIN_BLOCKS), MAX_BLOCKS)
+
     def resolved(self, ratings: Ratings) -> Self:
         sparse_rank, dense_rank = RANKS[self.effort]
         affordable = MAX_FEATURES // (ratings.n_users + ratings.n_items)
@@ -216,8 +223,10 @@ class Bayes(TimeBinned, TrainedApart):
         n_timed = 0 if ratings.times is None else len(ratings)
         vectors = 4 * n_ids * (self.rank + 1)
         features = 4 * n_ids * self.components
-        training = 28 * len(ratings) + 36 * n_timed + 14 * vectors + 3 * features
-        return training, 5 * n_timed + 5 * vectors
+        training = (
+            28 * len(ratings) + 36 * n_timed + (8 + 2 * self.n_blocks) * vectors + 3 * features
+        )
+        return training, 5 * n_timed + (2 + self.n_blocks) * vectors
 
     def memory_advice(self) -> str:
         return f"lower rank or components, or use {option('drop', 'timestamp')}"

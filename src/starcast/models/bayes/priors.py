@@ -14,7 +14,7 @@ from torch.linalg import cholesky, solve_triangular
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.ratings import Attributes, Ratings
-from starcast.kernels.svd import gram, randomised_svd
+from starcast.kernels.linalg import gram, randomised_svd
 from starcast.models.bayes.model import N_ACTIVITY, activity
 
 Sparse: TypeAlias = scipy.sparse.csr_array | scipy.sparse.csc_array

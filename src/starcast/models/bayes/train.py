@@ -20,7 +20,6 @@ from starcast.training.run import Run
 
 INITIAL_STD = 0.3  # wide: a chain that starts with small factors takes long to grow them
 INITIAL_PRECISION = 1.5
-BLOCKS = 3  # of the sweeps, each with its own average
 WARM_BURN_IN = 2  # sweeps that are dropped after the ratings change
 FULL_UPDATE_RATINGS = 120_000  # past so many, an update runs only a share of the sweeps
 MIN_UPDATE_SHARE = 1 / 7
@@ -115,20 +114,26 @@ class Averager:
             "loadings": users.prior.loadings.numpy(),
             "covariance": users.prior.covariance.numpy(),
         }
-        if int(progress * BLOCKS) >= len(self.sums):
+        if int(progress * self.model.n_blocks) >= len(self.sums):
             self.sums.append({name: np.zeros_like(value) for name, value in sample.items()})
         for name, value in sample.items():
             self.sums[-1][name] += value
 
-    def predict(self) -> Prediction:
-        return self.posterior().predict(*self.held_out.validation_pairs())
+    def predict(self, is_final: bool) -> Prediction:
+        posterior = self.posterior()
+        prediction = posterior.predict(*self.held_out.validation_pairs())
+        if is_final and self.run.wants_residuals:
+            return replace(
+                prediction, residuals=posterior.residuals(self.ratings[~self.validation])
+            )
+        return prediction
 
     def snapshot(self) -> Arrays:
         return nest(chain=self.chain.snapshot(), sums=to_arrays(self.sums))
 
     def restore(self, snapshot: Arrays) -> None:
         self.chain.restore(unnest(snapshot, "chain"))
-        blocks = [unnest(snapshot, f"sums.{block}") for block in range(BLOCKS)]
+        blocks = [unnest(snapshot, f"sums.{block}") for block in range(self.model.n_blocks)]
         self.sums = [sums for sums in blocks if sums]
 
     def posterior(self) -> Posterior:

@@ -36,6 +36,7 @@ from starcast.data.ratings import DAY, Ratings
 from starcast.errors import StarcastError, option
 from starcast.models.base import Model, Predictor, TrainedApart
 from starcast.models.blend.features import StackingFeatures
+from starcast.models.blend.neighbours import NeighbourResiduals
 from starcast.models.fold_in import history_weight
 from starcast.models.neural.model import MAX_COLUMNS, RowNetwork
 from starcast.settings import Effort, SearchSpace, Subsets, listed
@@ -46,6 +47,8 @@ MEMBERS = {
     "best": "bayes(effort=best),autorec,autorec(side=user),"
     "cf-nade(epochs=80),cf-nade(side=user epochs=80)",
 }
+NEIGHBOURS = 32
+MAX_NEIGHBOUR_RATINGS = {"quick": 0, "normal": 2e7, "best": np.inf}  # past which there are none
 N_TERMS = 5  # of `StackingFeatures.logit_terms`
 PAIR_CHUNK = 2**12
 
@@ -69,10 +72,10 @@ def member_means(
     return np.vstack([levels.standardise(means), timing / levels.std], dtype=np.float32)
 
 
-def network_inputs(blended: Floats, members: Floats, features: Floats) -> Floats:
-    """Inputs × pairs, from `member_means` and `StackingFeatures.at`."""
+def network_inputs(blended: Floats, members: Floats, *features: Floats) -> Floats:
+    """Inputs × pairs, from `member_means` and the stacking features."""
     means, timing = members[:-1], members[-1]
-    return np.vstack([blended, 3 * (means - blended), 3 * timing, features], dtype=np.float32)
+    return np.vstack([blended, 3 * (means - blended), 3 * timing, *features], dtype=np.float32)
 
 
 def network(weights: Mapping[str, Any], inputs: Any) -> Any:
@@ -97,6 +100,7 @@ class Blended(Predictor):
     input_ranges: Floats  # the lowest and highest in training, to which its inputs are clipped
     shrinkage: Floats  # the share of the network's correction that is applied, in each of PHASES
     features: StackingFeatures
+    neighbours: NeighbourResiduals | None  # of the first member
     user_gates: Floats  # the combiner's share of each user's answers; the first member has the rest
     ablation: Floats  # members × (the validation RMSE alone, the weighted sum's rise without it)
 
@@ -135,7 +139,10 @@ class Blended(Predictor):
         gates = self.user_gates[users] * self._item_gates[items]
         members = member_means(levels, predictions, self.timed_member, gates)
         blended = self.member_weights @ members[:-1]
-        inputs = network_inputs(blended, members, self.features.at(users, items, times, blended))
+        features = [self.features.at(users, items, times, blended)]
+        if self.neighbours:
+            features.append(self.neighbours.at(users, items))
+        inputs = network_inputs(blended, members, *features)
         outputs = network(self.weights, inputs.clip(*self.input_ranges)).mean(0)
         gates *= self.shrinkage[self.features.phases(users, times)]
         return levels.mean + levels.std * (blended + gates * outputs[0]), blended, outputs
@@ -149,8 +156,19 @@ class Blended(Predictor):
         """The biases stand in for a member that has no fold-in."""
         features = self.features.fold_in(ratings)
         members = [member.fold_in(ratings) or features.biases for member in self.members]
-        gates = history_weight(ratings.user_counts)
-        return replace(self, members=members, features=features, user_gates=gates)
+        return self.with_members(members, features, ratings, history_weight(ratings.user_counts))
+
+    def with_members(
+        self, members: list[Predictor], features: StackingFeatures, ratings: Ratings, gates: Floats
+    ) -> Self:
+        """The same combiner, for members and features that have learnt from other ratings."""
+        neighbours = self.neighbours
+        if neighbours:
+            residuals = members[0].residuals(ratings) / features.levels.std
+            neighbours = NeighbourResiduals.of(neighbours.items, ratings, residuals)
+        return replace(
+            self, members=members, features=features, neighbours=neighbours, user_gates=gates
+        )
 
     def fold_in_weight(self, counts: Indices) -> Floats:
         return self.primary.fold_in_weight(counts)
@@ -192,6 +210,9 @@ class Blend(TrainedApart):
         "normal", description="`quick`, `normal` or `best`: picks the members, or goes to yours."
     )
     members: Members | None = Field(None, description="Such as `bayes(rank=8),cf-nade`.")
+    neighbours: int | None = Field(
+        None, ge=0, le=1000, description="Similar items whose residuals the combiner sees."
+    )
     time_windows: Annotated[tuple[Window, ...], BeforeValidator(listed)] = Field(
         (0, 20, 120, 1800, DAY, 30 * DAY),
         description="Seconds around a pair's time in which the combiner sees the user's ratings.",
@@ -238,7 +259,9 @@ class Blend(TrainedApart):
             # On large data, a network that picks its side may have become the same as another.
             distinct = {str(model): model for model in models}
             models = [model for model in distinct.values() if _is_affordable(model, ratings)]
-        return self.model_copy(update={"members": tuple(models)})
+        is_affordable = len(ratings) <= MAX_NEIGHBOUR_RATINGS[self.effort]
+        blend = self.with_defaults(neighbours=NEIGHBOURS if is_affordable else 0)
+        return blend.model_copy(update={"members": tuple(models)})
 
     def tunable(self) -> SearchSpace:
         """A given effort has picked the members."""
@@ -257,8 +280,8 @@ class Blend(TrainedApart):
             training, result = model.memory(own)
             peak = max(peak, kept + training)
             kept += result
-        timeline = 0 if ratings.times is None else 13 * len(ratings)
-        return max(peak, kept + 3 * timeline + 20 * len(ratings)), kept + timeline
+        features = len(ratings) * (13 * (ratings.times is not None) + 3 * bool(self.neighbours))
+        return max(peak, kept + 3 * features + 20 * len(ratings)), kept + features
 
     def memory_advice(self) -> str:
         return f"use {option('effort', 'quick')} or {option('model', 'bayes')}"

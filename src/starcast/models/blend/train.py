@@ -23,6 +23,8 @@ from starcast.models.blend.model import (
     network,
     network_inputs,
 )
+from starcast.models.blend.neighbours import NeighbourResiduals
+from starcast.models.blend.similarity import item_neighbours
 from starcast.models.calibration import shrunk_regression
 from starcast.models.resuming import train_or_resume
 from starcast.training.device import hardware
@@ -45,6 +47,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     inputs = blend.member_ratings(ratings, blend.timed_member)
     for n, model in enumerate(blend.models()):
         member_run = run.of_part(model.label, f"member-{n}")
+        member_run = replace(member_run, wants_residuals=n == 0 and bool(blend.neighbours))
         predictor, prediction = train_or_resume(model, inputs[n], validation, member_run)
         predictors.append(predictor)
         predictions.append(prediction)
@@ -59,7 +62,10 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     blended = member_weights @ members[:-1]
 
     features = StackingFeatures.of(training, levels, blend.time_windows)
-    x = network_inputs(blended, members, features.at(users, items, times, blended))
+    with hardware(run):
+        neighbours = _neighbours(blend, training, predictions[0].residuals, levels)
+    of_neighbours = [neighbours.at(users, items)] if neighbours else []
+    x = network_inputs(blended, members, features.at(users, items, times, blended), *of_neighbours)
     terms = features.logit_terms(users, items, times, blended)
     phases = features.phases(users, times)
     del training, features  # before the next features take as much memory
@@ -85,9 +91,11 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
         input_ranges=np.stack([x.min(1, initial=0), x.max(1, initial=0)])[..., None],
         shrinkage=shrinkage,
         features=StackingFeatures.of(ratings, levels, blend.time_windows),
+        neighbours=neighbours,
         user_gates=(ratings.user_counts > 0).astype(np.float32),
         ablation=levels.std * _ablation(members[:-1], actual),
     )
+    fitted = fitted.with_members(predictors, fitted.features, inputs[0], fitted.user_gates)
     return fitted, Prediction(means, blend_logits(outputs, terms))
 
 
@@ -100,7 +108,18 @@ def update(blend: Blend, old: Blended, ratings: Ratings, new_share: float, run: 
     ]
     features = StackingFeatures.of(ratings, old.features.levels, blend.time_windows)
     user_gates = (ratings.user_counts > 0).astype(np.float32)
-    return replace(old, members=members, features=features, user_gates=user_gates)
+    return old.with_members(members, features, inputs[0], user_gates)
+
+
+def _neighbours(
+    blend: Blend, training: Ratings, residuals: Floats | None, levels: Levels
+) -> NeighbourResiduals | None:
+    """None unless the first member has given its residuals, as `bayes` does."""
+    if residuals is None or not blend.neighbours:
+        return None
+    residuals = residuals / levels.std
+    items = item_neighbours(training, residuals, blend.neighbours)
+    return NeighbourResiduals.of(items, training, residuals) if items else None
 
 
 def _weights(means: Floats, actual: Floats) -> Floats:

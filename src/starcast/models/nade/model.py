@@ -1,5 +1,5 @@
 """CF-NADE (Zheng, Tang, Ding and Zhou, 2016, "A Neural Autoregressive Approach to Collaborative
-Filtering") and CF-NSVADE (Hui, Ji, Wang and He), which differs in the top layer.
+Filtering"). `nsvade.py` gives it another top layer, and `reference.py` has the published form.
 
 A row's likelihood is a product of conditionals, in a random order. Each step splits a row's D
 ratings into a context of d, which the network reads, and D − d targets, which it predicts:
@@ -10,25 +10,23 @@ ratings into a context of d, which the network reads, and D − d targets, which
     loss    = Σ rows D / (D − d) × Σ targets cost + l2 / 2 × (|encoder|² + |decoder|² + |shared|²)
     cost    = (1 − ordinal_weight) × regular_cost + ordinal_weight × ordinal_cost
 
-The loss and the costs are at the top of `train.py`. CF-NADE's outputs are the levels' logits, each
-summed over t ≤ level as the inputs are. CF-NSVADE has one output, a regression z, and a level's
-logit is −svr_loss(z − level). docs/models/nade.md says what departs from the papers.
+The loss and the costs are at the top of `plain.py`. The outputs are the levels' logits, each summed
+over t ≤ level as the inputs are. docs/models/nade.md says what departs from the paper; with `plain`
+there is no gain, row bias or `shared`, and nothing is subtracted from tanh.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from starcast.data.arrays import Floats
-from starcast.data.distributions import Prediction
-from starcast.data.levels import Levels
+from starcast.data.levels import MAX_LEVELS, Levels
 from starcast.data.ratings import Ratings
-from starcast.models.base import ALL_INPUTS
 from starcast.models.neural.model import (
     MAX_WIDTH,
     Array,
@@ -36,12 +34,13 @@ from starcast.models.neural.model import (
     CategoricalPredictor,
     CategoricalWeights,
     Layer,
+    PublishedNetwork,
     feed_forward,
     input_sums,
     one_hot_coding,
+    plain_feed_forward,
 )
-from starcast.models.time_bias import TimeBinned
-from starcast.settings import Around, Between, SearchSpace, listed
+from starcast.settings import Between, SearchSpace, listed
 
 # gain(d) = √(TYPICAL_LENGTH / (d + LENGTH_PRIOR)), so rows of any length have sums of one size.
 TYPICAL_LENGTH, LENGTH_PRIOR = 120, 20
@@ -51,18 +50,20 @@ CODING_STD = 0.55  # of the cumulative coding along its channels' common directi
 OWN_SHARE = 0.3
 MAX_ENCODER_WEIGHTS = 2**26  # past this, the weights are factored through DEFAULT_RANK
 DEFAULT_RANK = 64
+ITEM_SIDE_PRIOR = 0.36
+PLAIN_STEPS = 1800  # the most that the papers' rate needs
+
+
+def thermometer_coding(levels: Levels, n_knots: int) -> Floats:
+    """Channels × levels: a level has the weights of all t ≤ level."""
+    return one_hot_coding(levels, n_knots)[::-1].cumsum(0)[::-1].copy()
 
 
 def cumulative_coding(levels: Levels, n_knots: int) -> Floats:
-    """Channels × levels: thermometer coding, in which a level has the weights of all t ≤ level.
-
-    The channels are centred and scaled by the levels' shares, so that every scale trains alike.
-    """
-    one_hot = one_hot_coding(levels, n_knots)
-    if len(one_hot) == 1:
+    """Thermometer coding, centred and scaled by the levels' shares: every scale trains alike."""
+    coding = thermometer_coding(levels, n_knots)[1:]  # the first channel is 1 at every level
+    if not len(coding):
         return np.zeros((1, 1), np.float32)
-    at_least = one_hot[::-1].cumsum(0)[::-1]
-    coding = at_least[1:]  # the first is 1 at every level
     coding -= (coding @ levels.shares)[:, None]
     std = np.sqrt(levels.shares @ coding.sum(0) ** 2 / len(coding))
     return (coding * (CODING_STD / std)).astype(np.float32)
@@ -80,22 +81,36 @@ class FeatureWeights:
 
 
 @dataclass(frozen=True)
-class NadeWeights(CategoricalWeights):
+class PlainWeights(CategoricalWeights):
+    """The papers' weights: `encoder` is W, `decoder` is V, and a layer's `bias` is c."""
+
     input_coding: Array  # channels × levels
     encoder: Array  # columns × channels × width; stored in half precision
     layers: list[Layer]  # with a `rank`, the first one's weights are the encoder's second factor
     output_factor: Array | None  # with a `rank`, the decoder's second factor
+    level_biases: Array | None  # b: columns × channels. If not plain, columns × outputs, or None
+    z_scores: Array  # levels × 1
+    link: Array | None  # CF-NSVADE's slope and intercept, from an output to the peak
+
+    def encode_rows(self, sums: Array, tanh: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """The rows' hidden vectors and biases, which are 0, from the sums over their contexts."""
+        hidden = self.factored(plain_feed_forward(sums, self.layers, tanh))
+        return hidden, self.output_biases * hidden[:, 0]
+
+    def factored(self, hidden: Array) -> Array:
+        return hidden if self.output_factor is None else hidden @ self.output_factor
+
+
+@dataclass(frozen=True)
+class NadeWeights(PlainWeights):
     shared: Array  # outputs × width: the part of the decoder that all columns have in common
     baseline: Array  # each column's standardised rating, by the `bias` model
     row_shrinkage: Array  # of a row's mean residual from that baseline
     skip: Array  # outputs × 1: the weights from that mean residual straight to the outputs
     column_means: Array  # learnt, starting at the baseline
-    level_biases: Array | None  # columns × outputs, where there are several outputs
-    z_scores: Array  # levels × 1
-    link: Array | None  # CF-NSVADE's slope and intercept, from its output to the peak
     features: FeatureWeights
 
-    def encode_rows(
+    def encode_contexts(
         self,
         sums: Array,
         residual_sums: Array,
@@ -106,24 +121,21 @@ class NadeWeights(CategoricalWeights):
         """The rows' hidden vectors and biases, from sums over contexts of these lengths."""
         gain = (TYPICAL_LENGTH / (lengths + LENGTH_PRIOR)) ** 0.5
         hidden = feed_forward(sums * gain[:, None] + extra_inputs, self.layers, tanh)
-        if self.output_factor is not None:
-            hidden = hidden @ self.output_factor
+        hidden = self.factored(hidden)
         mean_residuals = residual_sums / (lengths + self.row_shrinkage)
         return hidden, self.output_biases + self.skip * mean_residuals + self.shared @ hidden.T
 
 
 @dataclass(frozen=True)
-class NadePredictor(CategoricalPredictor):
-    weights: NadeWeights
+class PlainPredictor(CategoricalPredictor):
+    weights: PlainWeights
 
     def encode_users(self, ratings: Ratings) -> tuple[Floats, Floats]:
-        weights = self.weights
-        inputs = weights.input_coding[:, self.levels.nearest(ratings.values)]
-        sums = input_sums(ratings, inputs, self._encoder)
-        residuals = self.levels.standardise(ratings.values) - weights.baseline[ratings.items]
-        residual_sums = ratings.user_sums(residuals).astype(np.float32)
-        lengths = ratings.user_counts.astype(np.float32)
-        return weights.encode_rows(sums, residual_sums, lengths, np.tanh)
+        return self.weights.encode_rows(self._input_sums(ratings), np.tanh)
+
+    def _input_sums(self, ratings: Ratings) -> Floats:
+        inputs = self.weights.input_coding[:, self.levels.nearest(ratings.values)]
+        return input_sums(ratings, inputs, self._encoder)
 
     @cached_property
     def _encoder(self) -> Floats:
@@ -131,14 +143,32 @@ class NadePredictor(CategoricalPredictor):
         return self.weights.encoder.astype(np.float32)
 
 
-class CFNade(CategoricalNetwork):
+@dataclass(frozen=True)
+class NadePredictor(PlainPredictor):
+    weights: NadeWeights
+
+    def encode_users(self, ratings: Ratings) -> tuple[Floats, Floats]:
+        weights = self.weights
+        residuals = self.levels.standardise(ratings.values) - weights.baseline[ratings.items]
+        residual_sums = ratings.user_sums(residuals).astype(np.float32)
+        lengths = ratings.user_counts.astype(np.float32)
+        return weights.encode_contexts(self._input_sums(ratings), residual_sums, lengths, np.tanh)
+
+
+class CFNade(PublishedNetwork, CategoricalNetwork):
     """An autoregressive network with a free logit for each level."""
 
     name: ClassVar[str] = "cf-nade"
-    fitted = NadePredictor
     trainer = "starcast.models.nade.train"
-    item_side_prior = 0.36
-    l2_factor: ClassVar[float] = 1.0  # of the default `l2`, which depends on the top layer
+    published: ClassVar[dict[str, Any]] = {
+        "hidden": 500,
+        "learning_rate": 0.001,
+        "batch_size": 512,
+        "averaging": 0.995,
+        "knots": MAX_LEVELS,
+        "ordinal_weight": 1.0,
+        "split_range": (0, 1),
+    }
     search_space: ClassVar[SearchSpace] = {
         **CategoricalNetwork.search_space,
         "ordinal_weight": Between(0, 1),
@@ -166,108 +196,74 @@ class CFNade(CategoricalNetwork):
             raise ValueError("should be a lower and a higher share, such as 0,1")
         return shares
 
+    @property
+    def fitted(self) -> type[PlainPredictor]:  # type: ignore[override]
+        return PlainPredictor if self.plain else NadePredictor
+
+    @property
+    def l2_factor(self) -> float:
+        """Of the default `l2`, which depends on the top layer."""
+        return 1.0
+
+    @property
+    def item_side_prior(self) -> float:
+        return ITEM_SIDE_PRIOR * self.l2_factor
+
     def resolved(self, ratings: Ratings) -> Self:
         model = self.with_default_side(ratings)
         hidden = self.hidden or (64 * min(max(round(ratings.support / 64), 1), 3),)
         _, n_columns = model.orient(ratings.n_users, ratings.n_items)
+        # The default rank and the memory estimate must count only the knots that have a level.
+        knots = min(self.knots, max(len(Levels.of(ratings)), 2)) if self.plain else self.knots
         rank = self.rank
         if rank is None:
-            is_large = n_columns * self.knots * hidden[0] > MAX_ENCODER_WEIGHTS
+            is_large = n_columns * knots * hidden[0] > MAX_ENCODER_WEIGHTS
             rank = DEFAULT_RANK if is_large and hidden[0] > DEFAULT_RANK else 0
-        l2 = self.l2_factor * (18 + 0.22 * ratings.support) * (1 + self.ordinal_weight / 2)
+        l2 = 0.3 * ratings.support if self.plain else 18 + 0.22 * ratings.support
+        l2 *= self.l2_factor * (1 + self.ordinal_weight / 2)
         rate = 0.09 / math.sqrt(rank or hidden[0])
         schedule = model.schedule(ratings, epochs=40, steps=4, rate=rate)
-        return model.with_defaults(hidden=hidden, rank=rank, l2=round(l2, 1), **schedule)
+        if self.plain:
+            schedule = model.plain_schedule(ratings, PLAIN_STEPS)
+        model = model.with_defaults(hidden=hidden, rank=rank, l2=round(l2, 1), **schedule)
+        return model.model_copy(update={"knots": knots}) if self.plain else model
 
     def input_coding(self, levels: Levels) -> Floats:
         if not self.share_levels:
             return one_hot_coding(levels, self.knots)
+        if self.plain:
+            return thermometer_coding(levels, self.knots)
         coding = cumulative_coding(levels, self.knots)
         is_rated = np.ones_like(coding[0])
         return np.vstack([is_rated, coding])
 
     def output_layer(self, levels: Levels) -> tuple[Floats, Floats, Floats]:
         """The `output_coding`, the first `output_biases`, and the `output_slopes`."""
+        if self.plain:
+            return self.input_coding(levels), np.zeros((len(levels), 1)), levels.z_scores
         if self.share_levels:
             coding = cumulative_coding(levels, self.knots)
             coding = OWN_SHARE * coding + (1 - OWN_SHARE) * coding.mean(0)
         else:
             coding = one_hot_coding(levels, self.knots)
-        return coding, np.log(levels.shares)[:, None], levels.z_scores
+        return coding, self.first_outputs(levels.shares[:, None], levels), levels.z_scores
+
+    def link(self, levels: Levels) -> Floats | None:
+        return None
+
+    def first_outputs(self, shares: Floats, levels: Levels) -> Floats:
+        """Outputs × columns, at which the biases start, given levels × columns of shares."""
+        return np.log(shares)
 
     def memory_advice(self) -> str:
         return "lower hidden or rank, or change the side"
 
     @property
-    def weights_per_column(self) -> int:
-        assert self.hidden
-        output_channels = self.knots - 1 if self.name == "cf-nade" else 1
-        encoder = self.knots * (self.rank or self.hidden[0])
-        return encoder + output_channels * (self.rank or self.hidden[-1])
-
-
-class CFNsvade(TimeBinned, CFNade):
-    """An autoregressive network whose top layer is a support vector regression."""
-
-    name: ClassVar[str] = "cf-nsvade"
-    item_side_prior = 1.8
-    l2_factor = 3.1
-    search_space: ClassVar[SearchSpace] = {
-        **CFNade.search_space,
-        "C": Around(0.3, 3),
-        "epsilon": Between(0, 0.5),
-    }
-
-    loss: Literal["hybrid", "svr"] = Field(
-        "hybrid", description="`hybrid`, the cost over the probabilities, or the plain `svr` loss."
-    )
-    epsilon: float = Field(
-        0.1, ge=0, description="ε, in standard deviations: errors within it are free."
-    )
-    C: float = Field(1.8, gt=0, description="The cost of each unit of error beyond ε.")
-    smoothing: float = Field(
-        1.3, gt=0, description="The width beyond ε over which the cost's slope rises to C."
-    )
-
-    @field_validator("loss")
-    @classmethod
-    def _check_loss(cls, loss: str, others: ValidationInfo) -> str:
-        if loss == "svr" and others.data.get("ordinal_weight"):
-            raise ValueError("has no ordinal cost. Leave out ordinal_weight")
-        return loss
+    def output_channels(self) -> int:
+        return self.knots if self.plain else self.knots - 1
 
     @property
-    def uses(self) -> frozenset[str]:
-        return ALL_INPUTS
-
-    def tunable(self) -> SearchSpace:
-        space = dict(super().tunable())
-        if self.loss == "svr":
-            space.pop("ordinal_weight", None)
-        return space
-
-    def output_layer(self, levels: Levels) -> tuple[Floats, Floats, Floats]:
-        """One output: a regression on the standardised rating."""
-        return np.ones((1, 1)), np.zeros((1, 1)), np.ones((1, 1))
-
-    def svr_loss(self, errors: Array) -> Array:
-        """C × the smoothed ε-insensitive loss: 0 within ε, then a parabola, then a line."""
-        excess = (abs(errors) - self.epsilon).clip(min=0)
-        curved = excess.clip(max=self.smoothing)
-        return self.C * (excess + curved * (curved / (2 * self.smoothing) - 1))
-
-    def logits(self, outputs: Array, weights: NadeWeights) -> Array:
-        assert weights.link is not None
-        slope, intercept = weights.link
-        return -self.svr_loss(outputs * slope + intercept - weights.z_scores)
-
-    def link(self, levels: Levels) -> Floats:
-        """The line from the mean of a distribution over the levels to its peak.
-
-        The scale's ends cut the distribution off, so its mean is nearer the middle than its peak.
-        """
-        peaks = np.linspace(-6, 6, 121)
-        means = Prediction.from_logits(levels, -self.svr_loss(peaks - levels.z_scores)).means
-        low, intercept, high = np.interp([-0.25, 0, 0.25], levels.standardise(means), peaks)
-        slope = np.clip((high - low) / 0.5, 1, 2)
-        return np.array([slope, intercept])
+    def weights_per_column(self) -> int:
+        assert self.hidden
+        encoder = self.knots * (self.rank or self.hidden[0])
+        return encoder + self.output_channels * (self.rank or self.hidden[-1])

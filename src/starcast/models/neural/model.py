@@ -7,13 +7,21 @@ users; `side=user` is the reverse. Each column has weights, and each row gets a 
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.distributions import Prediction, softmax
@@ -28,6 +36,7 @@ MAX_WIDTH = 10_000
 MAX_COLUMNS = 120_000  # for a side to be the default: the weights' memory grows with the columns
 MAX_BATCH_ROWS = 2048  # so that a batch's hidden vectors stay in cache
 MIN_RATINGS_PER_COLUMN = 64  # in a batch, or updating the weights would take most of the time
+MIN_PLAIN_EPOCHS = 20
 PAIRS_CHUNK = 256  # so that their vectors stay in cache
 NEWTON_STEPS = 4
 MIN_VARIANCE = 0.3  # damps a Newton step where a distribution is piled at an end of the scale
@@ -61,6 +70,17 @@ def feed_forward(
             hidden = hidden @ layer.weights / slope
         # Adding the negative spares the backward pass a copy of the batch.
         hidden = activation(hidden + layer.bias) + -activation(layer.bias)
+    return hidden
+
+
+def plain_feed_forward(
+    hidden: Array, layers: list[Layer], activation: Callable[[Array], Array]
+) -> Array:
+    """Apply the hidden layers, as the papers do."""
+    for layer in layers:
+        if layer.weights is not None:
+            hidden = hidden @ layer.weights
+        hidden = activation(hidden + layer.bias)
     return hidden
 
 
@@ -102,6 +122,9 @@ class RowNetwork(TrainedApart):
     def label(self) -> str:
         return f"{self.name} side=user" if self.side == "user" else self.name
 
+    def training(self) -> Any:
+        return super().training().trainer_for(self)
+
     def orient(self, of_users: T, of_items: T) -> tuple[T, T]:
         """Turn a (users, items) pair into a (rows, columns) pair, or back."""
         return (of_users, of_items) if self.side == "user" else (of_items, of_users)
@@ -141,7 +164,8 @@ class RowNetwork(TrainedApart):
         step = min(self.batch_size / n_rows, 1) * (100 * len(ratings) + 8 * hidden)
         batches = len(ratings) * (42 if ratings.times is None else 96)
         unreleased = 14 * len(ratings)  # of the batches, which the allocator does not give back
-        return batches + 4 * weights + 3 * hidden + step, weights + hidden + unreleased
+        copies = 7 if self.is_plain else 4  # with second moments, and an average and its best
+        return batches + copies * weights + 3 * hidden + step, weights + hidden + unreleased
 
     def memory_advice(self) -> str:
         return "lower hidden, or change the side"
@@ -150,6 +174,33 @@ class RowNetwork(TrainedApart):
     @abstractmethod
     def weights_per_column(self) -> int:
         """How many weights one column has, for the memory estimate."""
+
+
+class PublishedNetwork(RowNetwork):
+    """A network that can also be trained as its paper has it."""
+
+    published: ClassVar[dict[str, Any]]  # the settings that `plain` gives, unless they are stated
+
+    plain: bool = Field(False, description="The paper's network, sizes, optimiser and output.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_published(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        with suppress(ValidationError):  # the field's own check names the fault
+            if TypeAdapter(bool).validate_python(settings.get("plain", False)):
+                return cls.published | {key: x for key, x in settings.items() if x is not None}
+        return settings
+
+    @property
+    def is_plain(self) -> bool:
+        return self.plain
+
+    def plain_schedule(self, ratings: Ratings, steps: int) -> dict[str, float]:
+        """Epochs that make about so many steps. On large data, they are no fewer than a floor."""
+        assert self.batch_size
+        n_rows, _ = self.orient(ratings.n_users, ratings.n_items)
+        epochs = max(round(steps / math.ceil(n_rows / self.batch_size)), MIN_PLAIN_EPOCHS)
+        return {"epochs": epochs, "patience": max((self.epochs or epochs) // 10, 4)}
 
 
 def one_hot_coding(levels: Levels, n_knots: int) -> Floats:
@@ -167,14 +218,17 @@ def one_hot_coding(levels: Levels, n_knots: int) -> Floats:
 class CategoricalNetwork(RowNetwork):
     """A network that gives each rating level a probability: CF-NADE, CF-NSVADE or the RBM."""
 
-    item_side_prior: ClassVar[float]  # a folded-in user's prior variance, times `l2`
-
     knots: int = Field(
         5, ge=2, description="Points on the scale that have weights. Levels between interpolate."
     )
     averaging: float = Field(
         0.0, ge=0, lt=1, description="Answer with a running mean of the weights, at this decay."
     )
+
+    @property
+    @abstractmethod
+    def item_side_prior(self) -> float:
+        """A folded-in user's prior variance, times `l2`."""
 
     def logits(self, outputs: Array, weights: Any) -> Array:
         """The top layer: from outputs × pairs to levels × pairs."""

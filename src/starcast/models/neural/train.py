@@ -44,6 +44,7 @@ class Trainer(loop.Trainer, ABC, Generic[NetworkT]):
     """Trains one network on batches of rows. `training.loop` calls it, epoch by epoch."""
 
     weights: Any  # a dataclass of tensors, with a `decoder` among them
+    has_constant_rate = False  # or else the rate follows the loop's schedule
 
     def __init__(
         self,
@@ -70,7 +71,7 @@ class Trainer(loop.Trainer, ABC, Generic[NetworkT]):
         self.steps = len(self.partition.members)
         self.parameters: list[Trainable] = []
         self.initialise(torch.Generator().manual_seed(int(self.rng.integers(2**63))), old)
-        self.adam = Adam(self.parameters, run.process_group)
+        self.adam = Adam(self.parameters, run.process_group, lean=not model.is_plain)
         self.batches = self._batches(self.training)
         self.held_out_batches = self._batches(self.held_out)
 
@@ -82,7 +83,12 @@ class Trainer(loop.Trainer, ABC, Generic[NetworkT]):
         with hardware(run) as device:
             trainer = cls(model, ratings, validation, run, device)
             prediction = loop.train(
-                trainer, run, epochs=model.epochs, steps=trainer.steps, patience=model.patience
+                trainer,
+                run,
+                epochs=model.epochs,
+                steps=trainer.steps,
+                patience=model.patience,
+                constant=cls.has_constant_rate,
             )
             return trainer.predictor(), prediction
 

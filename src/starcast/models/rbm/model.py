@@ -56,13 +56,16 @@ class RBM(CategoricalNetwork):
     name: ClassVar[str] = "rbm"
     fitted = RBMPredictor
     trainer = "starcast.models.rbm.train"
-    item_side_prior = 0.15
     search_space: ClassVar[SearchSpace] = {**RowNetwork.search_space, "gibbs_steps": [1, 2, 4]}
 
     hidden: Annotated[Widths, Field(max_length=1)] | None = Field(
         None, description="Units in the one hidden layer."
     )
     gibbs_steps: PositiveInt = Field(1, description="Of contrastive divergence.")
+
+    @property
+    def item_side_prior(self) -> float:
+        return 0.15
 
     def resolved(self, ratings: Ratings) -> Self:
         model = self.with_default_side(ratings)

@@ -74,5 +74,5 @@ def _hidden_logits(weights: RBMWeights, nonzeros: NonZeros, levels: Tensor) -> T
     return encode(nonzeros, visible, weights.decoder) + weights.hidden_bias
 
 
-train = RBMTrainer.train
-update = RBMTrainer.update
+def trainer_for(model: RBM) -> type[RBMTrainer]:
+    return RBMTrainer

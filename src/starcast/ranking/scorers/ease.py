@@ -82,12 +82,9 @@ class EASE(ItemScorer):
 
     def solve(self, histories: Histories, gram: Floats) -> DenseWeights:
         """From the head's co-occurrence, which it overwrites."""
-        import torch
+        from starcast.kernels.linalg import ridge_inverse
 
-        np.fill_diagonal(gram, gram.diagonal() + (self.resolved(histories).l2 or 0))
-        in_place = torch.from_numpy(gram).T  # in LAPACK's order
-        torch.linalg.cholesky(in_place, out=in_place)
-        weights = torch.cholesky_inverse(in_place, out=in_place).numpy().T
+        weights = ridge_inverse(gram, self.resolved(histories).l2 or 0)
         weights *= -1 / weights.diagonal()
         np.fill_diagonal(weights, 0)
 

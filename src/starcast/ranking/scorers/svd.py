@@ -68,7 +68,7 @@ class SVD(ItemScorer):
         return self.with_defaults(rank=min(size_for(192, histories.n_items), affordable))
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Embeddings:
-        from starcast.kernels.svd import randomised_svd
+        from starcast.kernels.linalg import randomised_svd
 
         user_scales = (histories.user_counts + SMOOTHING).astype(np.float32) ** -self.alpha
         item_scales = (histories.item_counts + SMOOTHING).astype(np.float32) ** -self.alpha

@@ -1,4 +1,4 @@
-"""The randomised SVD of a sparse matrix (Halko et al., 2011)."""
+"""The randomised SVD of a sparse matrix (Halko et al., 2011), and dense Gram matrices."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from starcast.data.arrays import Floats
 from starcast.kernels.sparse import cpu
 from starcast.kernels.sparse.nonzeros import NonZeros
 
@@ -35,6 +36,14 @@ def randomised_svd(
     _, vectors = _spectrum(projected)
     leading = vectors[:, :size].float()
     return basis @ leading, projected @ leading
+
+
+def ridge_inverse(gram: Floats, l2: float) -> Floats:
+    """(gram + l2 I)⁻¹, in the memory of `gram`."""
+    np.fill_diagonal(gram, gram.diagonal() + l2)
+    in_place = torch.from_numpy(gram).T  # in LAPACK's order
+    torch.linalg.cholesky(in_place, out=in_place)
+    return torch.cholesky_inverse(in_place, out=in_place).numpy().T
 
 
 def gram(matrix: Tensor) -> Tensor:

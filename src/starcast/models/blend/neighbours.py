@@ -1,0 +1,73 @@
+"""Item-based kNN on a model's residuals, as stacking features (Bell and Koren, 2007).
+
+Factors miss what ties just a few items together, such as the parts of a series. A user who rated
+such an item above its prediction will probably rate the others above theirs. For a pair:
+
+    mean    = Σ weight × residual / (Σ weight + SHRINKAGE)
+    support = log(1 + Σ weight)
+
+The sums run over the item's neighbours that the user has rated. `similarity.py` finds the
+neighbours, and several kinds of weight, each of which gives a mean and a support.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.matrix import ranges
+from starcast.data.ratings import Ratings
+
+SHRINKAGE = 0.5
+RESIDUAL_UNIT = 1 / 32  # standard deviations, so that a residual takes one byte
+MEAN_SCALE = 5  # brings the means to the size of the other features
+PAIR_CHUNK = 512  # so that their users' residuals stay in cache as a dense table
+
+
+@dataclass(frozen=True)
+class ItemNeighbours:
+    """Only the most rated items, the head, have neighbours and are neighbours."""
+
+    places: Indices  # of each item in the head. All others share one last place
+    neighbours: Indices  # places × k
+    weights: Floats  # places × kinds × k, and 0 at the last place
+
+
+@dataclass(frozen=True)
+class NeighbourResiduals:
+    items: ItemNeighbours
+    # Users × places, as a CSR matrix.
+    starts: Indices
+    places: Indices
+    residuals: NDArray[np.int8]  # never 0, which stands for no rating
+
+    @classmethod
+    def of(cls, items: ItemNeighbours, ratings: Ratings, residuals: Floats) -> Self:
+        """From the z-scored residual of each rating. Items that are new have no neighbours."""
+        outside = len(items.neighbours) - 1
+        n_new = max(ratings.n_items - len(items.places), 0)
+        items = replace(items, places=np.pad(items.places, (0, n_new), constant_values=outside))
+        units = np.ceil(np.abs(residuals) / RESIDUAL_UNIT).clip(1, 127)
+        units = np.copysign(units, residuals).astype(np.int8)
+        return cls(items, ratings.user_bounds(), items.places[ratings.items], units)
+
+    def at(self, users: Indices, items: Indices) -> Floats:
+        """Features × pairs: the means, and then the supports."""
+        sums, totals = np.empty((2, len(users), self.items.weights.shape[1]), np.float32)
+        for chunk in slices(len(users), PAIR_CHUNK):
+            places = self.items.places[items[chunk]]
+            residuals = self.of_neighbours(users[chunk], places)[:, None]
+            weights = self.items.weights[places]
+            sums[chunk] = np.vecdot(weights, residuals)
+            totals[chunk] = np.vecdot(weights, np.abs(np.sign(residuals)))
+        return np.hstack([MEAN_SCALE * sums / (totals + SHRINKAGE), np.log1p(totals)]).T
+
+    def of_neighbours(self, users: Indices, places: Indices) -> Floats:
+        """Pairs × k: the user's residuals at the item's neighbours, or 0 without a rating."""
+        distinct, pair_rows = np.unique(users, return_inverse=True)
+        rows, entries = ranges(self.starts[distinct], self.starts[distinct + 1])
+        table = np.zeros((len(distinct), len(self.items.neighbours)), np.int8)
+        table[rows, self.places[entries]] = self.residuals[entries]
+        return table[pair_rows[:, None], self.items.neighbours[places]] * np.float32(RESIDUAL_UNIT)
