@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 import starcast
 from starcast import StarcastError
 from starcast.evaluation.studies import nsvade
-from starcast.evaluation.studies.study import Arm
+from starcast.evaluation.studies.study import Arm, winners
 from starcast.evaluation.studies.trials import Trial
 from starcast.io.readers import read_ratings
 from starcast.training.run import Run
@@ -33,7 +33,7 @@ def test_a_quick_run_writes_a_whole_report(study, charts, small, tmp_path):
     assert page.count("<svg") == charts
     assert "&lt;b&gt;.csv" in page and "<b>" not in page and "mean nothing" in page
     assert not re.search(r'<script|<link|<img|src=|href="[^#]', page)
-    assert ("0.831" if study == "autorec" else "Claim 4: ") in page
+    assert page.index("The winner") < page.index("Verdicts" if study == "nsvade" else "Activations")
     saved = pl.read_csv(tmp_path / "r.csv", schema=result.results.schema)
     assert_frame_equal(saved, result.results)
     assert saved.select("data", "seed").n_unique() == 4 and set(saved["data"]) == {
@@ -57,7 +57,7 @@ def test_an_interrupted_run_resumes_to_the_same_results(small, tmp_path):
         run(tmp_path / "r.html", interrupt)
     reports = []
     resumed = run(tmp_path / "r.html", lambda _, *counts: reports.append(counts))
-    assert reports == [(done, 10) for done in range(4, 11)]
+    assert reports == [(done, 9) for done in range(4, 10)]
     assert_frame_equal(resumed.results.drop("seconds"), run(None).results.drop("seconds"))
     assert set(resumed.summary["verdict"]) == {"needs more seeds"}
     extended = run(tmp_path / "r.html", seeds=2).results
@@ -102,16 +102,35 @@ def test_an_epochs_error_does_not_depend_on_how_many_follow(ratings):
     assert long[:2] == short and len(long) == 6 and long[5] < long[0] - 0.05
 
 
+def test_nsvades_tuning_covers_c_and_epsilon_and_carries_over_to_a_wider_network(small):
+    trial, model = Trial.of(nsvade.STUDY, read_ratings(small), Run()), "cf-nsvade epochs=4 C=0.4"
+    arms = (Arm("", "", f"{model} hidden={n}", tuned_on=f"{model} hidden=4") for n in (4, 8))
+    (narrow,), (wide,) = (trial.outcomes(arm, tuned=True) for arm in arms)
+    assert (wide.l2, wide.C, wide.epsilon) == (narrow.l2, narrow.C, narrow.epsilon)
+    assert wide.C > 0.4 and wide.mae != narrow.mae
+    assert len({outcomes[0].epsilon for outcomes in trial._attempts.values()}) >= 3
+
+
+def test_the_winner_and_its_gap_by_hand():
+    errors = {"far": [9, 9, 9], "best": [1, 2, 3], "next": [5, 7, 9]}
+    rows = [("e", "films", s, None, n, float(x)) for s in errors for n, x in enumerate(errors[s])]
+    results = pl.DataFrame(rows, ["experiment", "data", "series", "x", "seed", "mae"], orient="row")
+    assert winners(results, "mae").text.startswith(
+        "On films, the lowest test MAE is 2.0000, by best. Its gap to the next, next, is "
+        "-5.0000 ± 2.4841. "
+    )
+
+
 def test_verdicts_by_hand():
     gaps = [-4, -5, -6], [-1, -2, -3], [4, 5, 6]
-    sure, unsure, wrong = (nsvade.Comparison("", pl.Series(each)) for each in gaps)
+    sure, unsure, wrong = (nsvade.Comparison(pl.Series(each)) for each in gaps)
     assert unsure.interval() == pytest.approx((-2, 4.3027 / 3**0.5), abs=1e-4)
     assert nsvade.verdict_on([sure]) == "holds"
     assert nsvade.verdict_on([sure, unsure]) == "within noise"
-    assert nsvade.verdict_on([sure, unsure, wrong]) == "does not hold"
+    assert nsvade.verdict_on([sure, unsure, wrong]) == "not reproduced with our reconstruction"
 
 
-@pytest.mark.parametrize(("sign", "verdict"), [(1, "holds"), (-1, "does not hold")])
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "holds"), (-1, nsvade.FAILS)])
 def test_each_claim_is_read_the_right_way_round(small, sign, verdict):
     results = starcast.reproduce("nsvade", small, quick=True, seeds=2).results
     behind = pl.col("series").replace_strict({"CF-NADE": 1, "NMF": 2}, default=0)

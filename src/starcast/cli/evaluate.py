@@ -137,6 +137,7 @@ def reproduce(
     note("Results are saved after each trial. If this is stopped, the same command resumes it.")
     with ProgressDisplay("Reading") as display:
         result = starcast.reproduce(output=output, progress=display.on_trial, **keywords)
+    note(result.winner)
     print_table([result.summary])
     if quick:
         note("This was a rehearsal: its figures and verdicts mean nothing.")

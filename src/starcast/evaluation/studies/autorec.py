@@ -4,18 +4,20 @@ import polars as pl
 
 from starcast.data.ratings import Ratings
 from starcast.evaluation.page import Section
-from starcast.evaluation.studies.study import Arm, Study, curves, over_seeds
+from starcast.evaluation.studies.study import Arm, Study, curves, over_seeds, winners
 
 METHOD = (
     "The paper's protocol: a random tenth of the ratings is the test part, and a tenth of the rest "
     "is for validation. An unseen user or item gets 3 stars. AutoRec is the paper's network "
-    "(plain=true) with 500 hidden units, trained by Adam in place of RProp, and the deep one has "
-    "no pre-training. The published figures come from the authors' own random splits."
+    "(plain=true) with 500 hidden units. It is trained by Adam, with the usual betas and a rate "
+    "that falls to 0, in place of RProp, and the deep one has no pre-training. The published "
+    "figures come from the authors' own random splits."
 )
 PLAIN = "autorec plain=true hidden={wide}"
+MODELS = "Models and sides"
 # Each experiment's rows: the model, and its published RMSE on MovieLens 1M and 10M.
 TABLES: dict[str, dict[str, tuple[str, float | None, float | None]]] = {
-    "Models and sides": {
+    MODELS: {
         "AutoRec, item side": (PLAIN, 0.831, 0.782),
         "AutoRec, user side": (f"{PLAIN} side=user", 0.874, 0.867),
         "RBM, item side": ("rbm", 0.854, 0.825),
@@ -46,7 +48,7 @@ def arms(ratings: Ratings, quick: bool) -> list[Arm]:
     sizes = {"wide": widths[-1], "half": widths[-1] // 2}
     return [
         *(
-            Arm(title, name, model.format(**sizes) + brief, on_all_data=title == "Models and sides")
+            Arm(title, name, model.format(**sizes) + brief, on_all_data=title == MODELS)
             for title, rows in TABLES.items()
             for name, (model, *_) in rows.items()
         ),
@@ -72,7 +74,8 @@ def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
     widths = curves(
         points.filter(experiment=WIDTHS), WIDTHS, text, ("hidden units", "test RMSE"), True
     )
-    return sections[0].table, [*sections, widths]
+    winner = winners(results.filter(experiment=MODELS), "rmse")
+    return sections[0].table, [winner, *sections, widths]
 
 
 STUDY = Study("AutoRec: the paper's experiments", METHOD, "rmse", 0.1, arms, findings)

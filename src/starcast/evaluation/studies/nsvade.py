@@ -1,27 +1,21 @@
 """The four experiments of Hui, Ji, Wang and He, and a verdict on the claim that rests on each."""
 
-import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
 import polars as pl
 
 from starcast.data.ratings import Ratings
 from starcast.evaluation.page import Section
-from starcast.evaluation.studies.study import Arm, Study, curves, over_seeds
-from starcast.metrics import mean_interval
+from starcast.evaluation.studies.study import Arm, Gap, Study, curves, errors, over_seeds, winners
 
 METHOD = (
     "As in the paper, a random tenth of the ratings is the test part, and 5% of the rest is for "
-    "validation. Rows are users, there are 500 hidden units and weights for every level, and split "
-    "points range over the whole row. An unseen user or item gets 3 stars. The error is the MAE of "
-    "the expectation, before calibration. Adam takes 12 steps an epoch at 0.001: a constant rate "
-    "in the experiment on epochs, and elsewhere the peak of a schedule of 60 epochs, or more for "
-    "narrower networks, which learn more slowly. CF-NSVADE's top layer is a reconstruction, whose "
-    "linear tails keep its expectation from the ends of the scale. Both networks keep Starcast's "
-    "departures from CF-NADE: offsets with a rate of their own, so that they start from the bias "
-    "baseline, a gain for the row's length, shared output weights, and no weight averaging."
+    "validation. An unseen user or item gets 3 stars, and the error is the MAE of the expectation. "
+    "Both networks are plain=true on the user side: 500 hidden units, Adam at a constant 0.001 "
+    "with the usual betas, 512 users a step, and weight averaging. CF-NSVADE's top layer is a "
+    "reconstruction: a support vector regression for each step between two levels. Each network "
+    "is tuned at λ = 1 with 50 hidden units, and the same factors then serve its other runs."
 )
 NSVADE, NADE, NMF = "CF-NSVADE", "CF-NADE", "NMF"
 CLAIMS = {
@@ -31,26 +25,22 @@ CLAIMS = {
     "models": "CF-NSVADE beats CF-NADE, which beats NMF, on every data set",
 }
 AXES = {"epochs": "epoch", "ordinal weight": "λ", "hidden units": "hidden units"}
-HOLDS, FAILS, NOISE, UNTESTED = "holds", "does not hold", "within noise", "needs more seeds"
+FAILS = "not reproduced with our reconstruction"
+HOLDS, NOISE, UNTESTED = "holds", "within noise", "needs more seeds"
 RULE = (
-    "A gap is the first error less the second, averaged over the seeds, with its 95% t interval. "
-    "A claim holds if all its intervals lie below 0, and does not hold if one lies above 0. "
-    "Otherwise it is within noise. A fall is judged from the first point to the last."
+    "A claim holds if all its gaps' intervals lie below 0, and is not reproduced if one lies above "
+    "0. Otherwise it is within noise. A fall is judged from the first point to the last."
 )
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """The claim that one error is lower than another: that the gaps, one a seed, lie below 0."""
+class Comparison(Gap):
+    """The claim that one error is lower than another: that the gap lies below 0."""
 
-    label: str
-    gaps: pl.Series
-
-    def interval(self) -> tuple[float, float]:
-        return mean_interval(self.gaps.to_numpy(), np.ones(len(self.gaps)))
+    label: str = ""
 
     def verdict(self) -> str:
-        if len(self.gaps) < 2:
+        if len(self.by_seed) < 2:
             return UNTESTED
         mean, half = self.interval()
         if mean + half < 0:
@@ -68,21 +58,20 @@ def arms(ratings: Ratings, quick: bool) -> list[Arm]:
     weights, first_epochs = ((0, 1), 3) if quick else ((0, 0.5, 1), 10)
 
     def network(name: str, weight: float = 1, width: int = widths[-1], epochs: int = 0) -> str:
-        epochs = epochs or (2 if quick else round(60 * math.sqrt(500 / width)))
-        return (
-            f"{name.lower()} side=user hidden={width} ordinal_weight={weight} epochs={epochs} "
-            f"learning_rate=0.001 batch_size={math.ceil(ratings.n_users / 12)} split_range=0,1 "
-            "knots=10"
-        )
+        text = f"{name.lower()} plain=true side=user hidden={width} ordinal_weight={weight}"
+        epochs = epochs or (2 if quick else 0)
+        return f"{text} epochs={epochs}" if epochs else text
+
+    def arm(experiment: str, name: str, model: str, x: float | None = None, **kind: bool) -> Arm:
+        return Arm(experiment, name, model, x, tuned_on=network(name, width=widths[0]), **kind)
 
     both = NSVADE, NADE
-    models = {name: network(name) for name in both} | {NMF: "nmf"}
-    models[f"{NSVADE}, SVR loss"] = f"{network(NSVADE, weight=0)} loss=svr"
     return [
-        *(Arm("epochs", n, network(n, 0, epochs=first_epochs), by_epoch=True) for n in both),
-        *(Arm("ordinal weight", n, network(n, weight), weight) for n in both for weight in weights),
-        *(Arm("hidden units", n, network(n, width=width), width) for n in both for width in widths),
-        *(Arm("models", name, model, on_all_data=True) for name, model in models.items()),
+        *(arm("epochs", n, network(n, 0, epochs=first_epochs), by_epoch=True) for n in both),
+        *(arm("ordinal weight", n, network(n, weight), weight) for n in both for weight in weights),
+        *(arm("hidden units", n, network(n, width=width), width) for n in both for width in widths),
+        *(arm("models", n, network(n), on_all_data=True) for n in both),
+        Arm("models", NMF, "nmf", on_all_data=True),
     ]
 
 
@@ -100,38 +89,37 @@ def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
             sections.append(curves(points, title, text, labels, experiment == "hidden units"))
         else:
             table = points.pivot("series", index="data", values="text")
-            sections.append(Section(title, "With λ = 1, and the plain SVR loss beside it.", table))
+            sections.append(Section(title, "With λ = 1.", table))
             table = over_seeds(part, "rmse").pivot("series", index="data", values="text")
             sections.append(Section("Test RMSE by model", "Of the same runs.", table))
-        gaps = [
-            (c.label, "{:+.4f} ± {:.4f}".format(*c.interval()), c.verdict()) for c in comparisons
-        ]
+        gaps = [(each.label, str(each), each.verdict()) for each in comparisons]
         evidence = pl.DataFrame(gaps, ["comparison", "gap", "verdict"], orient="row")
         sections.append(Section(f"Claim {number}: {verdict}", f"{claim}.", evidence))
     verdicts = pl.DataFrame(rows)
-    return verdicts, [Section("Verdicts", RULE, verdicts), *sections]
+    winner = winners(results.filter(experiment="models"), "mae")
+    return verdicts, [winner, Section("Verdicts", RULE, verdicts), *sections]
 
 
 def _comparisons(experiment: str, results: pl.DataFrame) -> list[Comparison]:
     def mae(series: str, **point: object) -> pl.Series:
-        return results.filter(series=series, **point).sort("seed")["mae"]
+        return errors(results, "mae", series=series, **point)
 
     if experiment == "models":
         return [
-            Comparison(f"{a} < {b}, on {data}", mae(a, data=data) - mae(b, data=data))
+            Comparison(mae(a, data=data) - mae(b, data=data), f"{a} < {b}, on {data}")
             for data in results["data"].unique(maintain_order=True)
             for a, b in pairwise((NSVADE, NADE, NMF))
         ]
     if experiment == "epochs":
         results = results.group_by("series", "seed").agg(pl.mean("mae"))
-        return [Comparison(f"{NSVADE} < {NADE}, averaged over the epochs", mae(NSVADE) - mae(NADE))]
+        return [Comparison(mae(NSVADE) - mae(NADE), f"{NSVADE} < {NADE}, averaged over the epochs")]
     axis, xs = AXES[experiment], results["x"].unique().sort()
     falls = [
-        Comparison(f"{n}: {axis} {xs[-1]:g} < {xs[0]:g}", mae(n, x=xs[-1]) - mae(n, x=xs[0]))
+        Comparison(mae(n, x=xs[-1]) - mae(n, x=xs[0]), f"{n}: {axis} {xs[-1]:g} < {xs[0]:g}")
         for n in (NSVADE, NADE)
     ]
     leads = [
-        Comparison(f"{NSVADE} < {NADE}, at {axis} {x:g}", mae(NSVADE, x=x) - mae(NADE, x=x))
+        Comparison(mae(NSVADE, x=x) - mae(NADE, x=x), f"{NSVADE} < {NADE}, at {axis} {x:g}")
         for x in xs
     ]
     return falls + leads if experiment == "hidden units" else falls

@@ -16,7 +16,7 @@ from starcast.errors import StarcastError, check_whole, quote, unknown_name
 from starcast.evaluation.page import Section, write_page
 from starcast.evaluation.studies import autorec, nsvade
 from starcast.evaluation.studies.study import Arm, Study
-from starcast.evaluation.studies.trials import L2_STEP, PLAN, ResultsLog, Trial
+from starcast.evaluation.studies.trials import PLAN, STEP, ResultsLog, Trial
 from starcast.io.datasets import sample
 from starcast.io.files import FilePath, as_path, check_output
 from starcast.io.readers import read_ratings
@@ -27,7 +27,7 @@ from starcast.training.run import Device, Run
 STUDIES = {"autorec": autorec.STUDY, "nsvade": nsvade.STUDY}
 QUICK_RATINGS, MIN_RATINGS = 20_000, 500
 TUNING = (
-    f"In each run, the penalty walks from its default by factors of {L2_STEP:g} while the "
+    f"The penalty, and then any C and ε, walk from their defaults by factors of {STEP:g} while the "
     "validation error falls. Validation ratings rejoin for a finished model's last epochs."
 )
 QUICK = (
@@ -40,6 +40,7 @@ QUICK = (
 class Reproduction:
     summary: pl.DataFrame  # the verdicts, or the main table
     results: pl.DataFrame  # as in the CSV file
+    winner: str  # on each data set, with its gap to the next
 
 
 def reproduce(
@@ -107,7 +108,7 @@ def reproduce(
     if page:
         warning = [Section("A rehearsal", QUICK)] if quick else []
         write_page(chosen.title, [*warning, *sections, _method(chosen, datasets, seeds)], page)
-    return Reproduction(summary, results.table())
+    return Reproduction(summary, results.table(), winner=sections[0].text)
 
 
 def _named(data: Source) -> dict[str, Source]:

@@ -1,9 +1,9 @@
 """One configuration on one split, as both papers score it, and the log of such trials."""
 
-import functools
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -27,8 +27,9 @@ from starcast.models.nade.train import train_by_epoch
 from starcast.recommender.predict import basis
 from starcast.training.run import Run
 
-L2_STEP = 2.0
-MAX_L2_STEPS = 8
+TUNED = "l2", "C", "epsilon"  # those that a model has, in this order
+STEP = 2.0
+MAX_STEPS = 8
 MIN_GAIN = 0.0005  # of the validation error: less ends the walk
 METRICS = {"rmse": rmse, "mae": mae}
 
@@ -36,6 +37,8 @@ METRICS = {"rmse": rmse, "mae": mae}
 class Outcome(NamedTuple):
     epoch: int | None
     l2: float
+    C: float | None
+    epsilon: float | None
     validation: float  # in the study's metric
     rmse: float
     mae: float
@@ -64,6 +67,7 @@ class Trial:
     training: Ratings
     validation: Mask
     test: tuple[Indices, Indices, Floats]
+    _attempts: dict[tuple[str, bool], list[Outcome]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, study: Study, log: Interactions, run: Run) -> Self:
@@ -74,28 +78,42 @@ class Trial:
         return cls(study, run, replace(training.ratings, times=None), validation, test)
 
     def outcomes(self, arm: Arm, tuned: bool) -> list[Outcome]:
-        """At the `l2` that walks from its default, down or up, while validation error falls."""
-        model = Model.parse(arm.model).resolved(self.training)
+        factors = self._tuned(arm.tuned_on or arm.model) if tuned else {}
+        return self._attempt(arm.model, factors, arm.by_epoch)
 
-        @functools.cache
-        def attempt(steps: int) -> list[Outcome]:
-            return list(self._attempt(model, arm.by_epoch, L2_STEP**steps))
+    def _tuned(self, text: str) -> dict[str, float]:
+        """A factor on each default, which walks down or up while the validation error falls."""
+        model = Model.parse(text)
+        best = {key: 1.0 for key in TUNED if key in type(model).model_fields}
 
-        def error(steps: int) -> float:
-            return tried.setdefault(steps, attempt(steps)[-1].validation)
+        def error(factors: dict[str, float]) -> float:
+            return self._attempt(text, factors, by_epoch=False)[-1].validation
 
-        tried: dict[int, float] = {}
-        for direction in (-1, 1) if tuned else ():
-            at = 0
-            while abs(at) < MAX_L2_STEPS and error(at + direction) < error(at) * (1 - MIN_GAIN):
-                at += direction
-            if at:
-                break
-        return attempt(min(tried, key=error, default=0))
+        for key, step in product(list(best), (1 / STEP, STEP)):
+            for _ in range(MAX_STEPS):
+                moved = best | {key: best[key] * step}
+                if error(moved) >= error(best) * (1 - MIN_GAIN):
+                    break
+                best = moved
+        return best
 
-    def _attempt(self, model: Model, by_epoch: bool, factor: float) -> Iterator[Outcome]:
-        l2 = round(model.model_dump()["l2"] * factor, 2)
-        model, started = model.model_copy(update={"l2": l2}), time.perf_counter()
+    def _attempt(self, text: str, factors: dict[str, float], by_epoch: bool) -> list[Outcome]:
+        """`l2` is scaled last, since its default follows C and ε."""
+        model = Model.parse(text)
+        for key in sorted(factors, key=TUNED.index, reverse=True):
+            value = getattr(model.resolved(self.training), key) * factors[key]
+            model = model.model_copy(update={key: round(value, 4)})
+        model = model.resolved(self.training)
+        if (job := (model.summary(), by_epoch)) not in self._attempts:
+            self._attempts[job] = list(self._train(model, by_epoch))
+        return self._attempts[job]
+
+    def _train(self, model: Model, by_epoch: bool) -> Iterator[Outcome]:
+        settings = model.model_dump()
+        tuned, started = (
+            (settings["l2"], settings.get("C"), settings.get("epsilon")),
+            time.perf_counter(),
+        )
         fits: Iterable[tuple[Predictor, Prediction]]
         if by_epoch:
             assert isinstance(model, CFNade)
@@ -107,7 +125,7 @@ class Trial:
             seconds, predicted = round(time.perf_counter() - started, 2), self._predict(predictor)
             error = METRICS[self.study.metric](self.training.scale.clip(prediction.means), held_out)
             errors = error, rmse(predicted, actual), mae(predicted, actual)
-            yield Outcome(epoch if by_epoch else None, l2, *errors, seconds)
+            yield Outcome(epoch if by_epoch else None, *tuned, *errors, seconds)
 
     def _predict(self, predictor: Predictor) -> Floats:
         """The model's own expectation. An unseen user or item gets 3 of 5, or a scale's middle."""
@@ -141,7 +159,7 @@ class ResultsLog:
                 raise taken from None
             if saved.schema != PLAN | OUTCOME or len(saved.join(plan, KEY, "anti")):
                 raise taken
-            if any(saved[name].has_nulls() for name in OUTCOME if name != "epoch"):
+            if any(saved[name].has_nulls() for name in ("l2", "validation", "rmse", "mae")):
                 raise taken
         return cls(plan, saved.select(*KEY, *OUTCOME).unique(maintain_order=True), path)
 

@@ -225,7 +225,7 @@ class CFNade(PublishedNetwork, CategoricalNetwork):
         schedule = model.schedule(ratings, epochs=40, steps=4, rate=rate)
         if self.plain:
             schedule = model.plain_schedule(ratings, PLAIN_STEPS)
-        model = model.with_defaults(hidden=hidden, rank=rank, l2=round(l2, 1), **schedule)
+        model = model.with_defaults(hidden=hidden, rank=rank, l2=max(round(l2, 1), 0.1), **schedule)
         return model.model_copy(update={"knots": knots}) if self.plain else model
 
     def input_coding(self, levels: Levels) -> Floats:

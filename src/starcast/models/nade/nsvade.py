@@ -13,7 +13,7 @@ The first two have CF-NADE's outputs: s_k sums the weights and biases of every l
 from typing import ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from starcast.data.arrays import Floats
 from starcast.data.distributions import Prediction
@@ -31,7 +31,8 @@ LOSS_DEFAULTS = {
     "scalar": {"C": 1.8, "smoothing": 1.3},
 }
 SCALAR_L2_FACTOR, SCALAR_ITEM_SIDE_PRIOR = 3.1, 1.8
-MIN_GAIN = 0.1
+MARGIN_L2_FACTOR = 1.3
+MIN_MARGIN = 0.1  # from the tube to 0, so that a wide tube leaves the defaults finite
 
 
 class CFNsvade(TimeBinned, CFNade):
@@ -55,6 +56,13 @@ class CFNsvade(TimeBinned, CFNade):
     smoothing: float | None = Field(
         None, gt=0, description="The width beyond ε over which the cost's slope rises to C."
     )
+
+    @field_validator("loss")
+    @classmethod
+    def _check_loss(cls, loss: str, others: ValidationInfo) -> str:
+        if loss == "svr" and others.data.get("ordinal_weight") == 1:
+            raise ValueError("has no share of the cost at ordinal_weight=1. Give a lower one")
+        return loss
 
     def resolved(self, ratings: Ratings) -> Self:
         top = self.top or ("scalar" if self.loss == "svr" and not self.plain else "threshold")
@@ -119,11 +127,13 @@ class CFNsvade(TimeBinned, CFNade):
     def _gain(self) -> float:
         """A logit's slope in a level's output, near 0. CF-NADE's is 1."""
         assert self.C and self.smoothing
-        return 2 * self.C * float(np.clip((1 - self.epsilon) / self.smoothing, MIN_GAIN, 1))
+        return 2 * self.C * min(max(1 - self.epsilon, MIN_MARGIN) / self.smoothing, 1)
 
     @property
     def l2_factor(self) -> float:
-        return SCALAR_L2_FACTOR if self.top == "scalar" else self._gain**2
+        if self.top == "scalar":
+            return SCALAR_L2_FACTOR
+        return self._gain * (MARGIN_L2_FACTOR if self.loss == "svr" else self._gain)
 
     @property
     def item_side_prior(self) -> float:
