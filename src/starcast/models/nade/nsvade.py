@@ -26,7 +26,7 @@ from starcast.models.time_bias import TimeBinned
 from starcast.settings import Around, Between, SearchSpace
 
 LOSS_DEFAULTS = {
-    "threshold": {"C": 3.0, "smoothing": 4.0},
+    "threshold": {"C": 6.0, "smoothing": 10.0},
     "indicator": {"C": 3.0, "smoothing": 3.0},
     "scalar": {"C": 1.8, "smoothing": 1.3},
 }
