@@ -1,5 +1,9 @@
 """The peers' strongest practical models, in the form that `starcast.evaluate` takes."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import cmfrec
 import lenskit.als
 import lenskit.data
@@ -8,6 +12,8 @@ import pandas as pd
 import surprise
 
 import starcast
+
+MIN_GAIN = 0.0002  # of the validation RMSE: less ends a walk
 
 
 class Surprise:
@@ -25,8 +31,10 @@ class Surprise:
 class LensKit:
     name = "LensKit biased ALS"
 
-    def __init__(self, penalty: float = 0.07) -> None:
-        self.scorer = lenskit.als.BiasedMFScorer(epochs=15, regularization=penalty)
+    def __init__(self, penalty: float = 0.07, bias_penalty: float = 5, rank: int = 50) -> None:
+        self.scorer = lenskit.als.BiasedMFScorer(
+            embedding_size=rank, epochs=15, regularization=penalty, damping=bias_penalty
+        )
 
     def fit(self, ratings: starcast.Ratings) -> None:
         self.scorer.train(lenskit.data.from_interactions_df(table(ratings)))
@@ -41,8 +49,9 @@ class LensKit:
 class Cmfrec:
     name = "cmfrec"
 
-    def __init__(self, penalty: float = 20) -> None:
-        self.model = cmfrec.CMF(k=50, lambda_=penalty, add_implicit_features=True, verbose=False)
+    def __init__(self, penalty: float = 20, bias_penalty: float = 20, rank: int = 50) -> None:
+        penalties = np.array([bias_penalty] * 2 + [penalty] * 4, float)
+        self.model = cmfrec.CMF(rank, lambda_=penalties, add_implicit_features=True, verbose=False)
 
     def fit(self, ratings: starcast.Ratings) -> None:
         self.model.fit(table(ratings).set_axis(["UserId", "ItemId", "Rating"], axis=1))
@@ -57,32 +66,46 @@ def table(ratings: starcast.Ratings) -> pd.DataFrame:
 
 def trainset(ratings: starcast.Ratings) -> surprise.Trainset:
     reader = surprise.Reader(rating_scale=(ratings.scale.low, ratings.scale.high))
-    return surprise.Interactions.load_from_df(table(ratings), reader).build_full_trainset()
+    return surprise.Dataset.load_from_df(table(ratings), reader).build_full_trainset()
 
 
 class Tuned:
-    """The best of some candidates on a validation part of the training ratings, then refitted."""
+    """A peer whose settings are chosen on a validation part of the training ratings.
 
-    def __init__(self, candidates: list) -> None:
-        self.name, self.candidates = candidates[0].name, candidates
+    Each setting in turn walks from its start by factors of 2, while the error falls.
+    """
+
+    def __init__(self, peer: Callable[..., Any], **start: float) -> None:
+        self.peer, self.start, self.name = peer, start, peer().name
 
     def fit(self, ratings: starcast.Ratings) -> None:
-        errors = starcast.evaluate(table(ratings), self.candidates, lists=False)["rmse"]
-        self.best = self.candidates[errors.argmin()]
+        @functools.cache
+        def error(**settings: float) -> float:
+            peer = self.peer(**settings)
+            return starcast.evaluate(table(ratings), [peer], lists=False)["rmse"][0]
+
+        best = self.start
+        for key in best:
+            for step in (2, 0.5):
+                while True:
+                    moved = best | {key: type(best[key])(best[key] * step)}
+                    if not moved[key] or error(**moved) > error(**best) - MIN_GAIN:
+                        break
+                    best = moved
+        self.settings, self.best = best, self.peer(**best)
         self.best.fit(ratings)
 
     def score(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self.best.score(users, items)
 
 
-def svd(penalty: float = 0.06) -> Surprise:
+def svd(penalty: float = 0.06, bias_penalty: float = 0.06, epochs: int = 60) -> Surprise:
     """By default, at its best on MovieLens 1M."""
-    algorithm = surprise.SVD(n_epochs=60, lr_all=0.007, reg_all=penalty, random_state=0)
+    biases = {"reg_bu": bias_penalty, "reg_bi": bias_penalty}
+    algorithm = surprise.SVD(
+        n_epochs=epochs, lr_all=0.007, reg_all=penalty, **biases, random_state=0
+    )
     return Surprise("Surprise SVD", algorithm)
-
-
-def tuned_svd() -> Tuned:
-    return Tuned([svd(penalty) for penalty in (0.04, 0.06, 0.1, 0.2, 0.4)])
 
 
 def svd_plus_plus() -> Surprise:

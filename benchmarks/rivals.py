@@ -22,11 +22,13 @@ PEERS = {
     "Surprise KNNBaseline": peers.knn,
 }
 TUNED = {
-    "cmfrec, tuned": lambda: peers.Tuned([peers.Cmfrec(p) for p in (10, 20, 40)]),
+    "cmfrec, tuned": lambda: peers.Tuned(peers.Cmfrec, penalty=20.0, bias_penalty=5.0, rank=50),
     "LensKit biased ALS, tuned": lambda: peers.Tuned(
-        [peers.LensKit(p) for p in (0.07, 0.12, 0.25, 0.5)]
+        peers.LensKit, penalty=0.07, bias_penalty=5.0, rank=50
     ),
-    "Surprise SVD, tuned": peers.tuned_svd,
+    "Surprise SVD, tuned": lambda: peers.Tuned(
+        peers.svd, penalty=0.06, bias_penalty=0.06, epochs=60
+    ),
 }
 MEASURED: dict[tuple[Path, str], tuple[float, float]] = {}
 

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import accuracy
+import headline
 import inputs
 import limits
 import lists
@@ -19,6 +20,7 @@ import speed
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES = {
+    "headline": headline.headline,
     "errors": accuracy.errors,
     "variants": accuracy.variants,
     "distributions": accuracy.distributions,

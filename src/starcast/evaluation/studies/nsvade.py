@@ -55,7 +55,7 @@ def verdict_on(comparisons: list[Comparison]) -> str:
 
 def arms(ratings: Ratings, quick: bool) -> list[Arm]:
     widths = (16, 32) if quick else (50, 150, 500)
-    weights, first_epochs = ((0, 1), 3) if quick else ((0, 0.5, 1), 10)
+    weights, first_epochs = (0, 1), 3 if quick else 10
 
     def network(name: str, weight: float = 1, width: int = widths[-1], epochs: int = 0) -> str:
         text = f"{name.lower()} plain=true side=user hidden={width} ordinal_weight={weight}"
