@@ -77,6 +77,8 @@ def test_divergence_stops_with_the_cause(ratings):
         ("autorec dropout=1", "dropout=1 should be less than 1"),
         ("autorec l2=nan", "l2=nan should be a finite number"),
         ("cf-nade split_range=1,0", "should be a lower and a higher share"),
+        ("cf-nsvade plain=true loss=svr", "no share of the cost at ordinal_weight=1"),
+        ("cf-nade plain=maybe", "plain=maybe should be a valid boolean"),
         ("rbm hidden=5,5", "should have at most 1 item"),
         ("autorec side", "KEY=VALUE"),
     ],

@@ -1,16 +1,21 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 import starcast
 from starcast import Blend, StarcastError
 from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
+from starcast.data.splits import validation_cut
 from starcast.io import format_1
 from starcast.io.readers import read_ratings
 from starcast.models.base import Model, Predictor
+from starcast.models.blend import train as blend_training
 from starcast.models.blend.features import StackingFeatures
+from starcast.models.blend.neighbours import ItemNeighbours, NeighbourResiduals
+from starcast.training.run import Run
 
 
 @pytest.mark.parametrize("size", [400, 3000, 20_000])
@@ -43,6 +48,60 @@ def test_the_features_see_one_users_ratings_near_in_time():
     nearby = features.logit_terms(users, users, times, np.zeros(4))[-1]
     assert not nearby[:, 0].any() and not nearby[1:4].any()
     assert nearby[:, 1:3].argmax(0).tolist() == [4, 0]
+
+
+def test_validation_ratings_shape_none_of_the_combiners_inputs(timed, monkeypatch):
+    """Neither their values, nor who rated what, nor when. Every tenth stays, to be asked about."""
+    inputs, cross_fit = [], blend_training._cross_fit
+    monkeypatch.setattr(blend_training, "_shrunk_weights", lambda *_: np.float32([0.6, 0.4]))
+    monkeypatch.setattr(
+        blend_training, "_cross_fit", lambda x, *rest: cross_fit(inputs.append(x) or x, *rest)
+    )
+    data = read_ratings(timed).ratings
+    held_out = validation_cut(data, seed=0)
+    forge = held_out & (held_out.cumsum() % 10 != 1)
+    values = data.values.copy()
+    values[held_out] = values[held_out][::-1]
+    items, times = np.where(forge, 0, data.items), data.times + 1e7 * forge
+    model = Blend(members="bayes(sweeps=3),bias").resolved(data)
+    for ratings in (data, replace(data, items=items, values=values, times=times)):
+        fitted, _ = model.train(ratings, held_out, Run())
+    assert fitted.neighbours and not np.allclose(*inputs, atol=0.1)
+    np.testing.assert_allclose(*(x[:, ::10] for x in inputs), atol=1e-4)
+
+
+def test_neighbours_find_the_sequels_that_factors_miss(error, tmp_path):
+    """Items come in pairs, which a user rates together and alike."""
+    rng = np.random.default_rng(0)
+    users = np.arange(1200).repeat(8)
+    firsts = 2 * rng.random((1200, 150)).argsort(1)[:, :8].ravel()
+    stars = rng.integers(1, 6, len(users))
+    both = [pl.DataFrame({"user": users, "item": firsts + n, "rating": stars}) for n in (0, 1)]
+    train, test = starcast.split(pl.concat(both))
+    known, new = (train.filter((pl.col("user") < 1100) == is_known) for is_known in (True, False))
+    asked, asked_new = (test.filter((pl.col("user") < 1100) == each) for each in (True, False))
+    with_them, without = (
+        starcast.train(known, f"blend members=bayes(rank=2 sweeps=6) {each}", ranker="none")
+        for each in ("", "neighbours=0")
+    )
+    with_them.save(tmp_path / "m")
+    loaded = starcast.load(tmp_path / "m")
+    assert error(loaded, asked) < 0.8 * error(without, asked)
+    assert error(loaded, asked_new, history=new) < 0.85 * error(without, asked)
+    assert error(loaded.update(new), asked_new) < 0.8 * error(without, asked)
+
+
+def test_the_neighbours_features_by_hand():
+    ratings = read_ratings([(0, 0, 1), (0, 1, 1), (0, 3, 1), (1, 2, 1)]).ratings
+    neighbours = np.array([[1, 2], [0, 2], [0, 1], [0, 0]])
+    weights = np.float32([[1, 1], [1, 1], [2, 0.5], [0, 0]])[:, None]
+    item = ratings.items[-1]  # the third in the head, whose neighbours are the first two
+    places = np.full(4, 3)
+    places[[*ratings.items[:2], item]] = range(3)
+    items = ItemNeighbours(places, neighbours, weights)
+    residuals = NeighbourResiduals.of(items, ratings, np.float32([1, -0.5, 3, 3]))
+    features = residuals.at(np.array([0, 1, 0]), np.array([item, item, ratings.items[2]]))
+    np.testing.assert_allclose(features, [[5 * 1.75 / 3, 0, 0], [np.log(3.5), 0, 0]], rtol=1e-6)
 
 
 def test_time_windows_follow_the_setting_and_are_stored(timed, tmp_path):
@@ -93,6 +152,14 @@ def test_a_format_1_blend_whose_effort_was_ignored_still_loads():
     header = {"model": "blend", "settings": settings, "origin": {"settings": dict(settings)}}
     format_1.upgrade_settings(header)
     assert Blend(**header["settings"]) == Blend(**header["origin"]["settings"])
+
+
+def test_a_format_1_member_keeps_cf_nsvades_scalar_top_and_its_own_settings():
+    settings = {"members": ["bias", "cf-nsvade C=2.5"]}
+    header = {"model": "blend", "settings": settings, "origin": {"settings": {"members": None}}}
+    format_1.upgrade_settings(header)
+    _, member = Blend(**header["settings"]).models()
+    assert (member.top, member.C, member.smoothing) == ("scalar", 2.5, 1.3)
 
 
 @dataclass(frozen=True)

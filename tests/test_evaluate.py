@@ -31,8 +31,9 @@ def test_evaluate_is_split_then_train_then_predict(timed, error, kind):
     training, test = starcast.split(timed, split=kind, seed=3)
     assert sorted(training.rows() + test.rows()) == sorted(timed.rows())
     assert len(test) / len(timed) == pytest.approx(0.1, abs=0.02)
-    table = starcast.evaluate(timed, ["autorec epochs=3", starcast.Bias()], split=kind, seed=3)
-    assert table["model"].to_list() == ["autorec epochs=3", "bias"]
+    blend = "blend members=bayes(sweeps=3),autorec(epochs=3)"
+    table = starcast.evaluate(timed, [blend, starcast.Bias()], split=kind, seed=3)
+    assert table["model"].to_list() == [blend, "bias"]
     for model, rmse in table.select("model", "rmse").rows():
         assert rmse == pytest.approx(error(starcast.train(training, model, seed=3), test), abs=1e-6)
 

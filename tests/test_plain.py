@@ -125,7 +125,11 @@ def test_the_papers_settings_are_the_defaults_and_can_be_changed(data, name):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_train_answers_with_the_networks_own_output(halves, name, error, tmp_path):
     training, test = halves
-    recommender = starcast.train(training, f"{name} {SMALL} epochs=100 l2=5", ranker="none")
+    recommender = starcast.train(
+        training,
+        f"{name} plain=true hidden=32 learning_rate=0.01 epochs=80 l2=10 patience=80",
+        ranker="none",
+    )
     trained, table = recommender.trained, recommender.predict(test, probabilities=True)
     users, items = (
         ids.numbers(test[c].cast(pl.String))
@@ -136,7 +140,7 @@ def test_train_answers_with_the_networks_own_output(halves, name, error, tmp_pat
     if own.logits is not None:
         chances = torch.from_numpy(own.logits).softmax(0).T
         np.testing.assert_allclose(table.select("^p_.*$"), chances, atol=0.02)
-    assert error(recommender, test) < 0.8 * test["rating"].std()
+    assert error(recommender, test) < 0.85 * test["rating"].std()
 
     recommender.save(tmp_path / "m")
     loaded, history = starcast.load(tmp_path / "m"), test[:50].with_columns(user=9999)

@@ -35,7 +35,7 @@ def random_histories(rng, n_users=12, n_items=15):
     return Histories.of(ratings, None, Levels.of(ratings))
 
 
-@given(st.integers(0, 1000), st.integers(0, 8), st.integers(1, 15))
+@given(st.integers(0, 1000), st.integers(0, 8), st.integers(0, 15))
 def test_cooccurrence_agrees_with_plain_loops(seed, reach, k):
     histories = random_histories(rng := np.random.default_rng(seed))
     of_users, of_steps, scales = (0.1 + rng.random(n) for n in (12, 2 * reach + 1, 15))

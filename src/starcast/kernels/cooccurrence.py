@@ -132,7 +132,7 @@ def _sum_row(
 def _top_k(items: Indices, scores: Floats, top_items: Indices, top_scores: Floats) -> None:
     """Fill the outputs with the scores above the k-th largest, and then with those equal to it."""
     k = len(top_items)
-    cutoff = -np.partition(-scores, k - 1)[k - 1] if len(items) > k else np.float32(0)
+    cutoff = -np.partition(-scores, k - 1)[k - 1] if 0 < k < len(items) else np.float32(0)
     kept = 0
     for ties in (False, True):
         for at, score in enumerate(scores):

@@ -200,7 +200,7 @@ class PublishedNetwork(RowNetwork):
         assert self.batch_size
         n_rows, _ = self.orient(ratings.n_users, ratings.n_items)
         epochs = max(round(steps / math.ceil(n_rows / self.batch_size)), MIN_PLAIN_EPOCHS)
-        return {"epochs": epochs, "patience": max((self.epochs or epochs) // 10, 4)}
+        return {"epochs": epochs, "patience": max(epochs // 10, 4)}
 
 
 def one_hot_coding(levels: Levels, n_knots: int) -> Floats:
