@@ -23,15 +23,21 @@ def ask(api):
     return api.get("/api/recommend", params={"user": 1, "n": 1000}).raise_for_status().json()
 
 
+def listed(api, user):
+    return [row["item"] for row in get(api, "recommend", user=user)]
+
+
 def test_lists_go_on_and_say_so_and_then_all_recovers(model, cluster, ratings):
     with in_process(model, cluster.new_database()) as api:
         withdrawn, version = ask(api)["items"][0]["item"], api.get("/api/model").json()["version"]
         put(api, {"item": withdrawn, "available": False})
-        before = ask(api)["items"]
+        api.delete("/api/ratings", params={"user": 2}).raise_for_status()
+        before = listed(api, 1)
         cluster.crash()
         try:
             starcast.train(ratings, "bias", ranker="popular").save(model)
-            assert ask(api)["items"] == before and "database is away" in ask(api)["notes"][0]
+            assert listed(api, 1) == before and "database is away" in ask(api)["notes"][0]
+            assert listed(api, 2) == listed(api, 9999) != before
             assert get(api, "similar", item=1) and api.get("/metrics").is_success
             for reply in (rate(api, (1, 1, 5)), put(api, {"item": 1}), api.get("/api/stats")):
                 assert reply.status_code == 503

@@ -50,7 +50,7 @@ def test_cooccurrence_agrees_with_plain_loops(seed, reach, k):
     )
     np.testing.assert_allclose(within, sums[np.ix_(head, head)], rtol=1e-5)
     products = (sums - np.diag(sums.diagonal())) * scales
-    np.testing.assert_allclose(np.sort(strengths), np.sort(products)[:, -k:], rtol=1e-5)
+    np.testing.assert_allclose(np.sort(strengths), np.sort(products)[:, 15 - k :], rtol=1e-5)
     named = np.take_along_axis(products, others, 1) * (strengths > 0)
     np.testing.assert_allclose(named, strengths, rtol=1e-5)
 

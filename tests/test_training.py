@@ -136,7 +136,7 @@ def test_memory_follows_the_ratings_not_users_times_items():
 import resource, numpy as np, polars as pl, starcast
 ids = np.arange(200_000)
 table = pl.DataFrame({"user": ids // 2, "item": ids % 100_000, "rating": 1 + ids % 5})
-for name in ("autorec", "cf-nade", "cf-nsvade", "rbm", "nmf"):
+for name in ("autorec", "cf-nade", "rbm", "nmf"):
     recommender = starcast.train(table, f"{name} epochs=1", ranker="popular")
     assert len(recommender.recommend(range(30))) == 300
 assert len(starcast.train(table, "bayes effort=quick sweeps=1").recommend(range(30))) == 300

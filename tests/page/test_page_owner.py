@@ -93,7 +93,6 @@ def test_statistics_that_are_missing_or_unsure_say_so(page):
         return {"json": STATS | {"control": CONTROL | rest}}
 
     for reply, said in [
-        ({"status": 404, "json": {"detail": "Not Found"}}, "This server keeps no statistics."),
         ({"status": 503, "json": {"detail": "The database is away."}}, "The database is away."),
         ({"json": counts(0, 0, days=[], models=[], control=None)}, "No lists were served"),
         (control(0.2, -0.1, 0.5), "No clear difference yet"),

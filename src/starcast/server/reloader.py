@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from starcast.io.store import Store, StoreError
+from starcast.server.deletions import SeenDeletions
 from starcast.server.metrics import Metrics
 from starcast.server.service import Service
 from starcast.server.tracking import Tracker
@@ -21,6 +22,7 @@ class Reloader:
 
     def __init__(self, path: Path, store: Store, tracker: Tracker, metrics: Metrics) -> None:
         self.path, self.store, self.tracker, self.metrics = path, store, tracker, metrics
+        self.deletions = SeenDeletions(store)
         self._stopping, self._replacing = threading.Event(), threading.Lock()
         self._tried = self._seen = self._stamp()
         self._load()
@@ -47,7 +49,7 @@ class Reloader:
         return self._service
 
     def _load(self) -> None:
-        service = Service(self.path, self.store).with_stored_items()
+        service = Service(self.path, self.store, self.deletions).with_stored_items()
         service.warm_up()
         with self._replacing:
             self._service = service
@@ -59,6 +61,7 @@ class Reloader:
             job()
 
     def _tend_the_store(self) -> None:
+        self.deletions.refresh()
         self.tracker.flush()
         self.store.maintain()
 

@@ -24,6 +24,7 @@ from starcast.recommender.recommend import Order
 from starcast.recommender.recommender import Recommender
 from starcast.recommender.trained import Trained
 from starcast.server.access import Access
+from starcast.server.deletions import SeenDeletions
 from starcast.server.pages import hashes_of
 
 CACHED_USERS = 4096  # whose stored ratings have been folded in
@@ -35,8 +36,8 @@ Rows = list[dict[str, Any]]
 class Service:
     """One model file and one state of the catalogue, ready to answer."""
 
-    def __init__(self, path: Path, store: Store) -> None:
-        self.store, self.checksum = store, checksum_of(path) or 0
+    def __init__(self, path: Path, store: Store, deletions: SeenDeletions) -> None:
+        self.store, self.deletions, self.checksum = store, deletions, checksum_of(path) or 0
         self.items_revision = 0
         self._adopt(_sharing_future_times(load(path), store), has_new_content=True)
 
@@ -82,22 +83,22 @@ class Service:
     def ids(self, users: Sequence[str]) -> pl.Series:
         return pl.Series([self.trained.users.label(user) for user in users], strict=False)
 
-    def stored(self, users: Sequence[str]) -> tuple[Interactions | None, list[str]]:
-        """What the database holds of these users; or, while it is away, a note."""
+    def stored(self, users: Sequence[str]) -> tuple[Interactions, list[str]]:
+        """What the database holds of these users; or, while it is away, deletions and a note."""
         try:
             return self.store.interactions(users), []
         except StoreError:
-            return None, [AWAY]
+            return self.deletions.as_log(), [AWAY]
 
     def query(self, user: str) -> tuple[Query, RatingPredictor, list[str]]:
         """Of one user, with what the database holds of them, and any note."""
-        notes = []
+        live, notes = None, []
         try:
             if revision := self.store.revision(user):
                 return *self._cached_query(user, revision), []
         except StoreError:
-            notes = [AWAY]
-        return *prepared(self.trained, self.ids([user]), None), notes
+            live, notes = self.deletions.as_log(), [AWAY]
+        return *prepared(self.trained, self.ids([user]), live), notes
 
     def predictor(self, users: Sequence[str]) -> tuple[RatingPredictor, list[str]]:
         if len(users) == 1:

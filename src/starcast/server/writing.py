@@ -63,6 +63,7 @@ def delete(service: Service, name: str, item_name: str | None) -> Reply:
         item = item_name if item_name in rated else service.catalogue.id_to_store(item_name)
         found = item in rated
     service.store.delete(user, item)
+    service.deletions.refresh()
     what = "ratings or events" if item is None else f"rating of item {quote(item)}"
     return _reply([] if found else [f"User {quote(user)} has no {what}."], deleted=found)
 

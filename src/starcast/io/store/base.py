@@ -165,6 +165,12 @@ class Store(ABC):
         with self._reading(is_snapshot=True) as db:
             return _interactions(db, *_of_users(users))
 
+    def deletions(self, since: int) -> tuple[Deletions, int]:
+        """Those of the rows that have changed after a revision, and the last revision."""
+        with self._reading(is_snapshot=True) as db:
+            (revision,) = db.execute("SELECT revision FROM state").fetchone()
+            return _deletions(db, "revision > ?", [since]), revision
+
     def dataset(self, since: StorePosition | None = None) -> Dataset:
         """All that has been written after a position in this database, or else all there is."""
         with self._reading(is_snapshot=True) as db:
@@ -221,18 +227,22 @@ def _interactions(db: Connection, where: str, values: Sequence[Any]) -> Interact
     def select(columns: str, table: str) -> list[Any]:
         return db.execute(f'SELECT "user", {columns} FROM {table} WHERE {where}', values).fetchall()
 
-    pairs = select("item, rating, timestamp, deleted", "ratings")
-    deleted = [(user, None, when) for user, when in select("erased", "users") if when is not None]
-    deleted += [(user, item, when) for user, item, _, _, when in pairs if when is not None]
+    pairs = select("item, rating, timestamp", "ratings")
     ratings = [_with_canonical_ids(row) for row in pairs if row[2] is not None]
     events = select("item, weight, timestamp, type", "events")
     events = [(*_with_canonical_ids(row), row[4]) for row in events]
     return replace(
         Interactions.from_rows(ratings),
         events=Events.of(pl.DataFrame(events, EVENT_COLUMNS, orient="row")) if events else None,
-        deletions=Deletions.of(deleted),
+        deletions=_deletions(db, where, values),
         is_live=True,
     )
+
+
+def _deletions(db: Connection, where: str, values: Sequence[Any]) -> Deletions:
+    of_users = f'SELECT "user", NULL, erased FROM users WHERE erased IS NOT NULL AND {where}'
+    of_pairs = f'SELECT "user", item, deleted FROM ratings WHERE deleted IS NOT NULL AND {where}'
+    return Deletions.of(db.execute(f"{of_users} UNION ALL {of_pairs}", [*values] * 2).fetchall())
 
 
 def _items(db: Connection, since: int) -> pl.DataFrame:

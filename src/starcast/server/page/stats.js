@@ -18,15 +18,12 @@ export function setUp() {
 export function show() {
   const asked = address.params().get("days");
   $("days").value = [...$("days").options].find((option) => option.value === asked)?.value ?? "30";
-  const request = (signal) => api.get("stats", { days: $("days").value }, signal).catch((error) => {
-    if (error.status !== 404) throw error;
-  });
+  const request = (signal) => api.get("stats", { days: $("days").value }, signal);
   empty($("stats"));
   fill($("stats"), request, draw);
 }
 
 function draw(stats) {
-  if (!stats) return blank("This server keeps no statistics.");
   const meaning = note("A response is a rating or an event that names its list by list_id. The lists on this page are not counted.");
   if (!stats.lists) return [meaning, blank("No lists were served in this period.")];
   const tiles = figures(stats).map((figure, place) =>
