@@ -89,6 +89,10 @@ def test_neighbours_find_the_sequels_that_factors_miss(error, tmp_path):
     assert error(loaded, asked) < 0.8 * error(without, asked)
     assert error(loaded, asked_new, history=new) < 0.85 * error(without, asked)
     assert error(loaded.update(new), asked_new) < 0.8 * error(without, asked)
+    # Known users rate one item of a pair that they had not touched.
+    untouched = asked.filter(pl.len().over("user", pl.col("item") // 2) == 2)
+    given, sequels = (untouched.filter(pl.col("item") % 2 == n) for n in (0, 1))
+    assert error(loaded, sequels, history=given) < 0.6 * error(loaded, sequels)
 
 
 def test_the_neighbours_features_by_hand():
@@ -201,6 +205,7 @@ def test_a_users_own_model_can_be_a_member(timed, members, error, tmp_path):
         ({"model": "blend members=blend"}, "one or more other models"),
         ({"model": "blend members=bayes,nade"}, "Did you mean 'cf-nade'"),
         ({"model": "blend members=nmf,bias", "effort": "best"}, "none of these has an effort"),
+        ({"model": "blend members=bias,bayes neighbours=8"}, "need bayes as the first member"),
         ({"effort": "max"}, "Choose from: best, normal, quick"),
     ],
 )

@@ -24,7 +24,8 @@ def ask(api):
 
 
 def listed(api, user):
-    return [row["item"] for row in get(api, "recommend", user=user)]
+    rows = get(api, "recommend", user=user)
+    return [(row["item"], row["prediction"], round(row["score"], 3)) for row in rows]
 
 
 def test_lists_go_on_and_say_so_and_then_all_recovers(model, cluster, ratings):

@@ -91,6 +91,9 @@ class Deletions:
             times[user][item] = time
         return cls(times)
 
+    def of_users(self, users: Iterable[str]) -> Self:
+        return self._of_users(map(_hash, users))
+
     def _of_users(self, users: Iterable[int]) -> Self:
         return type(self)({user: self.times[user] for user in users if user in self.times})
 

@@ -108,7 +108,7 @@ def upgrade_settings(header: dict[str, Any]) -> None:
 
 def _upgraded_member(member: str) -> str:
     """CF-NSVADE had the scalar top layer alone. Of two values for a setting, the later holds."""
-    return re.sub(r"^cf-nsvade\b", "cf-nsvade top=scalar C=1.8 smoothing=1.3", member)
+    return re.sub(r"^cf-nsvade\b", "cf-nsvade top=scalar C=1.8 smoothing=1.3", member, flags=re.I)
 
 
 def upgraded(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:

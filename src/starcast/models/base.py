@@ -72,6 +72,7 @@ class Model(Settings):
     registry: ClassVar[dict[str, type["Model"]]] = {}
     fitted: ClassVar[type[Predictor]]  # what `fit` returns
     has_members: ClassVar[bool] = False  # whether it trains other models, as a blend does
+    gives_residuals: ClassVar[bool] = False  # whether it heeds `Run.wants_residuals`
     max_validation: ClassVar[int] = 30_000  # ratings: enough to compare epochs and to calibrate
 
     def fit(self, ratings: Ratings, rng: np.random.Generator) -> Predictor:

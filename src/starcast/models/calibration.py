@@ -71,6 +71,7 @@ class Calibrator:
     levels: Levels
     correction: Floats  # of the mean's z-score: a constant, and a slope below and above 0
     weights: Floats
+    keeps_means: bool | None = None  # a plain model's predictions have no MARGIN
 
     @classmethod
     def fit(

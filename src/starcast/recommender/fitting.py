@@ -93,8 +93,9 @@ def without_unused(model: Model, dataset: Dataset) -> Dataset:
     elif unused and not isinstance(model, NoModel):
         inputs = " or ".join(INPUTS[name] for name in unused)
         for_lists = "" if unused == ["users"] else " Lists can still use them."
+        name = f"Plain {model.name}" if model.is_plain else model.name
         warn(
-            f"{model.name} cannot use {inputs} to predict ratings; blend, bayes and cf-nsvade can."
+            f"{name} cannot use {inputs} to predict ratings; blend, bayes and cf-nsvade can."
             f"{for_lists}"
         )
     if "users" in model.uses:
@@ -264,8 +265,9 @@ def _calibrators(
     histograms = RatingHistograms.of(training, levels)
     of_pairs = histograms.at(held_out.users, held_out.items)
     own = Calibrator.fit(levels, prediction, of_pairs, held_out, correct_means=not model.is_plain)
-    if model.is_plain and prediction.logits is not None:  # it keeps its own probabilities too
-        own = replace(own, weights=np.zeros_like(own.weights))
+    if model.is_plain:  # it keeps any probabilities of its own too
+        weights = own.weights if prediction.logits is None else np.zeros_like(own.weights)
+        own = replace(own, weights=weights, keeps_means=True)
 
     # The fallback is for cold starts, so a third of the users pose as unknown, and of the items.
     sample = held_out[np.arange(0, len(held_out), len(held_out) // FALLBACK_RATINGS + 1)]

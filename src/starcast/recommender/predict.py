@@ -61,7 +61,7 @@ class RatingPredictor:
     def predict(
         self, users: Indices, items: Indices, times: Floats | None = None
     ) -> tuple[Floats, Distributions]:
-        """The predicted ratings, and the calibrated distributions whose means they are."""
+        """The predicted ratings, and their calibrated distributions."""
         levels = self.trained.levels
         means, probabilities = np.empty(len(users)), np.empty((len(levels), len(users)))
         if times is None or not self.trained.uses_times:
@@ -70,8 +70,8 @@ class RatingPredictor:
             raw_means, logits = self._weighted_sums(users[chunk], items[chunk], times[chunk])
             means[chunk] = clip_means(levels, raw_means)
             probabilities[:, chunk], _ = tilted(levels, logits, means[chunk])
-            if self.trained.model.is_plain:  # the papers leave no margin at the scale's ends
-                means[chunk] = raw_means
+            if self.trained.calibrator.keeps_means:
+                means[chunk] = self.trained.ratings.scale.clip(raw_means)
         return means, Distributions(levels, probabilities)
 
     def predict_all(self, users: Indices) -> Floats:
@@ -143,7 +143,7 @@ class RatingPredictor:
     def _fold_in_terms(self) -> list[Term]:
         """w × (the model + fold_in(now) − fold_in(before)) + (1 − w) × fold_in(now)
 
-        In a blend, the first member alone gives the difference of the fold-ins, for speed.
+        In a blend, its `primary` part gives the difference of the fold-ins, for speed.
         """
         assert self.changes
         trained, before, after = self.trained, self.changes.before, self.changes.after

@@ -1,6 +1,7 @@
 """The deletions that a worker has seen, so that they still hold while the database is away."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ class SeenDeletions:
             newer, self._revision = self._store.deletions(self._revision)
             self._deletions = self._deletions.merged(newer)
 
-    def as_log(self) -> Interactions:
-        """In place of what the database holds."""
-        return replace(Interactions.from_rows([]), deletions=self._deletions, is_live=True)
+    def as_log(self, users: Sequence[str]) -> Interactions:
+        """In place of what the database holds of these users."""
+        deletions = self._deletions.of_users(users)
+        return replace(Interactions.from_rows([]), deletions=deletions, is_live=True)

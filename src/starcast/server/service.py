@@ -88,7 +88,7 @@ class Service:
         try:
             return self.store.interactions(users), []
         except StoreError:
-            return self.deletions.as_log(), [AWAY]
+            return self.deletions.as_log(users), [AWAY]
 
     def query(self, user: str) -> tuple[Query, RatingPredictor, list[str]]:
         """Of one user, with what the database holds of them, and any note."""
@@ -97,7 +97,7 @@ class Service:
             if revision := self.store.revision(user):
                 return *self._cached_query(user, revision), []
         except StoreError:
-            live, notes = self.deletions.as_log(), [AWAY]
+            live, notes = self.deletions.as_log([user]), [AWAY]
         return *prepared(self.trained, self.ids([user]), live), notes
 
     def predictor(self, users: Sequence[str]) -> tuple[RatingPredictor, list[str]]:

@@ -51,7 +51,7 @@ class Trainer(Protocol):
     def restore_optimiser(self, optimiser_state: Arrays) -> None: ...
 
 
-class PlainTrainer(Protocol):
+class SimpleTrainer(Protocol):
     def epoch(self, lr_factors: Floats) -> float: ...
 
     def state(self) -> Arrays:
@@ -144,7 +144,7 @@ def train(
     return state.prediction
 
 
-def train_for(trainer: PlainTrainer, run: Run, job: int, *, epochs: int, steps: int) -> None:
+def train_for(trainer: SimpleTrainer, run: Run, job: int, *, epochs: int, steps: int) -> None:
     """A checkpoint is resumed only if it is of the same `job`, a checksum."""
     saved, done = run.checkpoint.load(SINGLE_PROCESS), 0
     if saved.get("job") == job:
@@ -235,7 +235,7 @@ def _rmse(prediction: Prediction | None, actual: Ratings) -> float | None:
     return rmse(actual.scale.clip(prediction.means), actual.values)
 
 
-def run_epoch(trainer: Trainer | PlainTrainer, lr_factors: Floats) -> None:
+def run_epoch(trainer: Trainer | SimpleTrainer, lr_factors: Floats) -> None:
     if not math.isfinite(trainer.epoch(lr_factors)):
         raise diverged()
 

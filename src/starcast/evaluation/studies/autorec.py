@@ -78,7 +78,10 @@ def findings(results: pl.DataFrame) -> tuple[pl.DataFrame, list[Section]]:
     widths = curves(
         points.filter(experiment=WIDTHS), WIDTHS, text, ("hidden units", "test RMSE"), True
     )
-    winner = winners(results.filter(experiment=MODELS), "rmse")
+    papers_models = [name for name, (_, figure, _) in TABLES[MODELS].items() if figure]
+    winner = winners(
+        results.filter(pl.col("series").is_in(papers_models), experiment=MODELS), "rmse"
+    )
     return sections[0].table, [winner, *sections, widths]
 
 

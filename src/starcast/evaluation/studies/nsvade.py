@@ -15,7 +15,9 @@ METHOD = (
     "Both networks are plain=true on the user side: 500 hidden units, Adam at a constant 0.001 "
     "with the usual betas, 512 users a step, and weight averaging. CF-NSVADE's top layer is a "
     "reconstruction: a support vector regression for each step between two levels. Each network "
-    "is tuned at λ = 1 with 50 hidden units, and the same factors then serve its other runs."
+    "is tuned at λ = 1 with 50 hidden units, and the same factors then serve its other runs. "
+    "C also scales CF-NSVADE's logits, and so acts as a learning rate that CF-NADE cannot tune. "
+    "Every width has the same limit on its steps, which narrow networks may reach."
 )
 NSVADE, NADE, NMF = "CF-NSVADE", "CF-NADE", "NMF"
 CLAIMS = {

@@ -29,6 +29,7 @@ SECOND = (
         f"CREATE INDEX {table}_by_revision ON {table} (revision)"
         for table in ("users", "ratings", "events", "items")
     ),
+    "CREATE INDEX deleted_ratings ON ratings (revision) WHERE deleted IS NOT NULL",
     # The timestamps that a served model had in the future; see `Interactions`.
     "CREATE TABLE future_times (timestamp DOUBLE PRECISION PRIMARY KEY) WITHOUT ROWID",
     # The columns of `ListKey`, and then its counts.

@@ -185,6 +185,7 @@ class Bayes(TimeBinned, TrainedApart):
     name: ClassVar[str] = "bayes"
     fitted: ClassVar[type[Predictor]] = Posterior
     trainer: ClassVar[str] = "starcast.models.bayes.train"
+    gives_residuals = True
     search_space: ClassVar[SearchSpace] = {
         "rank": Around(0.25, 3),
         "components": Around(0.1, 2.5),

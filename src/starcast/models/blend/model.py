@@ -36,7 +36,7 @@ from starcast.data.ratings import DAY, Ratings
 from starcast.errors import StarcastError, option
 from starcast.models.base import Model, Predictor, TrainedApart
 from starcast.models.blend.features import StackingFeatures
-from starcast.models.blend.neighbours import NeighbourResiduals
+from starcast.models.blend.neighbours import NeighbourResiduals, WithNeighbours
 from starcast.models.fold_in import history_weight
 from starcast.models.neural.model import MAX_COLUMNS, RowNetwork
 from starcast.settings import Effort, SearchSpace, Subsets, listed
@@ -101,6 +101,7 @@ class Blended(Predictor):
     shrinkage: Floats  # the share of the network's correction that is applied, in each of PHASES
     features: StackingFeatures
     neighbours: NeighbourResiduals | None  # of the first member
+    neighbour_slopes: Floats | None  # of the blend's errors, in the neighbours' means
     user_gates: Floats  # the combiner's share of each user's answers; the first member has the rest
     ablation: Floats  # members × (the validation RMSE alone, the weighted sum's rise without it)
 
@@ -175,7 +176,10 @@ class Blended(Predictor):
 
     @property
     def primary(self) -> Predictor:
-        return self.members[0]
+        if self.neighbours is None or self.neighbour_slopes is None:
+            return self.members[0]
+        std = self.features.levels.std
+        return WithNeighbours(self.members[0], self.neighbours, self.neighbour_slopes, std)
 
     def arrays(self) -> Arrays:
         """A member may store its arrays in its own way."""
@@ -220,6 +224,8 @@ class Blend(TrainedApart):
 
     def __init__(self, /, **settings: Any) -> None:
         super().__init__(**settings)
+        if self.neighbours and not self.models()[0].gives_residuals:
+            raise StarcastError("blend: neighbours need bayes as the first member.")
         if self.effort != "normal" and not any(map(_has_effort, self.models())):
             raise StarcastError(
                 f"blend: effort={self.effort} goes to the members, but none of these has an effort "
@@ -260,7 +266,8 @@ class Blend(TrainedApart):
             distinct = {str(model): model for model in models}
             models = [model for model in distinct.values() if _is_affordable(model, ratings)]
         is_affordable = len(ratings) <= MAX_NEIGHBOUR_RATINGS[self.effort]
-        blend = self.with_defaults(neighbours=NEIGHBOURS if is_affordable else 0)
+        has_neighbours = is_affordable and models[0].gives_residuals
+        blend = self.with_defaults(neighbours=NEIGHBOURS if has_neighbours else 0)
         return blend.model_copy(update={"members": tuple(models)})
 
     def tunable(self) -> SearchSpace:

@@ -17,8 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.distributions import Prediction
 from starcast.data.matrix import ranges
 from starcast.data.ratings import Ratings
+from starcast.models.base import Predictor
 
 SHRINKAGE = 0.5
 RESIDUAL_UNIT = 1 / 32  # standard deviations, so that a residual takes one byte
@@ -71,3 +73,40 @@ class NeighbourResiduals:
         table = np.zeros((len(distinct), len(self.items.neighbours)), np.int8)
         table[rows, self.places[entries]] = self.residuals[entries]
         return table[pair_rows[:, None], self.items.neighbours[places]] * np.float32(RESIDUAL_UNIT)
+
+
+@dataclass(frozen=True)
+class WithNeighbours(Predictor):
+    """A model, plus a linear term in its neighbours' mean residuals.
+
+    It stands in for a whole blend, to say quickly what a user's new ratings change.
+    """
+
+    base: Predictor
+    neighbours: NeighbourResiduals
+    slopes: Floats
+    std: float  # of the ratings
+
+    def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
+        prediction = self.base.predict(users, items, times)
+        return replace(prediction, means=prediction.means + self._shifts(users, items))
+
+    def predict_all(self, users: Indices, n_items: int) -> Floats:
+        means = self.base.predict_all(users, n_items)
+        items = np.arange(means.shape[1])
+        for row, user in enumerate(users):
+            means[row] += self._shifts(np.full_like(items, user), items)
+        return means
+
+    def fold_in(self, ratings: Ratings) -> Self | None:
+        if (base := self.base.fold_in(ratings)) is None:
+            return None
+        residuals = base.residuals(ratings) / self.std
+        neighbours = NeighbourResiduals.of(self.neighbours.items, ratings, residuals)
+        return replace(self, base=base, neighbours=neighbours)
+
+    def fold_in_weight(self, counts: Indices) -> Floats:
+        return self.base.fold_in_weight(counts)
+
+    def _shifts(self, users: Indices, items: Indices) -> Floats:
+        return self.std * (self.slopes @ self.neighbours.at(users, items)[: len(self.slopes)])

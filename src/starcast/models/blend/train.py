@@ -64,7 +64,11 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     features = StackingFeatures.of(training, levels, blend.time_windows)
     with hardware(run):
         neighbours = _neighbours(blend, training, predictions[0].residuals, levels)
-    of_neighbours = [neighbours.at(users, items)] if neighbours else []
+    of_neighbours, slopes = [], None
+    if neighbours:
+        of_neighbours = [neighbours.at(users, items)]
+        residual_means, _ = np.split(of_neighbours[0], 2)
+        slopes = shrunk_regression(residual_means, actual - blended, users).astype(np.float32)
     x = network_inputs(blended, members, features.at(users, items, times, blended), *of_neighbours)
     terms = features.logit_terms(users, items, times, blended)
     phases = features.phases(users, times)
@@ -92,6 +96,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
         shrinkage=shrinkage,
         features=StackingFeatures.of(ratings, levels, blend.time_windows),
         neighbours=neighbours,
+        neighbour_slopes=slopes,
         user_gates=(ratings.user_counts > 0).astype(np.float32),
         ablation=levels.std * _ablation(members[:-1], actual),
     )
@@ -114,7 +119,6 @@ def update(blend: Blend, old: Blended, ratings: Ratings, new_share: float, run: 
 def _neighbours(
     blend: Blend, training: Ratings, residuals: Floats | None, levels: Levels
 ) -> NeighbourResiduals | None:
-    """None unless the first member has given its residuals, as `bayes` does."""
     if residuals is None or not blend.neighbours:
         return None
     residuals = residuals / levels.std

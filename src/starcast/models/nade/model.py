@@ -164,6 +164,7 @@ class CFNade(PublishedNetwork, CategoricalNetwork):
         "hidden": 500,
         "learning_rate": 0.001,
         "batch_size": 512,
+        "rank": 0,
         "averaging": 0.995,
         "knots": MAX_LEVELS,
         "ordinal_weight": 1.0,
@@ -213,11 +214,9 @@ class CFNade(PublishedNetwork, CategoricalNetwork):
         model = self.with_default_side(ratings)
         hidden = self.hidden or (64 * min(max(round(ratings.support / 64), 1), 3),)
         _, n_columns = model.orient(ratings.n_users, ratings.n_items)
-        # The default rank and the memory estimate must count only the knots that have a level.
-        knots = min(self.knots, max(len(Levels.of(ratings)), 2)) if self.plain else self.knots
         rank = self.rank
         if rank is None:
-            is_large = n_columns * knots * hidden[0] > MAX_ENCODER_WEIGHTS
+            is_large = n_columns * self.knots * hidden[0] > MAX_ENCODER_WEIGHTS
             rank = DEFAULT_RANK if is_large and hidden[0] > DEFAULT_RANK else 0
         l2 = 0.3 * ratings.support if self.plain else 18 + 0.22 * ratings.support
         l2 *= self.l2_factor * (1 + self.ordinal_weight / 2)
@@ -226,7 +225,10 @@ class CFNade(PublishedNetwork, CategoricalNetwork):
         if self.plain:
             schedule = model.plain_schedule(ratings, PLAIN_STEPS)
         model = model.with_defaults(hidden=hidden, rank=rank, l2=max(round(l2, 1), 0.1), **schedule)
-        return model.model_copy(update={"knots": knots}) if self.plain else model
+        if self.plain:  # so that the memory estimate counts only the knots that have a level
+            knots = np.clip(len(Levels.of(ratings)), 2, self.knots)
+            return model.model_copy(update={"knots": int(knots)})
+        return model
 
     def input_coding(self, levels: Levels) -> Floats:
         if not self.share_levels:

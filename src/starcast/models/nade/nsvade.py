@@ -61,7 +61,9 @@ class CFNsvade(TimeBinned, CFNade):
     @classmethod
     def _check_loss(cls, loss: str, others: ValidationInfo) -> str:
         if loss == "svr" and others.data.get("ordinal_weight") == 1:
-            raise ValueError("has no share of the cost at ordinal_weight=1. Give a lower one")
+            raise ValueError(
+                "has no share of the cost at ordinal_weight=1, which is plain's. Give a lower one"
+            )
         return loss
 
     def resolved(self, ratings: Ratings) -> Self:
@@ -84,7 +86,8 @@ class CFNsvade(TimeBinned, CFNade):
             outputs, is_positive = outputs[1:] - outputs[:-1], levels >= levels[1:].T
         else:
             is_positive = levels == levels.T
-        positive = is_positive * levels**0  # levels × outputs, as floats in NumPy or PyTorch
+        one = levels**0  # turns a mask into floats, in NumPy and in PyTorch
+        positive = one * is_positive  # levels × outputs
         return -positive @ self.svr_loss(outputs - 1) - (1 - positive) @ self.svr_loss(outputs + 1)
 
     def margin_loss(self, outputs: Array, weights: PlainWeights, levels: Array) -> Array:

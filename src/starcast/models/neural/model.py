@@ -181,7 +181,9 @@ class PublishedNetwork(RowNetwork):
 
     published: ClassVar[dict[str, Any]]  # the settings that `plain` gives, unless they are stated
 
-    plain: bool = Field(False, description="The paper's network, sizes, optimiser and output.")
+    plain: bool = Field(
+        False, description="The paper's network, sizes and output, with the usual Adam."
+    )
 
     @model_validator(mode="before")
     @classmethod
