@@ -15,7 +15,7 @@ METHOD = (
     "Both networks are plain=true on the user side: 500 hidden units, Adam at a constant 0.001 "
     "with the usual betas, 512 users a step, and weight averaging. CF-NSVADE's top layer is a "
     "reconstruction: a support vector regression for each step between two levels. Each network "
-    "is tuned at λ = 1 with 50 hidden units, and the same factors then serve its other runs. "
+    "is tuned at λ = 1 with 500 hidden units, and the same factors then serve its other runs. "
     "C also scales CF-NSVADE's logits, and so acts as a learning rate that CF-NADE cannot tune. "
     "Every width has the same limit on its steps, which narrow networks may reach."
 )
@@ -56,7 +56,7 @@ def verdict_on(comparisons: list[Comparison]) -> str:
 
 
 def arms(ratings: Ratings, quick: bool) -> list[Arm]:
-    widths = (16, 32) if quick else (50, 150, 500)
+    widths = (16, 32) if quick else (100, 250, 500)
     weights, first_epochs = (0, 1), 3 if quick else 10
 
     def network(name: str, weight: float = 1, width: int = widths[-1], epochs: int = 0) -> str:
@@ -65,7 +65,7 @@ def arms(ratings: Ratings, quick: bool) -> list[Arm]:
         return f"{text} epochs={epochs}" if epochs else text
 
     def arm(experiment: str, name: str, model: str, x: float | None = None, **kind: bool) -> Arm:
-        return Arm(experiment, name, model, x, tuned_on=network(name, width=widths[0]), **kind)
+        return Arm(experiment, name, model, x, tuned_on=network(name), **kind)
 
     both = NSVADE, NADE
     return [

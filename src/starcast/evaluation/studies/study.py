@@ -27,7 +27,7 @@ class Arm:
     x: float | None = None
     on_all_data: bool = False  # or on the first data set alone
     by_epoch: bool = False  # scored after each epoch, which is then its x
-    tuned_on: str | None = None  # a quicker model, whose tuning carries over
+    tuned_on: str | None = None  # another arm's model, whose tuning carries over
 
     def __str__(self) -> str:
         at = "" if self.x is None else f" {self.x:g}"
