@@ -41,7 +41,7 @@ def test_probabilities_and_a_study_from_the_command(run):
     columns = table(run("predict m r.csv --probabilities").out).columns
     assert columns[4:] == ["median", "sd", "low", "high", "p_1", "p_2", "p_3", "p_4", "p_5"]
     printed = run("reproduce nsvade r.csv --quick --seeds 1")
-    assert printed.out.startswith("claim,data,verdict") and "[3/10] r.csv, seed 0" in printed.err
+    assert printed.out.startswith("claim,data,verdict") and "[3/9] r.csv, seed 0" in printed.err
     assert Path("nsvade-quick.html").exists()
 
 
