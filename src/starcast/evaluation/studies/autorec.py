@@ -11,7 +11,7 @@ METHOD = (
     "is for validation. An unseen user or item gets 3 stars. AutoRec is the paper's network "
     "(plain=true) with 500 hidden units. It is trained by Adam, with the usual betas and a rate "
     "that falls to 0, in place of RProp, and the deep one has no pre-training. The published "
-    "figures come from the authors' own random splits. All widths have the widest's tuning."
+    "figures come from the authors' own random splits."
 )
 PLAIN = "autorec plain=true hidden={wide}"
 MODELS = "Models and sides"
@@ -46,17 +46,13 @@ WIDTHS = "Hidden units"
 def arms(ratings: Ratings, quick: bool) -> list[Arm]:
     widths, brief = ((8, 32), " epochs=2") if quick else ((10, 20, 40, 80, 200, 500), "")
     sizes = {"wide": widths[-1], "half": widths[-1] // 2}
-    widest = PLAIN.format(**sizes) + brief
     return [
         *(
             Arm(title, name, model.format(**sizes) + brief, on_all_data=title == MODELS)
             for title, rows in TABLES.items()
             for name, (model, *_) in rows.items()
         ),
-        *(
-            Arm(WIDTHS, "AutoRec, item side", PLAIN.format(wide=n) + brief, n, tuned_on=widest)
-            for n in widths
-        ),
+        *(Arm(WIDTHS, "AutoRec, item side", PLAIN.format(wide=n) + brief, n) for n in widths),
     ]
 
 

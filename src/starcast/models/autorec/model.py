@@ -171,7 +171,7 @@ class AutoRec(PublishedNetwork):
         l2 = max(0.7 * ratings.support, 30)
         if self.plain:
             l2 = max(0.55 * ratings.support, 60)
-            rate = round(PLAIN_RATE / relative_slope, 5)
+            rate = round(PLAIN_RATE / relative_slope * math.sqrt(500 / hidden[0]), 5)
             schedule = model.plain_schedule(ratings, PLAIN_STEPS) | {"learning_rate": rate}
         return model.with_defaults(
             hidden=hidden,

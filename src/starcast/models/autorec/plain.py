@@ -102,8 +102,18 @@ class PlainTrainer(AutoencoderTrainer):
             decoder=parameter(torch.zeros(self.n_columns, 1, widths[-1]), rate, l2, ColumnWeights),
             column_biases=parameter(torch.full([self.n_columns], mean), rate),
         )
+        self._centre_inner_layers()
         if old:
             tree_map(warm_start, self.weights, self._weights_of(old))
+
+    @torch.no_grad()
+    def _centre_inner_layers(self) -> None:
+        """In place of pre-training: each starts by passing on its input's changes, undiminished."""
+        middle = TORCH_ACTIVATIONS[self.model.activation](torch.zeros(())).item()
+        for layer in self.weights.layers[1:]:
+            assert layer.weights is not None
+            layer.weights.div_(self.model.activation_slope)
+            layer.bias.copy_(-middle * layer.weights.sum(0))
 
     def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Floats]:
         stars = self._in_stars(ratings.values)[None]
