@@ -30,6 +30,7 @@ LOSS_DEFAULTS = {
     "indicator": {"C": 3.0, "smoothing": 3.0},
     "scalar": {"C": 1.8, "smoothing": 1.3},
 }
+PLAIN_C = 3.0
 SCALAR_L2_FACTOR, SCALAR_ITEM_SIDE_PRIOR = 3.1, 1.8
 MARGIN_L2_FACTOR = 1.3
 MIN_MARGIN = 0.1  # from the tube to 0, so that a wide tube leaves the defaults finite
@@ -68,7 +69,10 @@ class CFNsvade(TimeBinned, CFNade):
 
     def resolved(self, ratings: Ratings) -> Self:
         top = self.top or ("scalar" if self.loss == "svr" and not self.plain else "threshold")
-        return super(CFNsvade, self.with_defaults(top=top, **LOSS_DEFAULTS[top])).resolved(ratings)
+        defaults = LOSS_DEFAULTS[top]
+        if self.plain and top == "threshold":
+            defaults = defaults | {"C": PLAIN_C}
+        return super(CFNsvade, self.with_defaults(top=top, **defaults)).resolved(ratings)
 
     def svr_loss(self, errors: Array) -> Array:
         """C × the smoothed ε-insensitive loss: 0 within ε, then a parabola, then a line."""
