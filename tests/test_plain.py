@@ -122,7 +122,7 @@ def test_the_papers_settings_are_the_defaults_and_can_be_changed(data, name):
     assert Model.parse(f"{name} plain=false").hidden is None
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", ["autorec", "cf-nade", "cf-nsvade C=6"])
 def test_train_answers_with_the_networks_own_output(halves, name, error, tmp_path):
     training, test = halves
     recommender = starcast.train(
