@@ -165,8 +165,7 @@ class Blended(Predictor):
         """The same combiner, for members and features that have learnt from other ratings."""
         neighbours = self.neighbours
         if neighbours:
-            residuals = members[0].residuals(ratings) / features.levels.std
-            neighbours = NeighbourResiduals.of(neighbours.items, ratings, residuals)
+            neighbours = neighbours.of_model(members[0], ratings, features.levels.std)
         return replace(
             self, members=members, features=features, neighbours=neighbours, user_gates=gates
         )

@@ -55,6 +55,10 @@ class NeighbourResiduals:
         units = np.copysign(units, residuals).astype(np.int8)
         return cls(items, ratings.user_bounds(), items.places[ratings.items], units)
 
+    def of_model(self, model: Predictor, ratings: Ratings, std: float) -> Self:
+        """The same neighbours, with a model's residuals on these ratings."""
+        return self.of(self.items, ratings, model.residuals(ratings) / std)
+
     def at(self, users: Indices, items: Indices) -> Floats:
         """Features × pairs: the means, and then the supports."""
         sums, totals = np.empty((2, len(users), self.items.weights.shape[1]), np.float32)
@@ -101,8 +105,7 @@ class WithNeighbours(Predictor):
     def fold_in(self, ratings: Ratings) -> Self | None:
         if (base := self.base.fold_in(ratings)) is None:
             return None
-        residuals = base.residuals(ratings) / self.std
-        neighbours = NeighbourResiduals.of(self.neighbours.items, ratings, residuals)
+        neighbours = self.neighbours.of_model(base, ratings, self.std)
         return replace(self, base=base, neighbours=neighbours)
 
     def fold_in_weight(self, counts: Indices) -> Floats:
