@@ -116,6 +116,7 @@ def check_layout(page):
 
 def check_accessibility(page):
     """In both themes, axe must find nothing at all, even by its rules for WCAG 2.2."""
+    settle(page)  # a part that is loading is dimmed
     rules = {"target-size": {"enabled": True}}
     for theme, options in (("light", {"rules": rules}), ("dark", {"runOnly": ["color-contrast"]})):
         page.emulate_media(color_scheme=theme)
