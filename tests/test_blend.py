@@ -13,7 +13,7 @@ from starcast.io import format_1
 from starcast.io.readers import read_ratings
 from starcast.models.base import Model, Predictor
 from starcast.models.blend import train as blend_training
-from starcast.models.blend.features import StackingFeatures
+from starcast.models.blend.features import StackingFeatures, phases
 from starcast.models.blend.neighbours import ItemNeighbours, NeighbourResiduals
 from starcast.training.run import Run
 
@@ -44,8 +44,9 @@ def test_the_features_see_one_users_ratings_near_in_time():
     ratings = read_ratings(rows).ratings
     features = StackingFeatures.of(ratings, Levels.of(ratings), (60,))
     users, times = np.zeros(4, int), np.array([np.nan, 1e9 + 5, 1e9 + 10**6 + 5, 2e9])
-    assert features.phases(users, times).tolist() == [0, 1, 2, 3]
-    nearby = features.logit_terms(users, users, times, np.zeros(4))[-1]
+    timeline = features.timeline(users, times)
+    assert phases(timeline, 4).tolist() == [0, 1, 2, 3]
+    nearby = features.logit_terms(users, users, timeline, np.zeros(4))[-1]
     assert not nearby[:, 0].any() and not nearby[1:4].any()
     assert nearby[:, 1:3].argmax(0).tolist() == [4, 0]
 

@@ -1,13 +1,15 @@
 """Array types, and the flat dictionaries of named arrays as which dataclasses are stored."""
 
-import zlib
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
+from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
+from zlib_ng.zlib_ng import crc32  # as that of zlib, and many times quicker
 
 from starcast.errors import StarcastError
 
@@ -17,6 +19,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 T = TypeVar("T")
+
+type_hints: Callable[[type], dict[str, Any]] = cache(partial(get_type_hints, include_extras=True))
 
 
 def slices(total: int, size: int) -> list[slice]:
@@ -68,7 +72,7 @@ def to_arrays(value: Any, name: str = "") -> Arrays:
 
 def from_arrays(kind: type[T], arrays: Arrays, **given: Any) -> T:
     """The dataclass that `to_arrays` flattened. A field that is in `given` takes that value."""
-    hints = get_type_hints(kind)
+    hints = type_hints(kind)
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     values = {n: given[n] if n in given else _restored(hints[n], arrays, n) for n in names}
     return kind(**values)
@@ -76,10 +80,10 @@ def from_arrays(kind: type[T], arrays: Arrays, **given: Any) -> T:
 
 def checksum(value: Any, salt: str = "") -> int:
     """CRC-32 of all the arrays in it, with their names, types and shapes."""
-    total = zlib.crc32(salt.encode())
+    total = crc32(salt.encode())
     for name, array in sorted(to_arrays(value).items()):
-        total = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
-        total = zlib.crc32(np.asarray(array, order="C").data, total)
+        total = crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        total = crc32(np.asarray(array, order="C").data, total)
     return total
 
 
@@ -88,6 +92,9 @@ def _restored(hint: Any, arrays: Arrays, name: str) -> Any:
     if origin in (Union, UnionType) and NoneType in arguments:
         is_stored = name in arrays or unnest(arrays, name)
         return _restored(arguments[0], arrays, name) if is_stored else None
+    if origin is Annotated:  # a dataclass among its annotations is another form of the array
+        is_other_form = name not in arrays and is_dataclass(arguments[1])
+        return _restored(arguments[is_other_form], arrays, name)
     if is_dataclass(origin):
         return from_arrays(origin, unnest(arrays, name))  # type: ignore[arg-type]
     if origin in (dict, list):

@@ -14,12 +14,14 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 
-from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.arrays import Floats, Indices, Mask, slices
 from starcast.data.deletions import Deletions
 from starcast.data.events import Events, EventWeights, ends_of_pairs, strengths
 from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN, Ids
+from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.merge import latest_of_each_pair, merge_ratings
+from starcast.data.packed import unpacked
 from starcast.data.ratings import DAY, NO_TIMES, Ratings, Scale, trusted
 
 # What a column's timestamps count: seconds since 1970 or since a start of their own, or only steps.
@@ -115,8 +117,11 @@ class Interactions:
         """With `future_times`: its own timestamps that are in the future, and `known` ones."""
         now, found = time.time(), [self.future_times, *known]
         for times in (self.ratings.times, self.events.times if self.events else None):
-            if times is not None:
-                found.append(times[(times > now) & (times < now + HORIZON)])
+            if times is None:
+                continue
+            for chunk in slices(len(times), COUNT_CHUNK):
+                some = times[chunk]
+                found.append(some[(some > now) & (some < now + HORIZON)])
         future_times = np.unique(np.concatenate(found))
         return replace(
             self, ratings=self.ratings.with_future_times(future_times), future_times=future_times
@@ -225,7 +230,7 @@ class Interactions:
 
     def table(self) -> pl.DataFrame:
         """The ratings: `user, item, rating` and any `timestamp`. Without any, the events."""
-        ratings = self.ratings
+        ratings = unpacked(self.ratings)
         if self.events and not ratings:
             return self._event_table(self.events.table)
         columns = {

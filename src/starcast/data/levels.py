@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.arrays import Floats, Indices, Mask, slices
+from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.ratings import Ratings, Scale
 
 MAX_LEVELS = 21
@@ -70,11 +71,16 @@ class Levels:
         """The number of each rating's level."""
         return _nearest(self.values, ratings)
 
-    def histograms(self, levels: Indices, ids: Indices, n_ids: int) -> Indices:
-        """Levels × users or items: how often each has each, from every rating's level and id."""
-        cells = np.multiply(levels, n_ids, dtype=np.int64)
-        cells += ids
-        return np.bincount(cells, minlength=len(self) * n_ids).reshape(len(self), n_ids)
+    def histograms(self, ratings: Ratings) -> tuple[Indices, Indices]:
+        """Levels × users and levels × items: how often each has each level."""
+        users = np.zeros((len(self), ratings.n_users), np.int32)
+        items = np.zeros((len(self), ratings.n_items), np.int32)
+        for chunk in slices(len(ratings), COUNT_CHUNK):
+            given = self.nearest(ratings.values[chunk]).astype(np.int64)
+            for counts, ids in ((users, ratings.users[chunk]), (items, ratings.items[chunk])):
+                cells = given * counts.shape[1] + ids
+                counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
+        return users, items
 
     def names(self) -> list[str]:
         return [np.format_float_positional(value + 0.0, trim="-") for value in self.values]

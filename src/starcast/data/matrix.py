@@ -1,5 +1,6 @@
 """A sparse users × items matrix, which ratings and histories both are."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -7,11 +8,25 @@ from itertools import pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from starcast.data.arrays import Arrays, Floats, Indices, Mask, slices
+from starcast.data.arrays import Floats, Indices, Mask, slices
 
 BLOCK = 2**15  # entries that can be sorted within the cache
 COUNT_CHUNK = 2**21  # entries that are counted at a time, since NumPy makes a wider copy of them
+
+
+class PackedColumn(ABC):
+    """It stands for a column in a model that has been loaded: see `packed.py`."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, which: Any) -> NDArray[Any]: ...
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
 
 
 @dataclass(frozen=True)
@@ -73,7 +88,8 @@ class UserItemMatrix:
     def of_users(self, users: Indices) -> Self:
         """The rows of `users`, who are renumbered by their place there. User -1 has no entries."""
         rows, entries = find_runs(self.users, users)
-        return replace(self[entries], users=rows, n_users=len(users))
+        columns = {name: x[entries] for name, x in self.columns().items() if name != "users"}
+        return self._with(columns | {"users": rows, "n_users": len(users)})
 
     def of_first_items(self, n_items: int) -> Self:
         """The first columns."""
@@ -100,10 +116,10 @@ class UserItemMatrix:
         codes += self.items
         return codes
 
-    def columns(self) -> Arrays:
+    def columns(self) -> dict[str, Any]:
         """The parallel arrays, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return {name: x for name, x in values.items() if isinstance(x, np.ndarray | PackedColumn)}
 
     def _with(self, columns: dict[str, Any]) -> Self:
         return replace(self, **columns)

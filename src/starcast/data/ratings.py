@@ -109,7 +109,7 @@ class Ratings(UserItemMatrix):
         times = self.times if self.trusted is None else self.trusted
         if times is None or not len(future_times) or not np.isin(times, future_times).any():
             return self
-        return replace(self, trusted=trusted(times, future_times))
+        return replace(self, trusted=trusted(times[:], future_times))
 
     def same_as(self, other: Self) -> bool:
         """In all that a model learns from."""

@@ -26,9 +26,6 @@ RENAMED = {
     r"^model\.say$": "model.user_gates",
     r"^model\.merits$": "model.ablation",
     r"^model\.record\.own\.(user|item)s$": r"model.record.\1_histograms",
-    r"^model\.record\.own\.keys$": "model.record.keys",
-    r"^model\.record\.own\.given$": "model.record.given_levels",
-    r"^model\.record\.own\.surprises$": "model.record.residuals",
     r"^model\.record\.offsets\.": "model.record.biases.",
     r"^model\.record\.": "model.features.",
     # bayes
@@ -40,7 +37,8 @@ RENAMED = {
     r"\.prior\.roots$": ".prior.covariance_roots",
     r"\.prior\.least$": ".prior.min_length",
     # the ranker
-    r"^ranker\.regression\.steps": "ranker.regression.quantised",
+    r"^ranker\.regression\.steps": "ranker.regression.weights.codes",
+    r"^ranker\.regression\.scales": "ranker.regression.weights.scales",
     r"^(ranker\.(neighbours|sequels))\.targets": r"\1.neighbours",
     r"^(ranker\.(neighbours|sequels))\.strengths": r"\1.weights",
     r"^ranker\.factors\.rarity": "ranker.factors.input_scales",

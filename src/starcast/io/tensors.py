@@ -1,6 +1,7 @@
 """Named arrays and a JSON header in one safetensors file, with a version and a checksum."""
 
 import json
+import mmap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from starcast.io import format_1
 from starcast.io.files import MODEL_KEY, atomic_path, kind_of
 
 FORMAT_VERSION = 2
+KINDS = {"BOOL": "?", "F": "<f", "I": "<i", "U": "<u"}  # NumPy's letters for those of safetensors
 
 
 def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
@@ -28,20 +30,24 @@ def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
             raise OSError(str(error)) from None
 
 
-def load(path: Path) -> tuple[dict[str, Any], Arrays]:
-    """A file's header and arrays, once its version and checksum have been checked."""
+def load(path: Path, mapped: Path | None = None) -> tuple[dict[str, Any], Arrays]:
+    """A file's header and arrays, once its version and checksum have been checked.
+
+    The arrays are views of the file's bytes, in memory of their own. Or they are views of the
+    `mapped` file, which is this one or a copy, and which must not be overwritten while they last.
+    """
     if not path.exists():
         raise StarcastError(f"Cannot read {path}: there is no such file.")
     if kind_of(path) != "model":
         raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
     try:
-        # Not memory-mapped: a file that is overwritten meanwhile would crash the process.
-        with safetensors.safe_open(path, "numpy", backend="pread") as file:
-            envelope = json.loads(file.metadata()[MODEL_KEY])
-            version = int(envelope["version"])
-            names = file.keys() if version <= FORMAT_VERSION else []
-            arrays = {name: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
+        content = _mapped(mapped) if mapped else np.fromfile(path, np.uint8)
+        entries, data = _parts(content)
+        envelope = json.loads(entries.pop("__metadata__")[MODEL_KEY])
+        version = int(envelope["version"])
+        entries = entries if version <= FORMAT_VERSION else {}
+        arrays = {name: _view(data, **entry) for name, entry in entries.items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise damaged(path) from None
     if version > FORMAT_VERSION:
         raise StarcastError(
@@ -49,7 +55,8 @@ def load(path: Path) -> tuple[dict[str, Any], Arrays]:
             f"{FORMAT_VERSION}. Upgrade Starcast."
         )
     header = envelope.get("header")
-    if envelope.get("crc32") != checksum(arrays, json.dumps(header)):
+    is_whole = sum(array.nbytes for array in arrays.values()) == len(data)
+    if not is_whole or envelope.get("crc32") != checksum(arrays, json.dumps(header)):
         raise damaged(path)
     return format_1.upgraded(header, arrays) if version == 1 else (header, arrays)
 
@@ -65,3 +72,23 @@ def checksum_of(path: Path) -> int | None:
             with safetensors.safe_open(path, "numpy", backend="pread") as file:
                 return int(json.loads(file.metadata()[MODEL_KEY])["crc32"])
     return None
+
+
+def _mapped(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+
+
+def _parts(content: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+    """The JSON that lists the arrays, and their bytes. The library itself would copy them."""
+    end = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    return json.loads(content[8:end].tobytes().decode()), content[end:]
+
+
+def _view(data: np.ndarray, dtype: str, shape: list[int], data_offsets: list[int]) -> np.ndarray:
+    kind = dtype.rstrip("0123456789")
+    size = int(dtype.removeprefix(kind) or 0) // 8
+    start, end = data_offsets
+    if not 0 <= start <= end <= len(data):
+        raise ValueError("It lies outside the file.")
+    return data[start:end].view(f"{KINDS[kind]}{size or ''}").reshape(shape)

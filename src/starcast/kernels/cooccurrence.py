@@ -58,7 +58,7 @@ def cooccurrences(
     weights = tuple(each.astype(np.float32) for each in (user_weights, lag_weights, item_scales))
     out = neighbours, similarities, block
     _cooccurrences(thread_count(), sequences, weights, head, block_rows, out)
-    return out
+    return neighbours.astype(np.min_scalar_type(-n_items)), similarities, block
 
 
 @threaded

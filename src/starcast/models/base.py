@@ -20,6 +20,7 @@ from starcast.settings import Effort, Settings
 from starcast.training.run import Run
 
 ALL_INPUTS = frozenset({"times", "users", "items", "events"})
+PAIR_CHUNK = 64 * 80  # pairs that are predicted at a time: whole lists of 80 candidates
 
 
 class Predictor(ABC):
@@ -54,6 +55,10 @@ class Predictor(ABC):
     def fold_in_weight(self, counts: Indices) -> Floats:
         """The fold-in's share of a prediction after so many ratings. The biases have the rest."""
         return np.ones(len(counts), np.float32)
+
+    def with_ratings(self, ratings: Ratings) -> Self:
+        """Given the training ratings, for one that reads them to answer. A file holds them once."""
+        return self
 
     @property
     def primary(self) -> "Predictor":

@@ -56,10 +56,7 @@ class RatingHistograms:
 
     @classmethod
     def of(cls, ratings: Ratings, levels: Levels) -> Self:
-        given = levels.nearest(ratings.values)
-        users = levels.histograms(given, ratings.users, ratings.n_users + 1)
-        items = levels.histograms(given, ratings.items, ratings.n_items + 1)
-        return cls(users, items)
+        return cls(*(np.pad(counts, [(0, 0), (0, 1)]) for counts in levels.histograms(ratings)))
 
     def at(self, users: Indices, items: Indices) -> Self:
         """With a column for each pair."""

@@ -1,4 +1,4 @@
-"""Training a model from where a checkpoint has it."""
+"""Training a model from where a checkpoint has it, or from its old weights."""
 
 import json
 from dataclasses import astuple, replace
@@ -8,6 +8,7 @@ import numpy as np
 from starcast.data.arrays import Arrays, Mask, from_arrays, nest, to_arrays, unnest
 from starcast.data.distributions import Prediction
 from starcast.data.ratings import Ratings
+from starcast.data.vectors import quantised, widened
 from starcast.models.base import Model, Predictor
 from starcast.training.run import Progress, Run
 
@@ -15,7 +16,7 @@ from starcast.training.run import Progress, Run
 def train_or_resume(
     model: Model, ratings: Ratings, validation: Mask, run: Run
 ) -> tuple[Predictor, Prediction]:
-    """`Model.train`, unless the checkpoint holds its result. A new result is saved there."""
+    """`Model.train`, quantised, unless the checkpoint holds that. A new result is saved there."""
     if model.has_members:  # it calls this for each member, and saves nothing more
         return model.train(ratings, validation, run)
 
@@ -29,6 +30,7 @@ def train_or_resume(
     reports: list[Progress] = []
     run = replace(run.with_listener(reports.append), saved=saved)
     predictor, prediction = model.train(ratings, validation, run)
+    predictor = quantised(predictor)
 
     def result() -> Arrays:
         last_report = json.dumps([astuple(report) for report in reports[-1:]])
@@ -37,3 +39,12 @@ def train_or_resume(
 
     run.checkpoint.finish(result)
     return predictor, prediction
+
+
+def updated(
+    model: Model, old: Predictor, ratings: Ratings, new_share: float, run: Run
+) -> Predictor:
+    """`Model.update`, from quantised weights to quantised ones."""
+    if model.has_members:
+        return model.update(old, ratings, new_share, run)
+    return quantised(model.update(widened(old), ratings, new_share, run))

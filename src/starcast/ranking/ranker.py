@@ -191,7 +191,8 @@ class Ranker:
                 "Vectors and variety need the scorer svd, and this model's ranker is "
                 f"{self.settings}. Train it with {option('ranker', 'hybrid')}."
             )
-        found = Embeddings(padded(own.vectors.T, n_items).T, padded(own.input_scales, n_items))
+        vectors = padded(np.asarray(own.vectors).T, n_items).T
+        found = Embeddings(vectors, padded(own.input_scales, n_items))
         counts = self.user_counts(n_items)
         shrinkage = counts / (counts + SIMILARITY_SHRINKAGE)
         if self.content:

@@ -14,6 +14,7 @@ from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.data.random import seeded_rng
+from starcast.data.vectors import quantised, widened
 from starcast.ranking.base import FittedScorer, LinearScorer, RankerSettings, scores_of
 from starcast.ranking.holdout import Holdout, hold_out
 from starcast.ranking.hybrid import Hybrid
@@ -128,8 +129,10 @@ def _fit_scorers(
         if before and not recounts and not scorer.uses_repeats:
             fitted[id(scorer)] = before
         data = histories if scorer.uses_repeats else latest
-        scorers.append(fitted.get(id(scorer)) or scorer.train(data, rng, run, before))
-        scorer.check_fitted(scorers[-1])
+        old_weights = widened(before) if scorer.uses_repeats else before
+        new = fitted.get(id(scorer)) or scorer.train(data, rng, run, old_weights)
+        scorer.check_fitted(new)
+        scorers.append(quantised(new))
     if scorers and not any(scorer.features() for scorer in scorers):
         raise settings.needs_order()
     return Ranker(settings, popularity, scorers, members, histories.is_ordered, lists_repeats)

@@ -23,7 +23,7 @@ from starcast.models import DEFAULT_MODEL, Model
 from starcast.models.bias import Bias, Biases
 from starcast.models.calibration import Calibrator, RatingHistograms
 from starcast.models.none import NoModel, NoPredictor
-from starcast.models.resuming import train_or_resume
+from starcast.models.resuming import train_or_resume, updated
 from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
 from starcast.ranking.scorers.content.model import Content
@@ -57,7 +57,8 @@ def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
     origin = Origin(given.model_dump(mode="json"), int(run.seed), len(ratings), outcome)
     _check_finite(predictor.arrays())
     fallback = Bias().fit(ratings)
-    return Trained(model, predictor, fallback, *calibrators, dataset, encoders, origin)
+    histograms = RatingHistograms.of(ratings, calibrators[0].levels)
+    return Trained(model, predictor, fallback, *calibrators, histograms, dataset, encoders, origin)
 
 
 def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
@@ -75,7 +76,9 @@ def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
     calibrator = Calibrator(levels, np.zeros(3), np.zeros(0))
     biases = Biases(0.0, np.zeros(0, np.float32), np.zeros(0, np.float32), 1.0, 1.0)
     origin = Origin({}, int(run.seed), len(log.ratings) + len(log.events or ()), None)
-    return Trained(model, NoPredictor(), biases, calibrator, calibrator, dataset, {}, origin)
+    histograms = RatingHistograms(*np.zeros((2, 0, 0), np.int32))
+    parts = NoPredictor(), biases, calibrator, calibrator, histograms
+    return Trained(model, *parts, dataset, {}, origin)
 
 
 def prepared(model: Model, dataset: Dataset) -> tuple[Dataset, Encoders, Ratings]:
@@ -121,9 +124,12 @@ def update(old: Trained, dataset: Dataset, has_deleted: bool, run: Run) -> Train
     dataset = dataset.with_cold_start_ids(uses)
     ratings = model.supported(dataset.ratings_with_features(uses, old.encoders))
     memory.check(model, ratings)
-    predictor = model.update(old.predictor, ratings, _new_share(old, dataset), run)
+    predictor = updated(model, old.predictor, ratings, _new_share(old, dataset), run)
     _check_finite(predictor.arrays())
-    return replace(old, dataset=dataset, predictor=predictor, fallback=Bias().fit(ratings))
+    fallback, histograms = Bias().fit(ratings), RatingHistograms.of(ratings, old.levels)
+    return replace(
+        old, dataset=dataset, predictor=predictor, fallback=fallback, histograms=histograms
+    )
 
 
 def _inputs(dataset: Dataset, uses: Set[str]) -> dict[str, pl.DataFrame]:

@@ -33,7 +33,7 @@ def inspect(
             raise StarcastError("Give ratings, events or a model to inspect.")
         source, events = with_options(reading, source, events)
         return describe(read_dataset(source, events=events, scale=Scale.parse(scale)).interactions)
-    trained = source.trained
+    trained = source.trained.unpacked()
     origin, log = trained.origin, trained.interactions
     facts: dict[str, Any] = {
         "model": trained.model.name,

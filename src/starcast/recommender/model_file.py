@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from starcast.data import packed
 from starcast.data.arrays import Arrays, from_arrays, nest, to_arrays, unnest
 from starcast.data.dataset import Dataset, StorePosition
 from starcast.data.deletions import Deletions
@@ -20,12 +21,12 @@ from starcast.data.events import Events
 from starcast.data.features import FeatureEncoder
 from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
-from starcast.data.ratings import Ratings, Scale, SideFeatures
+from starcast.data.ratings import Scale
 from starcast.errors import StarcastError, UnknownName
 from starcast.io import tensors
 from starcast.models import Model
 from starcast.models.bias import Biases
-from starcast.models.calibration import Calibrator
+from starcast.models.calibration import Calibrator, RatingHistograms
 from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
 from starcast.recommender.trained import Origin, Trained
@@ -57,7 +58,8 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         fallback=trained.fallback.arrays(),
         calibrator=to_arrays(trained.calibrator),
         fallback_calibrator=to_arrays(trained.fallback_calibrator),
-        ratings=ratings.columns(),
+        histograms=to_arrays(trained.histograms),
+        ratings=packed.pack(ratings),
         tombstones=log.deletions.arrays(),
         times={"future": log.future_times},
         text={"users": _to_json(log.users), "items": _to_json(log.items)},
@@ -66,9 +68,9 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
     tensors.save(path, header, arrays)
 
 
-def read(path: Path) -> tuple[Callable[[], Trained], Ranker]:
+def read(path: Path, mapped: Path | None = None) -> tuple[Callable[[], Trained], Ranker]:
     """The tables are decoded on call. That starts Polars' threads, which a fork would not keep."""
-    header, arrays = tensors.load(path)
+    header, arrays = tensors.load(path, mapped)
     try:
         model = _settings(Model, header["model"], header["settings"])
         settings = _settings(RankerSettings, header["ranker"], header["ranker_settings"])
@@ -93,25 +95,22 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
         Ids(_from_json(arrays[f"text.{name}"]), header["integer_ids"][name])
         for name in ("users", "items")
     )
-    ratings = from_arrays(
-        Ratings,
-        unnest(arrays, "ratings"),
-        n_users=len(users),
-        n_items=len(items),
-        scale=Scale(*header["scale"]),
-        features=SideFeatures(),
-    )
+    scale = Scale(*header["scale"])
+    ratings = packed.restore(unnest(arrays, "ratings"), len(users), len(items), scale)
     deletions = Deletions.restore(unnest(arrays, "tombstones"))
     log = Interactions(
         users, items, ratings, None, deletions, arrays["times.future"], header["clocks"]
     )
     origin, position = header["origin"], header.get("store")
+    calibrator = from_arrays(Calibrator, unnest(arrays, "calibrator"))
+    counts = unnest(arrays, "histograms")  # which format 1 lacks
     return Trained(
         model,
-        model.restore(unnest(arrays, "model")),
+        model.restore(unnest(arrays, "model")).with_ratings(ratings),
         from_arrays(Biases, unnest(arrays, "fallback")),
-        from_arrays(Calibrator, unnest(arrays, "calibrator")),
+        calibrator,
         from_arrays(Calibrator, unnest(arrays, "fallback_calibrator")),
+        RatingHistograms(**counts) if counts else RatingHistograms.of(ratings, calibrator.levels),
         Dataset(log, position=StorePosition(*position) if position else None),
         {name: FeatureEncoder(**fields) for name, fields in header["encoders"].items()},
         Origin(**origin | {"outcome": origin["outcome"] and Progress(**origin["outcome"])}),

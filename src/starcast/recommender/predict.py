@@ -21,12 +21,11 @@ from starcast.data.distributions import Distributions, tilted
 from starcast.data.ids import UNKNOWN
 from starcast.data.query import RatingChanges
 from starcast.data.ratings import Ratings
-from starcast.models.base import Predictor
+from starcast.models.base import PAIR_CHUNK, Predictor
 from starcast.models.calibration import Calibrator, RatingHistograms, clip_means
 from starcast.recommender.trained import Trained
 
 BASES = pl.Series(["model", "unknown-user", "unknown-item", "unknown-both"])
-PAIR_CHUNK = 2**13
 MIN_COUNT_RATIO = 0.7  # of a user's fewer ratings to their more, below which training fades
 COUNT_SMOOTHING = 5  # ratings, added to both
 
@@ -66,7 +65,10 @@ class RatingPredictor:
         means, probabilities = np.empty(len(users)), np.empty((len(levels), len(users)))
         if times is None or not self.trained.uses_times:
             times = np.full(len(users), np.nan)
-        for chunk in slices(len(users), PAIR_CHUNK):
+        # With times, each chunk reads all of its users' ratings, so a user's pairs go together.
+        order = None if np.isnan(times).all() else users.argsort(kind="stable")
+        for places in slices(len(users), PAIR_CHUNK):
+            chunk = places if order is None else order[places]
             raw_means, logits = self._weighted_sums(users[chunk], items[chunk], times[chunk])
             means[chunk] = clip_means(levels, raw_means)
             probabilities[:, chunk], _ = tilted(levels, logits, means[chunk])
@@ -185,8 +187,7 @@ class RatingPredictor:
     @cached_property
     def _fold_in_histograms(self) -> Indices:
         assert self.changes
-        levels, ratings = self.trained.levels, self.changes.after
-        return levels.histograms(levels.nearest(ratings.values), ratings.users, ratings.n_users)
+        return self.trained.levels.histograms(self.changes.after)[0]
 
 
 def basis(users: Indices, items: Indices) -> Indices:

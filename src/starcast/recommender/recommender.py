@@ -57,9 +57,9 @@ class Recommender(Generic[Frame]):
         self._builds_on_a_file = False  # a model that is fresh from training may replace any
 
     @classmethod
-    def _read(cls, path: Path) -> Self:
-        checksum = tensors.checksum_of(path)
-        recommender = cls(*model_file.read(path))
+    def _read(cls, path: Path, mapped: Path | None = None) -> Self:
+        checksum = tensors.checksum_of(mapped or path)
+        recommender = cls(*model_file.read(path, mapped))
         recommender._checksums[path.resolve()] = checksum
         recommender._builds_on_a_file = True
         return recommender
@@ -144,7 +144,7 @@ class Recommender(Generic[Frame]):
             event_weights: Whether events without times `add` to the weights that the model has for
                 their pairs, or `replace` them. It is needed only where they could do either.
         """
-        old = self.trained
+        old = self.trained.unpacked()
         run = Run(old.origin.seed, device, threads, progress)
         ratings, events = with_options(reading, ratings, events)
         scale = old.ratings.scale if old.ratings else None

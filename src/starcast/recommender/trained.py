@@ -15,6 +15,7 @@ from starcast.data.features import ID
 from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
 from starcast.data.levels import Levels
+from starcast.data.packed import unpacked
 from starcast.data.query import Query
 from starcast.data.ratings import Ratings
 from starcast.models.base import Model, Predictor
@@ -41,6 +42,7 @@ class Trained:
     fallback: Biases  # for cold-start users and items
     calibrator: Calibrator
     fallback_calibrator: Calibrator
+    histograms: RatingHistograms
     dataset: Dataset  # lists leave out what a user has rated, and histories and updates add to it
     encoders: Encoders
     origin: Origin
@@ -76,6 +78,13 @@ class Trained:
     def with_interactions(self, log: Interactions) -> Self:
         return replace(self, dataset=replace(self.dataset, interactions=log))
 
+    def unpacked(self) -> Self:
+        """For work on all the ratings of a model that has been loaded."""
+        ratings = unpacked(self.ratings)
+        if ratings is self.ratings:
+            return self
+        return self.with_interactions(replace(self.interactions, ratings=ratings))
+
     def with_catalogue(self, catalogue: Catalogue) -> Self:
         """For serving: the copy keeps its caches, and its `dataset` is not changed."""
         twin = copy.copy(self)
@@ -88,10 +97,6 @@ class Trained:
     @cached_property
     def catalogue(self) -> Catalogue:
         return Catalogue.of(self.dataset.catalogue_ids(), self.dataset.item_table())
-
-    @cached_property
-    def histograms(self) -> RatingHistograms:
-        return RatingHistograms.of(self.ratings, self.levels)
 
     @cached_property
     def cold_start_biases(self) -> Biases:

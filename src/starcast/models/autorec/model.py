@@ -20,9 +20,10 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction
 from starcast.data.ratings import Ratings, Scale
+from starcast.data.vectors import Vectors, dots, pair_dots, user_sums
 from starcast.models.base import Predictor
 from starcast.models.bias import Biases
 from starcast.models.fold_in import history_weight, ridge
@@ -32,12 +33,10 @@ from starcast.models.neural.model import (
     PublishedNetwork,
     RowNetwork,
     feed_forward,
-    input_sums,
     sigmoid,
 )
 from starcast.settings import Between, SearchSpace
 
-PAIRS_CHUNK = 512  # so that their vectors stay in cache
 PLAIN_RATE, PLAIN_STEPS = 0.003, 320
 USER_SIDE_PRIOR = 3.0  # a folded-in user's prior variance, in variances of the hidden vectors
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -80,11 +79,11 @@ class AutoRecPredictor(Predictor):
     scale: Scale
     std: float
     biases: Biases
-    users: Floats
-    items: Floats
+    users: Vectors
+    items: Vectors
     shared: Floats  # the part of the decoder that all columns have in common
     inputs: Inputs
-    encoder: Floats  # columns × 1 × width
+    encoder: Vectors  # columns × 1 × width
     layers: list[Layer]
     prior_variance: float  # of a folded-in user's vector, over the variance of the noise
 
@@ -94,12 +93,11 @@ class AutoRecPredictor(Predictor):
 
     def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         linear = self.biases.predict(users, items).means
-        for chunk in slices(len(users), PAIRS_CHUNK):
-            linear[chunk] += np.vecdot(self.users[users[chunk]], self.items[items[chunk]])
+        linear += pair_dots(self.users, users, self.items, items)[0]
         return Prediction(self.model.output(linear, self.scale))
 
     def predict_all(self, users: Indices, n_items: int) -> Floats:
-        linear = self.biases.predict_all(users, n_items) + self.users[users] @ self.items.T
+        linear = self.biases.predict_all(users, n_items) + dots(self.users[users], self.items)
         return self.model.output(linear, self.scale)
 
     def fold_in(self, ratings: Ratings) -> Self:
@@ -133,7 +131,7 @@ class AutoRecPredictor(Predictor):
     def encode_users(self, ratings: Ratings) -> Floats:
         """The vectors that a user-side encoder gives to these users."""
         inputs = replace(self.inputs, baseline=self.inputs.baseline.fold_in(ratings))
-        sums = input_sums(ratings, inputs.of(ratings), self.encoder)
+        sums = user_sums(ratings, ratings.items, inputs.of(ratings).T, self.encoder)
         activation = NUMPY_ACTIVATIONS[self.model.activation]
         return self.std * feed_forward(sums, self.layers, activation, self.model.activation_slope)
 

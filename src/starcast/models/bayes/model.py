@@ -18,10 +18,11 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
+from starcast.data.vectors import Vectors, pair_dots
 from starcast.errors import option
 from starcast.models.base import ALL_INPUTS, Predictor, TrainedApart
 from starcast.models.fold_in import history_weight, ridge_with_groups
@@ -34,7 +35,6 @@ COMPONENTS = {"quick": 128, "normal": 384, "best": 512}
 SWEEPS = {"quick": 24, "normal": 90, "best": 300}
 BLOCK_SWEEPS, MIN_BLOCKS, MAX_BLOCKS = 30, 3, 10
 MAX_FEATURES = 2**26  # of all users and items; past it, the components fall towards the fewest
-PAIR_CHUNK = 512  # so that the pairs' vectors stay in cache
 FOLD_IN_RATINGS = 3
 NOISE_INFLATION = 1.15  # for what is unknown of the vectors
 N_ACTIVITY = 3
@@ -55,8 +55,8 @@ def activity(counts: Indices) -> Floats:
 class Draw:
     """One sample, from which a chain can go on."""
 
-    users: Floats
-    items: Floats
+    users: Vectors
+    items: Vectors
     precision: float
 
 
@@ -65,7 +65,7 @@ class UserPrior:
     """The prior of a new user's vector in each block, given the items that they rated."""
 
     activity_loadings: Floats  # N_ACTIVITY × blocks × vector
-    item_loadings: Floats  # items × blocks × vector
+    item_loadings: Vectors  # items × blocks × vector
     item_weights: Floats  # higher for rarer items
     covariance_roots: Floats  # blocks × vector × vector
     popularity: Floats  # each item's share of the ratings
@@ -91,8 +91,8 @@ class UserPrior:
 @dataclass(frozen=True)
 class Posterior(Predictor):
     levels: Levels
-    users: Floats  # users × blocks × vector
-    items: Floats
+    users: Vectors  # users × blocks × vector
+    items: Vectors
     user_noise: Floats
     item_noise: Floats
     time_biases: dict[str, TimeBias]
@@ -110,9 +110,7 @@ class Posterior(Predictor):
 
         user_rows = self.users.reshape(len(self.users), -1)
         item_rows, item_biases = self._item_side
-        means += item_biases[items]
-        for chunk in slices(len(users), PAIR_CHUNK):
-            means[chunk] += np.vecdot(user_rows[users[chunk]], item_rows[items[chunk]])
+        means += item_biases[items] + pair_dots(user_rows, users, item_rows, items)[0]
 
         noise = NOISE_INFLATION * self.user_noise[users] * self.item_noise[items]
         logits = (levels.z_scores - means) ** 2 / (-2 * (noise + time_variances))
@@ -175,8 +173,9 @@ class Posterior(Predictor):
     @cached_property
     def _item_side(self) -> tuple[Floats, Floats]:
         """For each item, a row whose product with a user's blocks is their mean; and its bias."""
-        n_items, n_blocks, _ = self.items.shape
-        return regressors(self.items).reshape(n_items, -1) / n_blocks, self.items[:, :, -1].mean(1)
+        items = np.asarray(self.items)
+        n_items, n_blocks, _ = items.shape
+        return regressors(items).reshape(n_items, -1) / n_blocks, items[:, :, -1].mean(1)
 
 
 class Bayes(TimeBinned, TrainedApart):

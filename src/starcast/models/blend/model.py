@@ -34,9 +34,10 @@ from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
 from starcast.data.ratings import DAY, Ratings
 from starcast.errors import StarcastError, option
-from starcast.models.base import Model, Predictor, TrainedApart
-from starcast.models.blend.features import StackingFeatures
+from starcast.models.base import PAIR_CHUNK, Model, Predictor, TrainedApart
+from starcast.models.blend.features import StackingFeatures, phases
 from starcast.models.blend.neighbours import NeighbourResiduals, WithNeighbours
+from starcast.models.blend.timeline import Timeline
 from starcast.models.fold_in import history_weight
 from starcast.models.neural.model import MAX_COLUMNS, RowNetwork
 from starcast.settings import Effort, SearchSpace, Subsets, listed
@@ -50,7 +51,6 @@ MEMBERS = {
 NEIGHBOURS = 32
 MAX_NEIGHBOUR_RATINGS = {"quick": 0, "normal": 2e7, "best": np.inf}  # past which there are none
 N_TERMS = 5  # of `StackingFeatures.logit_terms`
-PAIR_CHUNK = 2**12
 
 
 def member_means(
@@ -115,8 +115,9 @@ class Blended(Predictor):
                 member.predict(*pairs, when if n == self.timed_member else None)
                 for n, member in enumerate(self.members)
             ]
-            means[chunk], blended, outputs = self._combine(predictions, *pairs, when)
-            terms = self.features.logit_terms(*pairs, when, blended)
+            timeline = self.features.timeline(pairs[0], when)
+            means[chunk], blended, outputs = self._combine(predictions, *pairs, timeline)
+            terms = self.features.logit_terms(*pairs, timeline, blended)
             logits[:, chunk] = blend_logits(outputs, terms)
         return Prediction(means, logits)
 
@@ -133,19 +134,19 @@ class Blended(Predictor):
         predictions: list[Prediction],
         users: Indices,
         items: Indices,
-        times: Floats | None = None,
+        timeline: Timeline | None = None,
     ) -> tuple[Floats, Floats, Floats]:
         """The predicted ratings, the members' weighted sum, and the network's outputs."""
         levels = self.features.levels
         gates = self.user_gates[users] * self._item_gates[items]
         members = member_means(levels, predictions, self.timed_member, gates)
         blended = self.member_weights @ members[:-1]
-        features = [self.features.at(users, items, times, blended)]
+        features = [self.features.at(users, items, timeline, blended)]
         if self.neighbours:
             features.append(self.neighbours.at(users, items))
         inputs = network_inputs(blended, members, *features)
         outputs = network(self.weights, inputs.clip(*self.input_ranges)).mean(0)
-        gates *= self.shrinkage[self.features.phases(users, times)]
+        gates *= self.shrinkage[phases(timeline, len(users))]
         return levels.mean + levels.std * (blended + gates * outputs[0]), blended, outputs
 
     @cached_property
@@ -170,6 +171,9 @@ class Blended(Predictor):
             self, members=members, features=features, neighbours=neighbours, user_gates=gates
         )
 
+    def with_ratings(self, ratings: Ratings) -> Self:
+        return replace(self, features=replace(self.features, ratings=ratings))
+
     def fold_in_weight(self, counts: Indices) -> Floats:
         return self.primary.fold_in_weight(counts)
 
@@ -182,8 +186,9 @@ class Blended(Predictor):
 
     def arrays(self) -> Arrays:
         """A member may store its arrays in its own way."""
+        features = replace(self.features, ratings=None)
         members = {f"members.{n}": member.arrays() for n, member in enumerate(self.members)}
-        return to_arrays(replace(self, members=[])) | nest(**members)
+        return to_arrays(replace(self, members=[], features=features)) | nest(**members)
 
 
 def _no_blends(members: tuple[Model, ...]) -> tuple[Model, ...]:
@@ -286,7 +291,7 @@ class Blend(TrainedApart):
             training, result = model.memory(own)
             peak = max(peak, kept + training)
             kept += result
-        features = len(ratings) * (13 * (ratings.times is not None) + 3 * bool(self.neighbours))
+        features = 3 * len(ratings) * bool(self.neighbours)
         return max(peak, kept + 3 * features + 20 * len(ratings)), kept + features
 
     def memory_advice(self) -> str:

@@ -20,6 +20,7 @@ from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.distributions import Prediction
 from starcast.data.matrix import ranges
 from starcast.data.ratings import Ratings
+from starcast.data.vectors import Vectors
 from starcast.models.base import Predictor
 
 SHRINKAGE = 0.5
@@ -34,7 +35,7 @@ class ItemNeighbours:
 
     places: Indices  # of each item in the head. All others share one last place
     neighbours: Indices  # places × k
-    weights: Floats  # places × kinds × k, and 0 at the last place
+    weights: Vectors  # places × kinds × k, and 0 at the last place
 
 
 @dataclass(frozen=True)

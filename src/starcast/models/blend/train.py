@@ -12,8 +12,9 @@ from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
 from starcast.data.random import seeded_rng
 from starcast.data.ratings import Ratings
+from starcast.data.vectors import quantised
 from starcast.metrics import rmse
-from starcast.models.blend.features import PHASES, StackingFeatures
+from starcast.models.blend.features import StackingFeatures, phases
 from starcast.models.blend.model import (
     N_TERMS,
     Blend,
@@ -25,8 +26,9 @@ from starcast.models.blend.model import (
 )
 from starcast.models.blend.neighbours import NeighbourResiduals
 from starcast.models.blend.similarity import item_neighbours
+from starcast.models.blend.timeline import PHASES
 from starcast.models.calibration import shrunk_regression
-from starcast.models.resuming import train_or_resume
+from starcast.models.resuming import train_or_resume, updated
 from starcast.training.device import hardware
 from starcast.training.run import Progress, Run
 
@@ -69,21 +71,23 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
         of_neighbours = [neighbours.at(users, items)]
         residual_means, _ = np.split(of_neighbours[0], 2)
         slopes = shrunk_regression(residual_means, actual - blended, users).astype(np.float32)
-    x = network_inputs(blended, members, features.at(users, items, times, blended), *of_neighbours)
-    terms = features.logit_terms(users, items, times, blended)
-    phases = features.phases(users, times)
-    del training, features  # before the next features take as much memory
+    timeline = features.timeline(users, times)
+    of_pairs = features.at(users, items, timeline, blended)
+    x = network_inputs(blended, members, of_pairs, *of_neighbours)
+    terms = features.logit_terms(users, items, timeline, blended)
+    pair_phases = phases(timeline, len(users))
+    del training, features, timeline  # before the next features take as much memory
     with hardware(run):
         weights, outputs = _cross_fit(x, terms, gates, held_out, levels, run.seed)
 
     corrections = gates * outputs[0]
     shrinkage = np.array(
         [
-            _shrinkage(corrections * (phases == n), actual - blended, users)
+            _shrinkage(corrections * (pair_phases == n), actual - blended, users)
             for n in range(len(PHASES))
         ]
     )
-    means = levels.mean + levels.std * (blended + shrinkage[phases] * corrections)
+    means = levels.mean + levels.std * (blended + shrinkage[pair_phases] * corrections)
     error = rmse(ratings.scale.clip(means), held_out.values) if len(held_out) else None
     run.report(Progress(1, 1, 1, error, "combiner"))
 
@@ -108,7 +112,9 @@ def update(blend: Blend, old: Blended, ratings: Ratings, new_share: float, run: 
     """Update the members and the features, and keep the combiner."""
     inputs = blend.member_ratings(ratings, old.timed_member)
     members = [
-        model.update(old.members[n], inputs[n], new_share, run.of_part(model.label, f"member-{n}"))
+        updated(
+            model, old.members[n], inputs[n], new_share, run.of_part(model.label, f"member-{n}")
+        )
         for n, model in enumerate(blend.models())
     ]
     features = StackingFeatures.of(ratings, old.features.levels, blend.time_windows)
@@ -123,7 +129,7 @@ def _neighbours(
         return None
     residuals = residuals / levels.std
     items = item_neighbours(training, residuals, blend.neighbours)
-    return NeighbourResiduals.of(items, training, residuals) if items else None
+    return NeighbourResiduals.of(quantised(items), training, residuals) if items else None
 
 
 def _weights(means: Floats, actual: Floats) -> Floats:

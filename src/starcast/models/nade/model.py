@@ -18,7 +18,6 @@ there is no gain, row bias or `shared`, and nothing is subtracted from tanh.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -27,6 +26,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from starcast.data.arrays import Floats
 from starcast.data.levels import MAX_LEVELS, Levels
 from starcast.data.ratings import Ratings
+from starcast.data.vectors import Vectors, user_sums
 from starcast.models.neural.model import (
     MAX_WIDTH,
     Array,
@@ -36,7 +36,6 @@ from starcast.models.neural.model import (
     Layer,
     PublishedNetwork,
     feed_forward,
-    input_sums,
     one_hot_coding,
     plain_feed_forward,
 )
@@ -85,7 +84,7 @@ class PlainWeights(CategoricalWeights):
     """The papers' weights: `encoder` is W, `decoder` is V, and a layer's `bias` is c."""
 
     input_coding: Array  # channels × levels
-    encoder: Array  # columns × channels × width; stored in half precision
+    encoder: Vectors  # columns × channels × width
     layers: list[Layer]  # with a `rank`, the first one's weights are the encoder's second factor
     output_factor: Array | None  # with a `rank`, the decoder's second factor
     level_biases: Array | None  # b: columns × channels. If not plain, columns × outputs, or None
@@ -135,12 +134,7 @@ class PlainPredictor(CategoricalPredictor):
 
     def _input_sums(self, ratings: Ratings) -> Floats:
         inputs = self.weights.input_coding[:, self.levels.nearest(ratings.values)]
-        return input_sums(ratings, inputs, self._encoder)
-
-    @cached_property
-    def _encoder(self) -> Floats:
-        """NumPy is slow in half precision."""
-        return self.weights.encoder.astype(np.float32)
+        return user_sums(ratings, ratings.items, inputs.T, self.weights.encoder)
 
 
 @dataclass(frozen=True)

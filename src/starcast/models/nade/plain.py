@@ -110,8 +110,7 @@ class PlainTrainer(CategoricalTrainer[CFNade]):
         """The biases start at the columns' counts of the levels, as the authors' do."""
         model, levels, ratings = self.model, self.levels, self.training
         assert model.learning_rate
-        _, columns = model.orient(ratings.users, ratings.items)
-        counts = levels.histograms(levels.nearest(ratings.values), columns, self.n_columns)
+        _, counts = model.orient(*levels.histograms(ratings))
         counts = counts + PSEUDO_COUNT * levels.shares[:, None]
         outputs = model.first_outputs(counts / counts.sum(0), levels)
         coding, output_biases, _ = model.output_layer(levels)
@@ -154,10 +153,6 @@ class PlainTrainer(CategoricalTrainer[CFNade]):
             "z_scores": self.tensor(levels.z_scores),
             "link": None if link is None else self.tensor(link),
         }
-
-    def stored_weights(self) -> Any:
-        weights = super().stored_weights()
-        return replace(weights, encoder=weights.encoder.astype(np.float16))
 
 
 def draw_context(

@@ -23,10 +23,11 @@ from pydantic import (
     model_validator,
 )
 
-from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction, softmax
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
+from starcast.data.vectors import Vectors, pair_dots
 from starcast.models.base import Predictor, TrainedApart
 from starcast.models.fold_in import history_weight, ridge
 from starcast.models.time_bias import TimeBias, total_time_bias
@@ -37,7 +38,6 @@ MAX_COLUMNS = 120_000  # for a side to be the default: the weights' memory grows
 MAX_BATCH_ROWS = 2048  # so that a batch's hidden vectors stay in cache
 MIN_RATINGS_PER_COLUMN = 64  # in a batch, or updating the weights would take most of the time
 MIN_PLAIN_EPOCHS = 20
-PAIRS_CHUNK = 256  # so that their vectors stay in cache
 NEWTON_STEPS = 4
 MIN_VARIANCE = 0.3  # damps a Newton step where a distribution is piled at an end of the scale
 USER_BIAS_STD = 0.4  # the prior standard deviation of a folded-in user's bias
@@ -82,19 +82,6 @@ def plain_feed_forward(
             hidden = hidden @ layer.weights
         hidden = activation(hidden + layer.bias)
     return hidden
-
-
-def input_sums(ratings: Ratings, inputs: Floats, weights: Floats) -> Floats:
-    """For each user, Σ input × weights[item] over their ratings: the sparse input layer in NumPy.
-
-    `inputs` is channels × ratings, and `weights` is items × channels × width.
-    """
-    width = weights.shape[-1]
-    sums = np.empty((ratings.n_users, width), np.float32)
-    for user, entries in ratings.by_user():
-        item_weights = weights[ratings.items[entries]]
-        sums[user] = inputs[:, entries].T.ravel() @ item_weights.reshape(-1, width)
-    return sums
 
 
 class RowNetwork(TrainedApart):
@@ -241,7 +228,7 @@ class CategoricalNetwork(RowNetwork):
 class CategoricalWeights:
     """The output layer. Each model adds the weights of its encoder."""
 
-    decoder: Array  # columns × channels × width
+    decoder: Vectors  # columns × channels × width
     output_coding: Array  # channels × outputs
     output_biases: Array  # outputs × 1
     output_slopes: Array  # outputs × 1: their change for ratings one standard deviation higher
@@ -258,7 +245,7 @@ class CategoricalPredictor(Predictor):
     model: CategoricalNetwork
     levels: Levels
     weights: CategoricalWeights
-    hidden: Floats  # rows × width
+    hidden: Vectors  # rows × width
     row_biases: Floats  # outputs × rows
     column_biases: Floats  # outputs × columns
     time_biases: dict[str, TimeBias]  # time-binned biases, in standard deviations
@@ -285,10 +272,8 @@ class CategoricalPredictor(Predictor):
     def logits(self, users: Indices, items: Indices, times: Floats | None = None) -> Floats:
         """Levels × pairs."""
         rows, columns = self.model.orient(users, items)
-        decoder = self.weights.decoder
-        products = np.empty((len(rows), decoder.shape[1]), np.float32)
-        for chunk in slices(len(rows), PAIRS_CHUNK):
-            products[chunk] = np.vecdot(decoder[columns[chunk]], self.hidden[rows[chunk], None])
+        of_users, of_items = self.model.orient(self.hidden, self.weights.decoder)
+        products = pair_dots(of_users, users, of_items, items)
         biases = self.row_biases.take(rows, axis=1) + self.column_biases.take(columns, axis=1)
         time_biases, _ = total_time_bias(self.time_biases, users, items, times)
         return self._output_layer(products, biases, time_biases)
@@ -296,18 +281,20 @@ class CategoricalPredictor(Predictor):
     def user_logits(self, user: int) -> Floats:
         """Levels × all items, for one user at an unknown time."""
         rows, columns = self.model.orient(slice(user, user + 1), slice(None))
-        _, n_channels, width = self.weights.decoder.shape
-        products = self.hidden[rows] @ self.weights.decoder[columns].reshape(-1, width).T
+        if self.model.side == "user":
+            products = np.tensordot(self._item_weights, self.hidden[user], 1).T
+        else:
+            products = self.weights.decoder[user] @ self._item_weights.T
         biases = self.row_biases[:, rows] + self.column_biases[:, columns]
         time_biases = sum(
             bins.averages[user] if bins.span.of_users else bins.averages
             for bins in self.time_biases.values()
         )
-        return self._output_layer(products.reshape(-1, n_channels), biases, time_biases)
+        return self._output_layer(products, biases, time_biases)
 
     def _output_layer(self, products: Floats, biases: Floats, time_biases: Array) -> Floats:
         weights = self.weights
-        outputs = weights.output_coding.T @ products.T + biases
+        outputs = weights.output_coding.T @ products + biases
         return self.model.logits(outputs + weights.output_slopes * time_biases, weights)
 
     def fold_in(self, ratings: Ratings) -> "FoldedIn":
@@ -333,17 +320,22 @@ class CategoricalPredictor(Predictor):
     @cached_property
     def _item_factors(self) -> Floats:
         """Each item's vector and a constant, scaled so that user factors have a unit prior."""
-        vectors = self.hidden
+        vectors = self._item_weights
         if self.model.side == "user":  # the part of the decoder that moves the rating up or down
             slopes = self.weights.output_slopes[:, 0]
             channel_weights = self.weights.output_coding @ slopes / (slopes @ slopes or 1)
-            vectors = channel_weights @ self.weights.decoder
+            vectors = channel_weights @ vectors
         vectors = vectors * self.prior_variance**0.5
         return np.pad(vectors, [(0, 0), (0, 1)], constant_values=USER_BIAS_STD)
 
     @cached_property
     def _mean_decoder(self) -> Floats:
-        return self.weights.decoder.mean(0)
+        return np.mean(self.weights.decoder, 0)
+
+    @cached_property
+    def _item_weights(self) -> Floats:
+        """The `decoder` or the `hidden` vectors, as floats, for work on all the items."""
+        return np.asarray(self.model.orient(self.hidden, self.weights.decoder)[1])
 
 
 @dataclass(frozen=True)

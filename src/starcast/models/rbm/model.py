@@ -16,6 +16,7 @@ from pydantic import Field, PositiveInt
 
 from starcast.data.arrays import Floats
 from starcast.data.ratings import Ratings
+from starcast.data.vectors import user_sums
 from starcast.models.neural.model import (
     Array,
     CategoricalNetwork,
@@ -23,7 +24,6 @@ from starcast.models.neural.model import (
     CategoricalWeights,
     RowNetwork,
     Widths,
-    input_sums,
     sigmoid,
 )
 from starcast.settings import SearchSpace
@@ -46,7 +46,8 @@ class RBMPredictor(CategoricalPredictor):
     def encode_users(self, ratings: Ratings) -> tuple[Floats, Floats]:
         weights = self.weights
         visible = weights.output_coding[:, self.levels.nearest(ratings.values)]
-        hidden = sigmoid(input_sums(ratings, visible, weights.decoder) + weights.hidden_bias)
+        sums = user_sums(ratings, ratings.items, visible.T, weights.decoder)
+        hidden = sigmoid(sums + weights.hidden_bias)
         return hidden - CENTRE, weights.output_biases.repeat(ratings.n_users, axis=1)
 
 

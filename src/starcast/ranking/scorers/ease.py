@@ -12,45 +12,39 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.arrays import Floats, Indices, padded
 from starcast.data.histories import Histories
 from starcast.data.query import Query
+from starcast.data.vectors import Quantised, user_sums
 from starcast.ranking.base import ItemScorer, LinearScorer
 from starcast.ranking.scorers import cooccurrence
 from starcast.settings import Around, SearchSpace
 
 HEAD_SHARE = 0.985  # of the interactions: a head that has so many is large enough
-ROW_CHUNK = 32  # rows of W that stay in cache as floats
 
 
 @dataclass(frozen=True)
 class DenseWeights(LinearScorer):
     head: Indices
     places: Indices  # of each item in the head, or -1
-    quantised: Indices  # W, head × head, in units of each row's scale
-    scales: Floats
+    weights: Quantised  # W, head × head
 
     def score(self, query: Query) -> Floats:
-        history = query.history
-        scores = np.zeros((len(query), len(self.head) + 1), np.float32)  # the last is for place -1
-        for user, entries in history.by_user() if len(self.head) else ():
-            rows = self.places[history.items[entries]]
-            weights = history.values[entries] * self.scales[rows] * (rows >= 0)
-            for chunk in slices(len(rows), ROW_CHUNK):
-                scores[user, :-1] += weights[chunk] @ self.quantised[rows[chunk]].astype(np.float32)
-        return scores.take(self.places, axis=1)
+        history = query.history[self.places[query.history.items] >= 0]
+        of_head = user_sums(history, self.places[history.items], history.values, self.weights)
+        return padded(of_head, len(self.head) + 1).take(self.places, axis=1)  # the last is for -1
 
     def weights_to(self, item: int, sources: Indices) -> Floats:
         rows, column = self.places[sources], self.places[item]
         if column < 0:
             return np.zeros(len(sources), np.float32)
-        return self.quantised[rows, column] * self.scales[rows] * (rows >= 0)
+        return self.weights.codes[rows, column] * self.weights.scales[rows] * (rows >= 0)
 
     def factors(self) -> list[Any]:
         from scipy.sparse import eye_array
 
         to_head = eye_array(len(self.places), format="csc")[:, self.head]
-        return [to_head, self.quantised * self.scales[:, None], to_head.T]
+        return [to_head, np.asarray(self.weights), to_head.T]
 
 
 class EASE(ItemScorer):
@@ -87,10 +81,6 @@ class EASE(ItemScorer):
         weights = ridge_inverse(gram, self.resolved(histories).l2 or 0)
         weights *= -1 / weights.diagonal()
         np.fill_diagonal(weights, 0)
-
-        scales = np.maximum(weights.max(1, initial=1e-12), -weights.min(1, initial=0)) / 127
-        weights /= scales[:, None]
-        quantised = np.rint(weights, out=weights).astype(np.int8, order="C")
         head, places = self.head(histories), np.full(histories.n_items, -1)
         places[head] = np.arange(len(head))
-        return DenseWeights(head, places, quantised, scales)
+        return DenseWeights(head, places, Quantised.of(weights))

@@ -14,6 +14,7 @@ from pydantic import Field, PositiveInt
 from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
+from starcast.data.vectors import Vectors
 from starcast.ranking.base import ItemScorer, LinearScorer
 from starcast.ranking.scorers import SMOOTHING, cooccurrence, size_for
 from starcast.settings import Around, Between, SearchSpace
@@ -22,7 +23,7 @@ from starcast.settings import Around, Between, SearchSpace
 @dataclass(frozen=True)
 class SparseWeights(LinearScorer):
     neighbours: Indices  # items × k
-    weights: Floats  # 0 where an item has fewer
+    weights: Vectors  # 0 where an item has fewer
 
     def score(self, query: Query) -> Floats:
         history = query.history[query.history.values > 0]
@@ -40,7 +41,7 @@ class SparseWeights(LinearScorer):
 
         n, k = self.neighbours.shape
         cells = np.arange(n).repeat(k), self.neighbours.ravel()
-        return [coo_array((self.weights.ravel(), cells), (n, n))]
+        return [coo_array((np.ravel(self.weights), cells), (n, n))]
 
 
 class ItemKNN(ItemScorer):

@@ -15,6 +15,7 @@ from pydantic import Field, PositiveInt
 from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
+from starcast.data.vectors import Vectors, dots, user_sums
 from starcast.ranking.base import ItemScorer, LinearScorer
 from starcast.ranking.scorers import SMOOTHING, size_for
 from starcast.settings import Around, Between, SearchSpace
@@ -22,25 +23,23 @@ from starcast.settings import Around, Between, SearchSpace
 
 @dataclass(frozen=True)
 class Embeddings(LinearScorer):
-    vectors: Floats  # items × rank
+    vectors: Vectors  # items × rank
     input_scales: Floats
 
     def user_vectors(self, history: Histories) -> Floats:
         """The weighted sum of each user's items' vectors."""
         weights = history.values * self.input_scales[history.items]
-        vectors = np.empty((history.n_users, self.vectors.shape[1]), np.float32)
-        for user, entries in history.by_user():
-            vectors[user] = weights[entries] @ self.vectors[history.items[entries]]
-        return vectors
+        return user_sums(history, history.items, weights, self.vectors)
 
     def score(self, query: Query) -> Floats:
-        return self.user_vectors(query.history) @ self.vectors.T
+        return dots(self.user_vectors(query.history), self.vectors)
 
     def weights_to(self, item: int, sources: Indices) -> Floats:
         return self.input_scales[sources] * (self.vectors[sources] @ self.vectors[item])
 
     def factors(self) -> list[Any]:
-        return [self.vectors * self.input_scales[:, None], self.vectors.T]
+        vectors = np.asarray(self.vectors)
+        return [vectors * self.input_scales[:, None], vectors.T]
 
     @cached_property
     def unit_vectors(self) -> Floats:

@@ -25,6 +25,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from starcast.data.arrays import Floats, Indices, Mask, slices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
+from starcast.data.vectors import Vectors, dots
 from starcast.ranking.base import FittedScorer, ItemScorer
 from starcast.settings import Around, Between, Effort, SearchSpace
 from starcast.training.run import Run
@@ -47,7 +48,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Weights:
-    items: Array  # items × width, for both input and output
+    items: Vectors  # items × width, for both input and output
     biases: Array
     gaps: Array  # N_GAPS × width
     waits: Array
@@ -164,7 +165,7 @@ class SequenceNetwork(FittedScorer):
 
     def logits(self, query: Query) -> Floats:
         """Users × items, with a highest of 0."""
-        logits = self._user_vectors(query) @ self.weights.items.T
+        logits = dots(self._user_vectors(query), self.weights.items)
         logits += self.weights.biases
         logits -= logits.max(1, keepdims=True)
         return logits
