@@ -93,7 +93,7 @@ def test_the_closed_form_is_each_items_ridge_regression_on_the_others():
 def test_recency_is_shared_by_ties_and_blind_to_the_future():
     ones, times = np.ones(4, np.float32), np.array([0.0, 5, 5, 9])
     histories = Histories(np.zeros(4, np.int32), np.arange(4), ones, 1, 4, times)
-    weights = recency(histories, np.array([5.0]), depth=1, session=np.inf)
+    weights = recency(Query.of_histories(histories, np.array([5.0])), True, depth=1, session=np.inf)
     share = (1 - np.exp(-1)) * np.exp(-np.arange(3))
     np.testing.assert_allclose(weights, [share[2], *[share[:2].mean()] * 2, 0], rtol=1e-6)
 

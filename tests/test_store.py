@@ -86,7 +86,7 @@ def test_text_and_numbers_come_back_as_they_were_given(store):
 
 
 def test_a_revision_rises_with_each_change_of_its_user_alone(store):
-    revisions = [store.revision("7")]
+    revisions = [store.revisions(["7"])[0]]
     for change in (
         lambda: store.add_ratings([("7.0", "x", 1, None)]),
         lambda: store.add_events([("7", "x", None, None)]),
@@ -94,10 +94,10 @@ def test_a_revision_rises_with_each_change_of_its_user_alone(store):
         lambda: store.delete("7", None),
     ):
         change()
-        revisions.append(store.revision("7"))
+        revisions.append(store.revisions(["7"])[0])
     store.add_ratings([("8", "x", 1, None)])
     assert revisions == sorted(set(revisions)) and revisions[0] == 0
-    assert store.revision("7") == revisions[-1]
+    assert store.revisions(["7"])[0] == revisions[-1]
 
 
 def test_an_item_keeps_the_cells_that_a_later_put_leaves_out(store):
@@ -162,7 +162,7 @@ def test_a_list_has_one_response_at_most_and_old_ones_are_forgotten(store):
 def test_a_write_that_fails_leaves_nothing(store):
     with pytest.raises(StarcastError):
         store.add_events([("a", "x", None, None), ("a", "y", object(), None)], [], {"one": KEY})
-    assert not store.revision("a") and store.list_counts(0).is_empty()
+    assert not store.revisions(["a"])[0] and store.list_counts(0).is_empty()
     assert store.add_ratings([("a", "x", 1, None)]) == 1
 
 
@@ -260,7 +260,7 @@ def test_the_oldest_sqlite_understands_every_statement(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite._Connection, "__init__", traced)
     with closing(open_store(tell(tmp_path / "new"), to_serve=True)) as store:
         store.add_future_times(np.array([5.0]))
-        store.revision("a")
+        store.revisions(["a"])[0]
         store.put_items([("x", {"genre": "noir"})])
         store.add_events([("a", "x", None, None)], responses={"list": KEY})
         store.count_lists({KEY: 1})

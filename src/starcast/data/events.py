@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask
-from starcast.data.histories import ABSENT, Histories
+from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN, Ids
-from starcast.data.matrix import UserItemMatrix, find_runs
+from starcast.data.matrix import ABSENT, UserItemMatrix, find_runs
 from starcast.errors import StarcastError, count, option, quote, unknown_name, warn
 
 EventWeights = Literal["add", "replace"]

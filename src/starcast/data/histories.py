@@ -9,13 +9,11 @@ import numpy as np
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.content import ItemContent
 from starcast.data.levels import Levels
-from starcast.data.matrix import UserItemMatrix
+from starcast.data.matrix import UserItemMatrix, concatenated
 from starcast.data.ratings import Ratings
 
 DISLIKE_DECAY = 0.6  # a rating z standard deviations below the mean weighs exp(−DISLIKE_DECAY z²)
 MIN_WEIGHT = 0.02
-NO_TYPE = -1
-ABSENT = {"times": -np.inf, "positions": np.inf, "types": NO_TYPE}  # for an entry that has none
 
 
 @dataclass(frozen=True)
@@ -96,6 +94,19 @@ class Histories(UserItemMatrix):
             return self
         return self[is_past]
 
+    def ages(self, times: Floats | None) -> tuple[Floats, Floats, Floats]:
+        """For each entry: the seconds until its user's time, how many of their entries come between
+        its basket and then, and the size of that basket."""
+        assert self.times is not None
+        users = self.users
+        seconds = np.zeros(len(self)) if times is None else times[users] - self.times
+        baskets = self.starts_basket.cumsum() - 1
+        sizes = np.bincount(baskets)
+        n_future = np.bincount(users[seconds < 0], minlength=self.n_users)
+        ends = self.user_counts.cumsum() - n_future
+        n_later = np.maximum(ends[users] - sizes.cumsum()[baskets], 0)
+        return tuple(np.array([seconds, n_later, sizes[baskets]], np.float32))
+
     def last_times(self, until: Floats | None = None) -> Floats:
         """The time of each user's last interaction, or of the last up to their time in `until`."""
         last = np.full(self.n_users, -np.inf)
@@ -114,14 +125,7 @@ class Histories(UserItemMatrix):
 
     def _joined(self, other: Self) -> Self:
         """The entries of both, sorted by pair."""
-        parts = self.columns(), other.columns()
-        columns = {}
-        for name in parts[0] | parts[1]:
-            filled = [
-                part[name] if name in part else np.full(len(part["users"]), ABSENT[name])
-                for part in parts
-            ]
-            columns[name] = np.concatenate(filled)
+        columns = concatenated([self, other], self.columns().keys() | other.columns().keys())
         both = replace(self._with(columns), has_repeats=other.has_repeats)
         return both[both.pair_codes().argsort(kind="stable")]
 

@@ -18,6 +18,7 @@ from starcast.errors import StarcastError
 UNKNOWN = -1
 # pandas saves 42 as 42.0, from a column that once had a gap. Each form is the other's fallback.
 OTHER_FORMS = ((r"^(\d+)\.0$", "${1}"), (r"^(\d+)$", "${1}.0"))
+WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 MAX_DICT_LOOKUPS = 200  # ids, which a dict finds sooner than Polars can start
 
 
@@ -94,8 +95,8 @@ class Ids:
 
     def label(self, text: str) -> str | int:
         """As an integer, where these came as integers and it can be one."""
-        is_whole = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) and abs(int(text)) < 2**63
-        return int(text) if self.integer and is_whole else text
+        is_whole = self.integer and WHOLE_NUMBER.fullmatch(text) and abs(int(text)) < 2**63
+        return int(text) if is_whole else text
 
     def labels(self) -> pl.Series:
         """The ids as the caller gave them. A column has one type, so one text id makes it text."""

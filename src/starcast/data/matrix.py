@@ -1,7 +1,7 @@
 """A sparse users × items matrix, which ratings and histories both are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise, starmap
@@ -14,6 +14,8 @@ from starcast.data.arrays import Floats, Indices, Mask, slices
 
 BLOCK = 2**15  # entries that can be sorted within the cache
 COUNT_CHUNK = 2**21  # entries that are counted at a time, since NumPy makes a wider copy of them
+NO_TYPE = -1
+ABSENT = {"times": -np.inf, "positions": np.inf, "types": NO_TYPE}  # for an entry that has none
 
 
 class PackedColumn(ABC):
@@ -42,7 +44,7 @@ class UserItemMatrix:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, which: Mask | Indices) -> Self:
+    def __getitem__(self, which: Mask | Indices | slice) -> Self:
         """Some of the entries, with users and items numbered as before."""
         return self._with({name: column[which] for name, column in self.columns().items()})
 
@@ -91,6 +93,14 @@ class UserItemMatrix:
         columns = {name: x[entries] for name, x in self.columns().items() if name != "users"}
         return self._with(columns | {"users": rows, "n_users": len(users)})
 
+    @classmethod
+    def stacked(cls, parts: Sequence["UserItemMatrix"]) -> Self:
+        """The rows of each part, below those of the one before, with this class's columns."""
+        columns = concatenated(parts, {field.name for field in fields(cls)})
+        firsts = np.cumsum([0, *(part.n_users for part in parts)], dtype=np.int32)
+        columns["users"] += firsts[:-1].repeat([len(part) for part in parts])
+        return cls(**columns, n_users=int(firsts[-1]), n_items=parts[0].n_items)
+
     def of_first_items(self, n_items: int) -> Self:
         """The first columns."""
         is_kept = self.items < n_items
@@ -123,6 +133,17 @@ class UserItemMatrix:
 
     def _with(self, columns: dict[str, Any]) -> Self:
         return replace(self, **columns)
+
+
+def concatenated(parts: Sequence[UserItemMatrix], names: Set[str]) -> dict[str, Any]:
+    """Each of these columns that any of the parts has."""
+    tables = [part.columns() for part in parts]
+    return {
+        name: np.concatenate(
+            [x[name] if name in x else np.full(len(x["users"]), ABSENT[name]) for x in tables]
+        )
+        for name in names & set().union(*tables)
+    }
 
 
 def find_runs(keys: Indices, wanted: Indices) -> tuple[Indices, Indices]:

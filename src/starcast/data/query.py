@@ -1,6 +1,8 @@
 """A question put to a recommender: some users, what each has done, and the time of asking."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -88,6 +90,19 @@ class Query:
         history = sequence.distinct()
         return cls(pl.Series(np.arange(history.n_users)), history, sequence, times, history)
 
+    @classmethod
+    def stacked(cls, ids: pl.Series, parts: Sequence[Self]) -> Self:
+        """Several queries as one, of these ids. Their `changes` are left to the caller."""
+        has_repeats = any(part.sequence.has_repeats for part in parts)
+        sequence = Histories.stacked([part.sequence for part in parts])
+        sequence = replace(sequence, has_repeats=has_repeats)
+        times = np.concatenate([part.times for part in parts])
+        rated = UserItemMatrix.stacked([part.rated for part in parts])
+        dismissed = None
+        if any(part.dismissed for part in parts):
+            dismissed = UserItemMatrix.stacked([x.dismissed or x.rated[:0] for x in parts])
+        return cls(ids, sequence.distinct(), sequence, times, rated, None, dismissed)
+
     def without(self, item: int) -> Self:
         history, sequence = self.history, self.sequence
         return replace(
@@ -108,6 +123,16 @@ class Query:
         """Asked at these times. A user whose time is not finite keeps the one that they have."""
         return replace(self, times=np.where(np.isfinite(times), times, self.times))
 
+    @cached_property
+    def ages(self) -> tuple[Floats, Floats, Floats]:
+        """`Histories.ages`, which several scorers use."""
+        return self.history.ages(self.times)
+
+    @cached_property
+    def untimed_ages(self) -> tuple[Floats, Floats, Floats]:
+        return self.history.ages(None)
+
+    @cached_property
     def gaps(self) -> Floats:
         """The seconds since each user's last interaction."""
         return self.times - self.sequence.last_times(until=self.times)

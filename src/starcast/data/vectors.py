@@ -19,6 +19,7 @@ from starcast.data.matrix import UserItemMatrix
 T = TypeVar("T")
 
 CHUNK = 2**17  # numbers that stay in cache as floats
+FEW_VECTORS, FEW_ROWS = 16, 256  # BLAS multiplies so few without first repacking them
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,21 @@ def widened(fitted: T) -> T:
     return _converted(fitted, lambda x: np.asarray(x, np.float32))
 
 
+def scaled_rows(table: Vectors, rows: Indices, factors: Floats) -> Floats:
+    """table[rows] × factors[:, None]"""
+    values = _codes(table, rows)
+    values *= (_scales(table, rows) * factors).astype(np.float32)[:, None]
+    return values
+
+
 def dots(vectors: Floats, table: Vectors) -> Floats:
     """vectors @ table.T"""
     if not isinstance(table, Quantised):
         return vectors @ table.T
+    if len(vectors) <= FEW_VECTORS:
+        columns = np.ascontiguousarray(vectors.T)
+        parts = [table.codes[x].astype(np.float32) @ columns for x in slices(len(table), FEW_ROWS)]
+        return np.multiply(np.concatenate(parts).T, table.scales, order="C")
     products = np.empty((len(vectors), len(table)), np.float32)
     for chunk in _chunks(table):
         np.matmul(vectors, table.codes[chunk].astype(np.float32).T, out=products[:, chunk])

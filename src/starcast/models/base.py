@@ -33,6 +33,10 @@ class Predictor(ABC):
     def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         """The expected rating of each (user, item) pair. An unknown time is NaN."""
 
+    def predict_means(self, users: Indices, items: Indices, times: Floats | None = None) -> Floats:
+        """Those of `predict`. Override it if they are much quicker to make alone."""
+        return self.predict(users, items, times).means
+
     def predict_all(self, users: Indices, n_items: int) -> Floats:
         """Users × items: a few users' expected ratings. Override it if there is a faster way."""
         items = np.arange(n_items)
@@ -44,7 +48,7 @@ class Predictor(ABC):
         residuals = np.empty_like(ratings.values)
         for block in ratings.blocks():
             times = None if ratings.times is None else ratings.times[block]
-            means = self.predict(ratings.users[block], ratings.items[block], times).means
+            means = self.predict_means(ratings.users[block], ratings.items[block], times)
             residuals[block] = ratings.values[block] - ratings.scale.clip(means)
         return residuals
 

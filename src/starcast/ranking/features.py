@@ -57,7 +57,7 @@ class Features:
 
         context = [np.log1p(history.user_counts) / 2 - 2]
         if len(popularity.ends):
-            gaps = query.gaps()
+            gaps = query.gaps
             context += [1 / (1 + gaps / time_scale) for time_scale in time_scales]
         content = next((each for each in members if isinstance(each, ContentNeighbours)), None)
         return cls(

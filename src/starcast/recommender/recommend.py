@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -95,10 +95,32 @@ class ListOptions:
         return query.at(query.sequence.last_times()) if self.at_last else query
 
 
+class Lists(NamedTuple):
+    """A query's lists, end to end: parallel arrays with an entry for each listed item."""
+
+    rows: Indices  # of the query
+    ranks: Indices
+    items: Indices
+    scores: Floats
+    predictions: Floats | None
+    bases: Indices  # places in BASES
+
+    def table(self, ids: pl.Series, catalogue: Catalogue) -> pl.DataFrame:
+        """As `Recommender.recommend` returns them."""
+        empty = pl.repeat(None, len(self.rows), dtype=pl.Float64, eager=True)
+        return _item_table(
+            catalogue,
+            {"user": ids[self.rows], "rank": self.ranks},
+            self.items,
+            score=self.scores,
+            prediction=empty if self.predictions is None else self.predictions,
+            basis=pl.Series(BASES)[self.bases],
+        )
+
+
 def recommend(
     ranker: Ranker, predictor: RatingPredictor, query: Query, options: ListOptions
-) -> pl.DataFrame:
-    """The lists for one query, as `Recommender.recommend` returns them."""
+) -> Lists:
     trained, users = predictor.trained, predictor.numbers(query.ids)
     n_items = query.history.n_items
     lists_repeats = ranker.lists_repeats if options.seen is None else options.seen
@@ -136,19 +158,13 @@ def recommend(
 
     rows, ranks = topn.along(is_candidate, order).nonzero()
     listed = rows, order[rows, ranks]
+    predictions = None
     if ratings is None:
-        predictions: Any = pl.repeat(None, len(rows), dtype=pl.Float64, eager=True)
         users = np.where(query.history.user_counts > 0, 0, UNKNOWN)  # for the basis
     else:
         predictions = trained.ratings.scale.clip(ratings.reshape(items.shape)[listed])
-    return _item_table(
-        trained.catalogue,
-        {"user": query.ids[rows], "rank": ranks + 1},
-        items[listed],
-        score=six_digits(scores[listed]),
-        prediction=predictions,
-        basis=BASES[basis(users[rows], rated[listed])],
-    )
+    bases = basis(users[rows], rated[listed])
+    return Lists(rows, ranks + 1, items[listed], six_digits(scores[listed]), predictions, bases)
 
 
 def recommend_in_parts(
@@ -166,7 +182,8 @@ def recommend_in_parts(
         query = options.timed(trained.query(ids[users], live, options.now))
         if times is not None:
             query = query.at(times[users])
-        return recommend(ranker, RatingPredictor(trained, query.changes), query, options)
+        made = recommend(ranker, RatingPredictor.of(trained, query.changes), query, options)
+        return made.table(query.ids, trained.catalogue)
 
     def part(users: Indices) -> pl.DataFrame:
         chunks = slices(len(users), max(SCORE_CHUNK // len(trained.catalogue.ids), 8))

@@ -213,7 +213,9 @@ class Recommender(Generic[Frame]):
         if history is not None:
             given = self._read_history(history, None, user_ids)
             changes = trained.query(given.users, given.interactions, time.time()).changes
-        result = RatingPredictor(trained, changes).table(user_ids, item_ids, times, probabilities)
+        result = RatingPredictor.of(trained, changes).table(
+            user_ids, item_ids, times, probabilities
+        )
         self._warn_of_unknown_ids(result["basis"])
         as_given = () if is_path(pairs) else ("user", "item")
         return self._converted(result, as_given, like=pairs, same_rows=True)

@@ -78,7 +78,9 @@ def document(generated: Json, service: Service | None, is_public: bool) -> Json:
 def _active_user(service: Service) -> str | int:
     """One of the first who has enough of a history for an explanation, and is not deleted."""
     users = service.trained.users.labels().head(20).to_list()
-    return next((user for user in users if len(service.query(str(user))[0].history) > 1), users[0])
+    return next(
+        (user for user in users if len(service.query([str(user)])[0].history) > 1), users[0]
+    )
 
 
 def _refused_by(service: Service) -> set[str]:

@@ -1,13 +1,15 @@
 """The API."""
 
 import functools
-from collections.abc import Awaitable, Callable
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
 
 from starcast.data.ids import UNKNOWN
 from starcast.errors import StarcastError
@@ -55,7 +57,7 @@ def _queued(route: Callable[..., JSONResponse]) -> Callable[..., Awaitable[JSONR
     async def queued(request: Request, **asked: schemas.Request) -> JSONResponse:
         is_costly = any(each.is_costly for each in asked.values())
         work = functools.partial(route, request, **asked)
-        return await request.state.queues.answer(work, is_costly, request.scope["is_public"])
+        return await request.state.queues.of(is_costly, request.scope["is_public"]).answer(work)
 
     return queued
 
@@ -69,22 +71,41 @@ def _service_and_access(request: Request) -> tuple[Service, Access]:
     return service, service.public_access if request.scope["is_public"] else service.full_access
 
 
-@router.get("/recommend", responses=LIST)
-@_queued
-def recommend(request: Request, asked: Annotated[schemas.UserListRequest, Query()]) -> JSONResponse:
+class _ShortRoute(APIRoute):
+    """FastAPI reads a query string in a tenth of a list's time, so a plain one goes round it."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        general = super().get_route_handler()
+
+        async def handler(request: Request) -> Response:
+            try:
+                asked = schemas.UserListRequest.model_validate(dict(request.query_params))
+            except ValidationError:  # a fault, or a parameter that is a list
+                return await general(request)
+            return await self.endpoint(request, asked)
+
+        return handler
+
+
+async def recommend(
+    request: Request, asked: Annotated[schemas.UserListRequest, Query()]
+) -> JSONResponse:
     """What a user is likely to choose next, and to like."""
-    return _list(request, asked, user=asked.user)
+    return await _list(request, asked, asked.user)
+
+
+router.add_api_route("/recommend", recommend, responses=LIST, route_class_override=_ShortRoute)
 
 
 @router.post("/recommend", responses=LIST)
-@_queued
-def recommend_for(request: Request, asked: schemas.AnyListRequest) -> JSONResponse:
+async def recommend_for(request: Request, asked: schemas.AnyListRequest) -> JSONResponse:
     """The same for a `user`, a `history`, or a user with a session's history. Nothing is stored."""
     if asked.user is not None and request.scope["is_public"]:
         raise HTTPException(403, "A user's list needs the main token.")
     if asked.user is None and asked.history is None:
         raise StarcastError("Give a user, a history, or both.")
-    return _list(request, asked, None if asked.user is None else str(asked.user), asked.history)
+    user = None if asked.user is None else str(asked.user)
+    return await _list(request, asked, user, asked.history)
 
 
 @router.post("/predict", responses=reply(predictions=list[schemas.Prediction], notes=list[str]))
@@ -136,7 +157,7 @@ def explain(request: Request, asked: Annotated[schemas.ExplainRequest, Query()])
     """The ratings of a user that do most to put an item on their list."""
     service = _service(request)
     item = service.catalogue.one(asked.item)
-    query, _, notes = service.query(asked.user)
+    query, _, _, notes = service.query([asked.user])
     query = lists.ListOptions.of(service.trained.interactions, at=asked.at).timed(query)
     (reasons,) = lists.explain(service.trained, service.recommender.ranker, query, [item], asked.n)
     return JSONResponse({"items": service.rows(reasons), "notes": notes})
@@ -228,12 +249,20 @@ def delete(request: Request, asked: Annotated[schemas.DeleteRequest, Query()]) -
     return JSONResponse(writing.delete(_service(request), asked.user, asked.item))
 
 
-def _list(
+async def _list(
     request: Request,
     asked: schemas.ListRequest,
     user: str | None,
     history: list[schemas.Interaction] | None = None,
 ) -> JSONResponse:
-    service, access = _service_and_access(request)
-    tracker = request.state.reloader.tracker
-    return JSONResponse(listing.answer(service, access, tracker, asked, user, history))
+    """Waiting requests that differ only in their user are answered as one batch."""
+
+    def work(users: list[str | None]) -> list[JSONResponse]:
+        service, access = _service_and_access(request)
+        lister = listing.Lister(service, access, request.state.reloader.tracker, asked, history)
+        return list(map(JSONResponse, lister.replies(users)))
+
+    is_alone = user is None or history or asked.details or asked.is_costly
+    batch = None if is_alone else asked.model_dump_json(exclude={"user"})
+    queue = request.state.queues.of(asked.is_costly, request.scope["is_public"])
+    return await queue.answer_in_batch(work, user, batch)

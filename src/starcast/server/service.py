@@ -80,9 +80,6 @@ class Service:
         orders: list[Order] = ["relevance"] if self.recommender.ranker.scorers else []
         return [*orders, "rating"] if self.trained.predicts_ratings else orders
 
-    def ids(self, users: Sequence[str]) -> pl.Series:
-        return pl.Series([self.trained.users.label(user) for user in users], strict=False)
-
     def stored(self, users: Sequence[str]) -> tuple[Interactions, list[str]]:
         """What the database holds of these users; or, while it is away, deletions and a note."""
         try:
@@ -90,21 +87,35 @@ class Service:
         except StoreError:
             return self.deletions.as_log(users), [AWAY]
 
-    def query(self, user: str) -> tuple[Query, RatingPredictor, list[str]]:
-        """Of one user, with what the database holds of them, and any note."""
-        live, notes = None, []
+    def query(self, users: Sequence[str]) -> tuple[Query, RatingPredictor, list[str], list[str]]:
+        """Of distinct users, with what the database holds of them.
+
+        Returns the query, its predictor, the users in the order of its rows, and any note.
+        """
         try:
-            if revision := self.store.revision(user):
-                return *self._cached_query(user, revision), []
+            revisions = dict(zip(users, self.store.revisions(users), strict=True))
+            stored = {
+                x: self._cached_query(x, revision) for x, revision in revisions.items() if revision
+            }
         except StoreError:
-            live, notes = self.deletions.as_log([user]), [AWAY]
-        return *prepared(self.trained, self.ids([user]), live), notes
+            live = self.deletions.as_log(users)
+            return *prepared(self.trained, _as_ids(users), live), list(users), [AWAY]
+        parts, others = list(stored.values()), [user for user in users if user not in stored]
+        if others:
+            parts.append(prepared(self.trained, _as_ids(others), None))
+        in_order = [*stored, *others]
+        if len(parts) == 1:
+            return *parts[0], in_order, []
+        query = Query.stacked(_as_ids(in_order), [query for query, _ in parts])
+        fold_ins = [fold_in for _, predictor in parts for fold_in in predictor.fold_ins]
+        return query, RatingPredictor(self.trained, fold_ins), in_order, []
 
     def predictor(self, users: Sequence[str]) -> tuple[RatingPredictor, list[str]]:
         if len(users) == 1:
-            return self.query(users[0])[1:]
+            _, predictor, _, notes = self.query(users)
+            return predictor, notes
         stored, notes = self.stored(users)
-        return prepared(self.trained, pl.Series(users, dtype=pl.String), stored)[1], notes
+        return prepared(self.trained, _as_ids(users), stored)[1], notes
 
     def interactions(self, user: str) -> Interactions:
         """A user's, in the model and in the database, with items that the model lacks."""
@@ -193,14 +204,18 @@ def prepared(
     trained: Trained, ids: pl.Series, live: Interactions | None, now: float | None = None
 ) -> tuple[Query, RatingPredictor]:
     query = trained.query(ids, live, time.time() if now is None else now)
-    return query, RatingPredictor(trained, query.changes)
+    return query, RatingPredictor.of(trained, query.changes)
 
 
 def _stored_query(
     trained: Trained, store: Store, user: str, revision: int
 ) -> tuple[Query, RatingPredictor]:
     """The revision serves only as a part of the cache's key."""
-    return prepared(trained, pl.Series([trained.users.label(user)]), store.interactions([user]))
+    return prepared(trained, _as_ids([user]), store.interactions([user]))
+
+
+def _as_ids(users: Sequence[str]) -> pl.Series:
+    return pl.Series(users, dtype=pl.String)
 
 
 def _sharing_future_times(recommender: Recommender, store: Store) -> Recommender:

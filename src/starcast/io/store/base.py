@@ -154,12 +154,13 @@ class Store(ABC):
         with self._reading() as db:
             return db.execute("SELECT items_revision FROM state").fetchone()[0]
 
-    def revision(self, user: str) -> int:
-        """It rises with each change of the user's rows. 0 is for one of whom nothing is stored."""
-        where, names = _of_users([user])
+    def revisions(self, users: Sequence[str]) -> list[int]:
+        """A user's rises with each change of their rows. It is 0 if nothing of theirs is stored."""
+        where, names = _of_users(users)
         with self._reading() as db:
-            (last,) = db.execute(f"SELECT max(revision) FROM users WHERE {where}", names).fetchone()
-        return last or 0
+            rows = db.execute(f'SELECT "user", revision FROM users WHERE {where}', names).fetchall()
+        found = dict(rows)
+        return [max(found.get(name, 0) for name in spellings(user)) for user in users]
 
     def interactions(self, users: Sequence[str]) -> Interactions:
         with self._reading(is_snapshot=True) as db:

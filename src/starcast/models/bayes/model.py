@@ -105,16 +105,18 @@ class Posterior(Predictor):
     def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         levels = self.levels
         means, time_variances = total_time_bias(self.time_biases, users, items, times)
-        untimed_means, _ = total_time_bias(self.time_biases, users, items, None)
-        timing = levels.std * (means - untimed_means)
-
-        user_rows = self.users.reshape(len(self.users), -1)
-        item_rows, item_biases = self._item_side
-        means += item_biases[items] + pair_dots(user_rows, users, item_rows, items)[0]
-
+        timing = None if times is None else levels.std * (means - self._mean_bias(users, items))
+        means += self._products(users, items)
         noise = NOISE_INFLATION * self.user_noise[users] * self.item_noise[items]
         logits = (levels.z_scores - means) ** 2 / (-2 * (noise + time_variances))
         return Prediction(levels.mean + levels.std * means, logits, timing)
+
+    def predict_means(self, users: Indices, items: Indices, times: Floats | None = None) -> Floats:
+        if times is None:
+            biases = self._mean_bias(users, items)
+        else:
+            biases, _ = total_time_bias(self.time_biases, users, items, times)
+        return self.levels.mean + self.levels.std * (biases + self._products(users, items))
 
     def predict_all(self, users: Indices, n_items: int) -> Floats:
         item_rows, item_biases = self._item_side
@@ -169,6 +171,16 @@ class Posterior(Predictor):
 
     def fold_in_weight(self, counts: Indices) -> Floats:
         return history_weight(counts, FOLD_IN_RATINGS)
+
+    def _products(self, users: Indices, items: Indices) -> Floats:
+        """All but the time biases."""
+        user_rows = self.users.reshape(len(self.users), -1)
+        item_rows, item_biases = self._item_side
+        return item_biases[items] + pair_dots(user_rows, users, item_rows, items)[0]
+
+    def _mean_bias(self, users: Indices, items: Indices) -> Floats | int:
+        """The time biases at an unknown time."""
+        return sum(x.averages[x.span.side(users, items)] for x in self.time_biases.values())
 
     @cached_property
     def _item_side(self) -> tuple[Floats, Floats]:

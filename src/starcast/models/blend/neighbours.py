@@ -96,6 +96,9 @@ class WithNeighbours(Predictor):
         prediction = self.base.predict(users, items, times)
         return replace(prediction, means=prediction.means + self._shifts(users, items))
 
+    def predict_means(self, users: Indices, items: Indices, times: Floats | None = None) -> Floats:
+        return self.base.predict_means(users, items, times) + self._shifts(users, items)
+
     def predict_all(self, users: Indices, n_items: int) -> Floats:
         means = self.base.predict_all(users, n_items)
         items = np.arange(means.shape[1])

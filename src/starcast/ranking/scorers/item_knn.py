@@ -6,6 +6,7 @@ C is the items' co-occurrence. With both exponents at 0.5, W is about their cosi
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from pydantic import Field, PositiveInt
 from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
-from starcast.data.vectors import Vectors
+from starcast.data.vectors import Vectors, scaled_rows
 from starcast.ranking.base import ItemScorer, LinearScorer
 from starcast.ranking.scorers import SMOOTHING, cooccurrence, size_for
 from starcast.settings import Around, Between, SearchSpace
@@ -26,11 +27,15 @@ class SparseWeights(LinearScorer):
     weights: Vectors  # 0 where an item has fewer
 
     def score(self, query: Query) -> Floats:
-        history = query.history[query.history.values > 0]
-        cells = self.neighbours[history.items] + history.users[:, None] * np.int64(history.n_items)
-        amounts = self.weights[history.items] * history.values[:, None]
+        history = query.history
+        (kept,) = history.values.nonzero()
+        items = history.items[kept]
+        neighbours = self.neighbours[items]
+        amounts = scaled_rows(self.weights, items, history.values[kept])
         scores = np.zeros((history.n_users, history.n_items), np.float32)
-        np.add.at(scores.ravel(), cells.ravel(), amounts.ravel())
+        bounds = history.users[kept].searchsorted(np.arange(history.n_users + 1)).tolist()
+        for own, (start, end) in zip(scores, pairwise(bounds), strict=True):
+            np.add.at(own, neighbours[start:end].ravel(), amounts[start:end].ravel())
         return scores
 
     def weights_to(self, item: int, sources: Indices) -> Floats:

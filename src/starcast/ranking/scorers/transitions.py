@@ -48,11 +48,11 @@ class RecentTransitions(FittedScorer):
         return self.transitions.contributions(self._weighted(query), item)
 
     def confidence(self, query: Query) -> Floats | float:
-        return (1 + query.gaps() / self.decay) ** -0.5 if self.is_timed else 1.0
+        return (1 + query.gaps / self.decay) ** -0.5 if self.is_timed else 1.0
 
     def _weighted(self, query: Query) -> Query:
         history = query.history
-        weights = recency(history, query.times if self.is_timed else None, self.depth, self.session)
+        weights = recency(query, self.is_timed, self.depth, self.session)
         weights *= weights > NEGLIGIBLE * history.user_sums(weights)[history.users]
         return with_weights(query, weights)
 
@@ -126,20 +126,12 @@ class Transitions(ItemScorer):
         )
 
 
-def recency(history: Histories, times: Floats | None, depth: float, session: float) -> Floats:
+def recency(query: Query, is_timed: bool, depth: float, session: float) -> Floats:
     """Weights that fall by e with every `depth` later interactions, and slowly with age.
 
     The interactions of a basket share their weights. Those after the query's time have none.
     """
-    assert history.times is not None
-    users = history.users
-    ages = np.zeros(len(history)) if times is None else times[users] - history.times
-    ties = history.starts_basket.cumsum() - 1
-    tie_sizes = np.bincount(ties)
-
-    n_future = np.bincount(users[ages < 0], minlength=history.n_users)
-    ends = history.user_counts.cumsum() - n_future
-    n_later = (ends[users] - tie_sizes.cumsum()[ties]).clip(min=0)
-    by_position = np.exp(-n_later / depth) * (-np.expm1(-tie_sizes / depth) / tie_sizes)[ties]
-    by_age = (1 + ages.clip(min=0) / session) ** -0.25 * (ages >= 0)
-    return (history.values * by_position * by_age).astype(np.float32)
+    ages, n_later, basket_sizes = query.ages if is_timed else query.untimed_ages
+    by_position = np.exp(n_later / -depth) * np.expm1(basket_sizes / -depth) / -basket_sizes
+    by_age = (ages >= 0) / np.sqrt(np.sqrt(1 + np.abs(ages) / session))
+    return query.history.values * by_position * by_age

@@ -35,7 +35,7 @@ Array: TypeAlias = Any  # a PyTorch tensor in training, and a NumPy array afterw
 N_GAPS = 32
 NO_GAP = N_GAPS - 1  # before a user's first interaction, or beside one that has no time
 MIN_TRANSITIONS = 30_000  # from one basket to the next: with fewer, counting does as well
-USER_CHUNK = 64  # whose activations stay in cache
+USER_CHUNK = 8  # whose activations stay in cache
 
 
 @dataclass(frozen=True)
@@ -132,13 +132,19 @@ def _product(x: Array, matrix: Array) -> Array:
 
 
 def _norm(x: Floats) -> Floats:
-    centred = x - x.mean(-1, keepdims=True)
-    return centred * ((np.vecdot(centred, centred) / x.shape[-1] + 1e-5) ** -0.5)[..., None]
+    width = x.shape[-1]
+    centred = x - (x @ np.full(width, 1 / width, np.float32))[..., None]  # `mean` is far slower
+    centred *= (1 / np.sqrt(np.vecdot(centred, centred) / width + 1e-5))[..., None]
+    return centred
 
 
 def _silu(x: Floats) -> Floats:
-    half = x / 2
-    return half + half * np.tanh(half)
+    """It overwrites x."""
+    x *= 0.5
+    curved = np.tanh(x)
+    curved *= x
+    curved += x
+    return curved
 
 
 @dataclass(frozen=True)
@@ -174,7 +180,7 @@ class SequenceNetwork(FittedScorer):
         weights = self.weights
         past = query.sequence.until(query.times) if self.is_timed else query.sequence
         gaps = self._cut(gaps_before(past, self.is_timed))
-        waits = self._cut(gap_buckets(query.gaps())) if self.is_timed else np.ones(len(query), int)
+        waits = self._cut(gap_buckets(query.gaps)) if self.is_timed else np.ones(len(query), int)
         waits = waits.clip(min=self.shortest_wait)
         ends, lengths = past.user_counts.cumsum(), past.user_counts.clip(max=self.window)
         vectors = np.zeros((len(query), len(weights.gain)), np.float32)
@@ -182,9 +188,12 @@ class SequenceNetwork(FittedScorer):
         for chunk in slices(len(by_length), USER_CHUNK) if len(by_length) else ():
             users = by_length[chunk]
             windows = Windows.of(past, gaps, ends[users], lengths[users], waits[users])
-            x = weights.items[windows.items] + weights.gaps[windows.gaps]
-            x += weights.waits[windows.waits] + windows.weakness[..., None] * weights.weak
-            x = _norm(x) * windows.is_real[..., None]
+            x = weights.items[windows.items]
+            x += weights.gaps[windows.gaps]
+            x += weights.waits[windows.waits]
+            x += windows.weakness[..., None] * weights.weak
+            x = _norm(x)
+            x[~windows.is_real] = 0
             vectors[users] = hidden_states(x, weights, _norm, _silu, last_only=True)[:, 0]
         return vectors
 
