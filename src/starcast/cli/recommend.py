@@ -37,7 +37,7 @@ def predict(
     from starcast.cli.output import destination
 
     write = FallbackCounter(destination(output, [model, pairs, history]))
-    recommender = starcast.load(model)
+    recommender = starcast.load(model, mmap=True)
     write([recommender.predict(pairs, history=history, probabilities=probabilities)])
     if write.fallbacks:
         note(f"Fallbacks, for an unknown user or item: {write.share}.")
@@ -82,7 +82,7 @@ def recommend(
     ):
         raise BadParameter("say whose list you want: --user ID, --all or --history RATINGS.")
     write = FallbackCounter(destination(output, [model, history, events, only, exclude, at]))
-    recommender = starcast.load(model)
+    recommender = starcast.load(model, mmap=not all)  # a long job must outlast any overwriting
     with ProgressDisplay(beside_output=output is None) as display:
         progress = partial(display.on_count, "users")
         recommender.recommend(user or None, output=write, progress=progress, **keywords)
@@ -118,7 +118,7 @@ def similar(
     if (item is None) != all:
         raise BadParameter("give one of ITEM and --all.")
     write = destination(output, [model, only, exclude])
-    recommender = starcast.load(model)
+    recommender = starcast.load(model, mmap=not all)
     if item is not None:
         note(f"Like {recommender.trained.catalogue.describe(item)}:")
     with ProgressDisplay(beside_output=output is None) as display:
@@ -142,7 +142,7 @@ def explain(
     from starcast.cli.output import destination
 
     write = destination(output, [model, history, events])
-    recommender = starcast.load(model)
+    recommender = starcast.load(model, mmap=True)
     explanation = recommender.explain(user, item, n, history=history, events=events, at=at)
     what_leads = "What leads" if len(explanation) else "Nothing in particular leads"
     note(f"{what_leads} user {user} to {recommender.trained.catalogue.describe(item)}.")

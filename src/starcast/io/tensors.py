@@ -1,7 +1,6 @@
 """Named arrays and a JSON header in one safetensors file, with a version and a checksum."""
 
 import json
-import mmap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from starcast.data.arrays import Arrays, checksum
 from starcast.errors import StarcastError
 from starcast.io import format_1
 from starcast.io.files import MODEL_KEY, atomic_path, kind_of
+from starcast.io.mapping import MappedFile
 
 FORMAT_VERSION = 2
 KINDS = {"BOOL": "?", "F": "<f", "I": "<i", "U": "<u"}  # NumPy's letters for those of safetensors
@@ -30,18 +30,22 @@ def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
             raise OSError(str(error)) from None
 
 
-def load(path: Path, mapped: Path | None = None) -> tuple[dict[str, Any], Arrays]:
-    """A file's header and arrays, once its version and checksum have been checked.
-
-    The arrays are views of the file's bytes, in memory of their own. Or they are views of the
-    `mapped` file, which is this one or a copy, and which must not be overwritten while they last.
-    """
+def check_is_model(path: Path) -> None:
     if not path.exists():
         raise StarcastError(f"Cannot read {path}: there is no such file.")
     if kind_of(path) != "model":
         raise StarcastError(f"{path} is not a Starcast model. Make one with `starcast train`.")
+
+
+def load(path: Path, mapped: MappedFile | None = None) -> tuple[dict[str, Any], Arrays]:
+    """A file's header and arrays, once its version and checksum have been checked.
+
+    The arrays are views of the file's bytes: in memory of their own, or in `mapped`, which is this
+    file or a copy.
+    """
+    check_is_model(path)
     try:
-        content = _mapped(mapped) if mapped else np.fromfile(path, np.uint8)
+        content = mapped.content if mapped else np.fromfile(path, np.uint8)
         entries, data = _parts(content)
         envelope = json.loads(entries.pop("__metadata__")[MODEL_KEY])
         version = int(envelope["version"])
@@ -72,11 +76,6 @@ def checksum_of(path: Path) -> int | None:
             with safetensors.safe_open(path, "numpy", backend="pread") as file:
                 return int(json.loads(file.metadata()[MODEL_KEY])["crc32"])
     return None
-
-
-def _mapped(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
 
 
 def _parts(content: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:

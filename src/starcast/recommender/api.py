@@ -6,9 +6,11 @@ from typing import Unpack
 from starcast.data.ratings import Ends, Scale
 from starcast.errors import StarcastError, option
 from starcast.io.files import FilePath, as_path
+from starcast.io.mapping import MappedFile
 from starcast.io.readers import read_dataset
 from starcast.io.sources import ReadOptions, Source, with_options
 from starcast.io.store import read_store
+from starcast.io.tensors import check_is_model
 from starcast.models import DEFAULT_MODEL, Model
 from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.recommender.fitting import fit, fit_ranker
@@ -93,6 +95,13 @@ def train(
     return Recommender(trained, fit_ranker(ranker, trained, run))
 
 
-def load(path: FilePath) -> Recommender:
-    """Open a model file. It holds only arrays and text, so opening it runs no code."""
-    return Recommender._read(as_path(path))
+def load(path: FilePath, *, mmap: bool = False) -> Recommender:
+    """Open a model file. It holds only arrays and text, so opening it runs no code.
+
+    Args:
+        mmap: Map the file in place of copying it into memory. That is quicker, and processes share
+            the pages. The file may then be replaced, as `save` does, but not overwritten in place.
+    """
+    path = as_path(path)
+    check_is_model(path)
+    return Recommender._read(path, MappedFile(path) if mmap else None)

@@ -24,6 +24,7 @@ from starcast.data.interactions import Interactions
 from starcast.data.ratings import Scale
 from starcast.errors import StarcastError, UnknownName
 from starcast.io import tensors
+from starcast.io.mapping import MappedFile
 from starcast.models import Model
 from starcast.models.bias import Biases
 from starcast.models.calibration import Calibrator, RatingHistograms
@@ -68,7 +69,7 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
     tensors.save(path, header, arrays)
 
 
-def read(path: Path, mapped: Path | None = None) -> tuple[Callable[[], Trained], Ranker]:
+def read(path: Path, mapped: MappedFile | None) -> tuple[Callable[[], Trained], Ranker]:
     """The tables are decoded on call. That starts Polars' threads, which a fork would not keep."""
     header, arrays = tensors.load(path, mapped)
     try:

@@ -18,6 +18,7 @@ from starcast.errors import StarcastError, check_whole, count, quote, warn
 from starcast.io import tensors
 from starcast.io.files import FilePath, as_path, check_output, locked
 from starcast.io.history import History, read_history, read_query_times
+from starcast.io.mapping import MappedFile
 from starcast.io.readers import read_dataset
 from starcast.io.sources import AnyTable, Input, NoTable, ReadOptions, Source, is_path, with_options
 from starcast.io.store import read_store
@@ -55,11 +56,13 @@ class Recommender(Generic[Frame]):
         # Of the files that it, or an update of it, was last read from or written to.
         self._checksums: dict[Path, int | None] = {}
         self._builds_on_a_file = False  # a model that is fresh from training may replace any
+        self._mapped: MappedFile | None = None
 
     @classmethod
-    def _read(cls, path: Path, mapped: Path | None = None) -> Self:
-        checksum = tensors.checksum_of(mapped or path)
+    def _read(cls, path: Path, mapped: MappedFile | None = None) -> Self:
+        checksum = tensors.checksum_of(mapped.path if mapped else path)
         recommender = cls(*model_file.read(path, mapped))
+        recommender._mapped = mapped
         recommender._checksums[path.resolve()] = checksum
         recommender._builds_on_a_file = True
         return recommender
@@ -117,6 +120,8 @@ class Recommender(Generic[Frame]):
                     f"{path} has changed since it was loaded, and saving would undo that. Load it "
                     "again and repeat the update, or save under another name."
                 )
+            if self._mapped:
+                self._mapped.check_unchanged()
             model_file.write(self.trained, self.ranker, path)
             self._checksums[path.resolve()] = tensors.checksum_of(path)
 
@@ -302,7 +307,8 @@ class Recommender(Generic[Frame]):
         ranker = recommend.on_best_device(self.ranker, n_scores, device)
         parts = recommend.recommend_in_parts(trained, ranker, ids, live, options, progress, times)
         if output is not None:
-            return _write(parts, output, inputs=[history, events, only, exclude, at_source])
+            inputs = [history, events, only, exclude, at_source]
+            return _write(map(self._checked, parts), output, inputs)
         return self._converted(pl.concat(parts), () if user is None else ("user",), like=history)
 
     def audience(
@@ -352,7 +358,7 @@ class Recommender(Generic[Frame]):
             self.ranker, catalogue, items, n, filters.allowed, progress
         )
         if output is not None:
-            return _write(parts, output, inputs=[only, exclude])
+            return _write(map(self._checked, parts), output, inputs=[only, exclude])
         return self._converted(pl.concat(parts))
 
     def explain(
@@ -442,6 +448,11 @@ class Recommender(Generic[Frame]):
                     f"fallback. Its ids are such as {quote(ids.text[0])}."
                 )
 
+    def _checked(self, answer: pl.DataFrame) -> pl.DataFrame:
+        if self._mapped:
+            self._mapped.check_unchanged()
+        return answer
+
     def _converted(
         self,
         table: pl.DataFrame,
@@ -450,6 +461,7 @@ class Recommender(Generic[Frame]):
         same_rows: bool = False,
     ) -> Any:
         """As the caller's kind of table. The ids in the columns `as_given` are the caller's own."""
+        table = self._checked(table)
         if not self._gives_pandas:
             return frames.like(like, table, same_rows=same_rows)
         users, items = self.trained.users, self.trained.catalogue.ids

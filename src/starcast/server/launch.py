@@ -44,7 +44,7 @@ def serve(
         db: For new ratings, events and items: a SQLite file or, for several hosts, a
             `postgresql://` URL. By default, the model's path with `.db` added.
         control: The share of users who always get the popular list, to measure the lift against.
-        workers: Processes, each with its own copy of the model.
+        workers: Processes, which share the model in memory.
         announce: Called with the page's link, which holds the token if that is a new one.
     """
     check_whole("workers", workers, least=1)
@@ -61,7 +61,7 @@ def serve(
     )
     if config.token == config.public_token:
         raise StarcastError("STARCAST_PUBLIC_TOKEN must differ from STARCAST_TOKEN.")
-    load(path)  # to fail now, and not in each worker
+    load(path, mmap=True)  # to fail now, and not in each worker
     with closing(_listener(host, port)) as listener:
         open_store(config.db, to_serve=True).close()
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

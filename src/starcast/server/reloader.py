@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from starcast.io.mapping import version_of
 from starcast.io.store import Store, StoreError
 from starcast.server.deletions import SeenDeletions
 from starcast.server.metrics import Metrics
@@ -24,7 +25,7 @@ class Reloader:
         self.path, self.store, self.tracker, self.metrics = path, store, tracker, metrics
         self.deletions = SeenDeletions(store)
         self._stopping, self._replacing = threading.Event(), threading.Lock()
-        self._tried = self._seen = self._stamp()
+        self._tried = self._seen = version_of(self.path)
         self._load()
         self._threads = [
             threading.Thread(target=self._repeat, args=[job], daemon=True)
@@ -66,7 +67,7 @@ class Reloader:
         self.store.maintain()
 
     def _watch_the_file(self) -> None:
-        before, self._seen = self._seen, self._stamp()
+        before, self._seen = self._seen, version_of(self.path)
         if self._seen != before or self._seen == self._tried:  # still being written, or not new
             return
         try:
@@ -79,9 +80,3 @@ class Reloader:
         except Exception as error:
             self.metrics.loads.labels("refused").inc()
             log.error("The old model goes on serving. %s", error)
-
-    def _stamp(self) -> tuple[int, ...]:
-        with suppress(OSError):
-            stat = self.path.stat()
-            return stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino
-        return (0,)

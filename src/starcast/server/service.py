@@ -1,6 +1,7 @@
 """The model that is serving, with the database's interactions and items on top."""
 
 import copy
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,8 +17,9 @@ from starcast.data.content import ItemContent
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
 from starcast.data.query import Query
+from starcast.io.mapping import shared_copy
 from starcast.io.store import Store, StoreError
-from starcast.io.tensors import checksum_of
+from starcast.io.tensors import check_is_model, checksum_of
 from starcast.recommender.api import load
 from starcast.recommender.predict import RatingPredictor
 from starcast.recommender.recommend import Order
@@ -25,6 +27,7 @@ from starcast.recommender.recommender import Recommender
 from starcast.recommender.trained import Trained
 from starcast.server.access import Access
 from starcast.server.deletions import SeenDeletions
+from starcast.server.metrics import SHARED_FOLDER
 from starcast.server.pages import hashes_of
 
 CACHED_USERS = 4096  # whose stored ratings have been folded in
@@ -39,7 +42,7 @@ class Service:
     def __init__(self, path: Path, store: Store, deletions: SeenDeletions) -> None:
         self.store, self.deletions, self.checksum = store, deletions, checksum_of(path) or 0
         self.items_revision = 0
-        self._adopt(_sharing_future_times(load(path), store), has_new_content=True)
+        self._adopt(_sharing_future_times(_loaded(path), store), has_new_content=True)
 
     def with_stored_items(self) -> Self:
         """With the items that have been put since."""
@@ -212,6 +215,15 @@ def _stored_query(
 ) -> tuple[Query, RatingPredictor]:
     """The revision serves only as a part of the cache's key."""
     return prepared(trained, _as_ids([user]), store.interactions([user]))
+
+
+def _loaded(path: Path) -> Recommender:
+    """Workers share the pages of one copy. Where there is no room for it, each has its own."""
+    if folder := os.environ.get(SHARED_FOLDER):
+        check_is_model(path)
+        with suppress(OSError):
+            return Recommender._read(path, shared_copy(path, Path(folder)))
+    return load(path)
 
 
 def _as_ids(users: Sequence[str]) -> pl.Series:
