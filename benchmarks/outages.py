@@ -46,7 +46,7 @@ def measure(model: Path, cluster: Cluster) -> None:
                         row["item"] for row in get(servers[other], "ratings", user=user)
                     ]:
                         unseen.append(item)
-            except (httpx.HTTPError, KeyError, RuntimeError):  # that server is down
+            except httpx.HTTPError, KeyError, RuntimeError:  # that server is down
                 time.sleep(0.02)
 
     with served(model, "--db", url) as servers["steady"]:

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import starcast
+from starcast.data.vectors import widened
 from starcast.kernels import segments
 from starcast.kernels.solve import pytorch_rows, rows
 from starcast.models.bayes import gibbs
@@ -136,7 +137,7 @@ def test_an_erratic_user_gets_a_wider_spread(ratings):
 
 
 def test_an_update_is_blind_to_a_rotation_of_the_factors(ratings):
-    old = starcast.train(ratings, "bayes effort=quick").trained.predictor
+    old = widened(starcast.train(ratings, "bayes effort=quick").trained.predictor)
     turn = np.eye(old.users.shape[2], dtype=np.float32)
     turn[:-1, :-1] = np.linalg.qr(np.random.default_rng(0).normal(size=turn[1:, 1:].shape))[0]
     known, users = old.user_evidence.copy(), np.arange(50)

@@ -16,6 +16,7 @@ from starcast.data.histories import Histories
 from starcast.data.levels import Levels
 from starcast.data.query import Query
 from starcast.data.ratings import Ratings, Scale
+from starcast.data.vectors import quantised
 from starcast.kernels.cooccurrence import Sequences, cooccurrences
 from starcast.ranking import train
 from starcast.ranking.base import FittedScorer
@@ -77,7 +78,7 @@ def test_sharing_the_cooccurrence_pass_changes_no_scorer(seed):
     histories = random_histories(rng := np.random.default_rng(seed))
     settings = starcast.Hybrid(members="ease(l2=2),item-knn(neighbours=4)")
     shared = train._fit_scorers(settings, [0, 1], histories, False, rng, Run()).scorers
-    alone = [scorer.fit(histories, rng) for scorer in settings.members]
+    alone = [quantised(scorer.fit(histories, rng)) for scorer in settings.members]
     np.testing.assert_equal(to_arrays(shared), to_arrays(alone))
 
 

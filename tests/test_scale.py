@@ -175,5 +175,5 @@ def test_fitting_the_scorers_once_leaves_no_item_without_neighbours(made, monkey
         timestamp=pl.col("timestamp").max() + 1,
     )
     ranker = starcast.train(pl.concat([made.train, lone]), "bias").ranker
-    assert ranker.scorers[1].weights.any(1).all()
+    assert ranker.scorers[1].weights.codes.any(1).all()
     assert ranker.popularity.totals.sum() == len(made.train) + len(lone)

@@ -7,6 +7,7 @@ import torch
 
 import starcast
 from starcast.data.query import Query
+from starcast.data.vectors import widened
 from starcast.ranking.scorers.sequence import model as sequence
 from starcast.ranking.scorers.sequence import train
 from starcast.recommender.fitting import training_histories
@@ -43,7 +44,7 @@ def test_it_hears_the_gap_until_the_query(recommender):
 
 
 def test_numpy_and_pytorch_agree(recommender):
-    trained, (network,) = recommender.trained, recommender.ranker.scorers
+    trained, (network,) = recommender.trained, widened(recommender.ranker.scorers)
     histories = training_histories(trained.dataset, trained.levels)
     trainer = train.Trainer(
         starcast.Sequence(window=8).resolved(histories), histories, Run(), network

@@ -249,7 +249,7 @@ def test_a_rating_without_a_time_wins_though_the_clock_is_set_back(db, monkeypat
         assert store.dataset().interactions.ratings.values.tolist() == [2]
 
 
-@pytest.mark.skipif("OLDEST_SQLITE" not in os.environ, reason="scripts/test-versions runs it")
+@pytest.mark.skipif("OLDEST_SQLITE" not in os.environ, reason=".ci/run installs it")
 def test_the_oldest_sqlite_understands_every_statement(tmp_path, monkeypatch):
     statements, connect = [], sqlite._Connection.__init__
 

@@ -1,6 +1,7 @@
 """Errors of predicted ratings, the quality of lists, and confidence intervals."""
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Distributions
@@ -57,9 +58,7 @@ def distribution_errors(predicted: Distributions, actual: Floats) -> dict[str, f
 
 def mean_interval(sums: Floats, counts: Floats) -> tuple[float, float]:
     """The mean of values that come in independent groups, and half of its 95% t interval."""
-    from scipy.special import stdtrit
-
-    mean, n = sums.sum() / counts.sum(), len(sums)
+    mean, n = float(sums.sum() / counts.sum()), len(sums)
     if n < 2:
         return mean, np.inf
     variance = np.square(sums - mean * counts).sum() / counts.sum() ** 2 * n / (n - 1)

@@ -10,6 +10,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+lazy from multiprocessing import parent_process
+
+lazy import polars as pl
+lazy import psutil
+lazy from threadpoolctl import threadpool_limits
 
 from starcast.errors import StarcastError, quote
 
@@ -56,8 +61,6 @@ def max_threads() -> int:
 
 def memory_limit() -> float:
     """In bytes: what the user allows, or else the machine's memory and swap, or its cgroup's."""
-    import psutil
-
     if text := os.environ.get(MEMORY_VARIABLE):
         with suppress(ValueError):
             if float(text) > 0:
@@ -80,10 +83,6 @@ def prepare_threads() -> None:
     prepared_in = _prepared_in  # read once, since another thread may set it
     if prepared_in == os.getpid():
         return
-    from multiprocessing import parent_process
-
-    from threadpoolctl import threadpool_limits
-
     may_be_forked = "polars" in _inherited or parent_process() is not None
     if prepared_in is not None or (may_be_forked and not _polars_responds()):
         raise StarcastError(FORKED)
@@ -94,8 +93,6 @@ def prepare_threads() -> None:
 
 def _polars_responds() -> bool:
     """The parent may have used Polars without Starcast."""
-    import polars as pl
-
     query = pl.LazyFrame({"key": [1, 2]}).group_by("key").len()
     probe = threading.Thread(target=query.collect, daemon=True)
     probe.start()

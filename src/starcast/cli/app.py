@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from typing import Annotated, Any
+lazy from importlib.metadata import version
 
 from typer import BadParameter, Context, Exit, Option, Typer
 from typer.core import TyperCommand
@@ -52,8 +53,6 @@ for command in (*TRAINING, *ANSWERING, *OTHERS):  # in the order of --help
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         print(f"starcast {version('starcast')}")
         raise Exit
 

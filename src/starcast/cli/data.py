@@ -13,6 +13,8 @@ from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
 from starcast.cli.reading import reading_options
 from starcast.errors import count
+lazy from starcast.cli.output import print_facts, print_json
+lazy from starcast.io.public_sets import SETS
 
 EXPONENTS = {"k": "e3", "m": "e6", "b": "e9"}
 
@@ -25,8 +27,6 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Show what a ratings file or a model file holds."""
-    from starcast.cli.output import print_facts, print_json
-
     show = print_json if json else print_facts
     show(starcast.inspect(file, events=events, scale=scale))
 
@@ -65,8 +65,6 @@ def fetch(
     ] = None,
 ) -> None:
     """Download a public data set into the cache, and print its path."""
-    from starcast.io.public_sets import SETS
-
     if name in SETS:
         note(SETS[name].terms)
     with ProgressDisplay() as display:
@@ -107,5 +105,5 @@ def _parse_count(text: str) -> int:
         number = number[:-1] + EXPONENTS[number[-1]]
     try:
         return round(float(number))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise BadParameter(f"write {text!r} as a number, such as 50000, 50k or 10M.") from None

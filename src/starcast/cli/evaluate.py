@@ -12,6 +12,7 @@ from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
 from starcast.cli.reading import reading_options
 from starcast.errors import count
+lazy from starcast.cli.output import print_evaluation, print_json, print_table
 
 
 @reading_options
@@ -50,8 +51,6 @@ def evaluate(
 ) -> None:
     """Compare models and rankers on ratings or events that they have not seen."""
     keywords = library_keywords(locals(), omit=["model", "json"])
-    from starcast.cli.output import print_evaluation, print_json
-
     with ProgressDisplay() as display:
         table = starcast.evaluate(models=model, progress=display.on_epoch, **keywords)
     if json:
@@ -131,8 +130,6 @@ def reproduce(
 ) -> None:
     """Rerun a paper's experiments into a report. A rerun resumes."""
     keywords = library_keywords(locals(), omit=["output"])
-    from starcast.cli.output import print_table
-
     output = output or Path(f"{study}-quick.html" if quick else f"{study}.html")
     note("Results are saved after each trial. If this is stopped, the same command resumes it.")
     with ProgressDisplay("Reading") as display:

@@ -28,7 +28,7 @@ def deferred_interrupts() -> Iterator[None]:
             raise KeyboardInterrupt
         _interrupt_soon()
 
-    def retry(lost: "sys.UnraisableHookArgs") -> None:
+    def retry(lost: sys.UnraisableHookArgs) -> None:
         """Interrupt again if one was lost in a callback from compiled code, such as Numba's."""
         if lost.exc_type is KeyboardInterrupt:
             _interrupt_soon()

@@ -6,13 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from starcast.errors import count, quote, without_passwords
-
-if TYPE_CHECKING:
-    from starcast.data.ids import Ids
-    from starcast.recommender.trained import Trained
+lazy from starcast.data.dataset import same_tables
+lazy from starcast.data.ids import UNKNOWN, Ids
+lazy from starcast.data.merge import compare
+lazy from starcast.recommender.trained import Trained
 
 # Control characters, and those that reorder text.
 CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -44,7 +43,7 @@ def noting_what_is_read() -> Iterator[None]:
         log.setLevel(logging.NOTSET)
 
 
-def note_training(trained: "Trained", db: str | None, output: Path) -> None:
+def note_training(trained: Trained, db: str | None, output: Path) -> None:
     """Say what a model was trained on, besides the ratings file, and what it did not use."""
     if db:
         rows = trained.ratings or trained.interactions.events or ()
@@ -68,10 +67,7 @@ def note_training(trained: "Trained", db: str | None, output: Path) -> None:
         )
 
 
-def note_update(old: "Trained", new: "Trained") -> None:
-    from starcast.data.dataset import same_tables
-    from starcast.data.merge import compare
-
+def note_update(old: Trained, new: Trained) -> None:
     if new is old:
         note("Nothing is new, so the model stays as it was.")
         return
@@ -105,8 +101,6 @@ def note_update(old: "Trained", new: "Trained") -> None:
         )
 
 
-def _count_absent(ids: "Ids", others: "Ids") -> int:
+def _count_absent(ids: Ids, others: Ids) -> int:
     """How many of the ids are not among the others."""
-    from starcast.data.ids import UNKNOWN
-
     return int((others.numbers(ids.text) == UNKNOWN).sum())

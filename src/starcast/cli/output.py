@@ -8,6 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+lazy from rich import box
+lazy from rich.cells import cell_len
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
 
 from starcast.cli.notes import escape_controls, note
 from starcast.errors import count
@@ -15,6 +20,7 @@ from starcast.io.files import check_output
 from starcast.io.writers import write_csv, write_table, writer_for
 from starcast.models import Model
 from starcast.settings import show
+lazy from starcast.evaluation.lists import LIST_METRICS, beside_the_baseline
 
 MAX_TERMINAL_ROWS = 1000
 FLOAT_FORMATS = {
@@ -58,8 +64,6 @@ def print_table(chunks: Iterable[pl.DataFrame]) -> None:
 
 def print_evaluation(result: pl.DataFrame) -> None:
     """A terminal gets the rating metrics, then the ranking metrics, and the counts as a note."""
-    from starcast.evaluation.lists import LIST_METRICS, beside_the_baseline
-
     if not sys.stdout.isatty():
         print_table([result])
         return
@@ -117,12 +121,6 @@ def _format_fact(name: str, value: Any) -> list[str]:
 
 def draw(table: pl.DataFrame) -> None:
     """Draw a table with Rich, in several parts if Rich would have to cut a cell to fit it."""
-    from rich import box
-    from rich.cells import cell_len
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     cells = {column.name: [_format_cell(column.name, x) for x in column] for column in table}
     widths = {}
     for name, texts in cells.items():

@@ -1,14 +1,15 @@
 """Progress on standard error: bars in a terminal, and a few lines in a log."""
 
 import sys
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+lazy from rich import progress as rich
+lazy from rich.console import Console
+lazy from rich.progress import TaskID
+lazy from rich.table import Column
 
 from starcast.cli.notes import escape_controls, note
-
-if TYPE_CHECKING:
-    from rich.progress import TaskID
-
-    from starcast.training.run import Progress
+lazy from starcast.training.run import Progress
 
 BAR_WIDTH = 20
 
@@ -22,10 +23,6 @@ class ProgressDisplay:
     """
 
     def __init__(self, waiting: str = "", *, beside_output: bool = False) -> None:
-        from rich import progress as rich
-        from rich.console import Console
-        from rich.table import Column
-
         console = Console(stderr=True)
         self._has_bars = console.is_terminal and not (beside_output and sys.stdout.isatty())
         self._labels = Column(max_width=console.width, no_wrap=True)
@@ -52,7 +49,7 @@ class ProgressDisplay:
         if self._bars.live.is_started:
             self._bars.stop()
 
-    def on_epoch(self, name: str, state: "Progress") -> None:
+    def on_epoch(self, name: str, state: Progress) -> None:
         """Training: a bar for each model or part of one. A log gets some of the epochs."""
         label = f"{name}, {state.part}" if state.part else name
         status = f"epoch {state.epoch}/{state.epochs}"

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
+lazy from starcast.io.sources import Input
+
 INPUTS = (
     "ratings",
     "pairs",
@@ -43,8 +45,6 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _as_inputs(given: dict[str, Any], options: Options) -> dict[str, Any]:
-    from starcast.io.sources import Input
-
     present = [name for name in INPUTS if given.get(name) not in (None, "now", "last")]
     main = options.pop("", {})
     if main and not present:

@@ -5,9 +5,11 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
+lazy import webbrowser
 
 from typer import Argument, BadParameter, Option
+lazy import polars as pl
 
 import starcast
 from starcast.cli import options
@@ -16,9 +18,7 @@ from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
 from starcast.cli.reading import reading_options
 from starcast.errors import count
-
-if TYPE_CHECKING:
-    import polars as pl
+lazy from starcast.cli.output import destination
 
 
 @reading_options
@@ -34,8 +34,6 @@ def predict(
     ] = False,
 ) -> None:
     """Predict each pair's rating, and say how sure that is."""
-    from starcast.cli.output import destination
-
     write = FallbackCounter(destination(output, [model, pairs, history]))
     recommender = starcast.load(model, mmap=True)
     write([recommender.predict(pairs, history=history, probabilities=probabilities)])
@@ -75,8 +73,6 @@ def recommend(
 ) -> None:
     """List what users are likely to pick up next, and to like."""
     keywords = library_keywords(locals(), omit=["model", "user", "output"])
-    from starcast.cli.output import destination
-
     if (user and all) or not (
         user or all or history or events or only or at not in ("now", "last")
     ):
@@ -113,8 +109,6 @@ def similar(
 ) -> None:
     """List the items most like one."""
     keywords = library_keywords(locals(), omit=["model", "output"])
-    from starcast.cli.output import destination
-
     if (item is None) != all:
         raise BadParameter("give one of ITEM and --all.")
     write = destination(output, [model, only, exclude])
@@ -139,8 +133,6 @@ def explain(
     output: options.TableOutput = None,
 ) -> None:
     """Show which of a user's ratings lead to an item."""
-    from starcast.cli.output import destination
-
     write = destination(output, [model, history, events])
     recommender = starcast.load(model, mmap=True)
     explanation = recommender.explain(user, item, n, history=history, events=events, at=at)
@@ -158,8 +150,6 @@ def audience(
     output: options.TableOutput = None,
 ) -> None:
     """List the users who are likeliest to want an item."""
-    from starcast.cli.output import destination
-
     write = destination(output, [model])
     write([starcast.load(model).audience(item, n, at=at, seen=seen)])
 
@@ -187,8 +177,6 @@ def serve(
 
 def announce(link: str, browse: bool = False) -> None:
     """Print the server's link on standard output, where a script can take the token from it."""
-    import webbrowser
-
     root = link.partition("#")[0]
     note(f"Serving; Ctrl-C stops it. The API is described at {root}docs. The page:")
     print(link, flush=True)
@@ -201,18 +189,18 @@ def announce(link: str, browse: bool = False) -> None:
 class FallbackCounter:
     """Passes a result's chunks on to `write`, and counts the rows that are fallbacks."""
 
-    write: Callable[[Iterable["pl.DataFrame"]], None]
+    write: Callable[[Iterable[pl.DataFrame]], None]
     rows: int = 0
     fallbacks: int = 0
 
-    def __call__(self, chunks: Iterable["pl.DataFrame"]) -> None:
+    def __call__(self, chunks: Iterable[pl.DataFrame]) -> None:
         self.write(map(self._count, chunks))
 
     @property
     def share(self) -> str:
         return f"{self.fallbacks:,} of {count(self.rows, 'row')}"
 
-    def _count(self, chunk: "pl.DataFrame") -> "pl.DataFrame":
+    def _count(self, chunk: pl.DataFrame) -> pl.DataFrame:
         self.rows += len(chunk)
         self.fallbacks += int((chunk["basis"] != "model").sum())
         return chunk

@@ -19,6 +19,11 @@ from starcast.cli.progress import ProgressDisplay
 from starcast.cli.reading import reading_options
 from starcast.cli.recommend import announce
 from starcast.errors import StarcastError, count
+lazy from starcast.cli.output import draw
+lazy from starcast.io.files import check_output, locked
+lazy from starcast.models import DEFAULT_MODEL, Model
+lazy from starcast.training import checkpoint
+lazy from starcast.training.distributed import connected, torchrun_group
 
 
 def demo(
@@ -34,8 +39,6 @@ def demo(
     seed: options.Seed = 0,
 ) -> None:
     """Train on a generated sample; show errors and lists."""
-    from starcast.cli.output import draw
-
     note("Training on a generated sample of made-up films. A first run also compiles the kernels.")
     with ProgressDisplay() as display:
         result = starcast.demo(output, events=events, seed=seed, progress=display.on_epoch)
@@ -100,10 +103,6 @@ def train(
 ) -> None:
     """Learn from ratings, events or both, and write a model file."""
     keywords = library_keywords(locals(), omit=["output", "model", "settings"])
-    from starcast.io.files import check_output
-    from starcast.models import DEFAULT_MODEL, Model
-    from starcast.training.distributed import connected, torchrun_group
-
     started = time.perf_counter()
     if not (ratings or events or db):
         raise BadParameter("give RATINGS, --events or --db.")
@@ -135,8 +134,6 @@ def train(
 @contextmanager
 def _sole_writer(output: Path, folder: Path, resume: bool) -> Iterator[None]:
     """Lock the output, say what becomes of the checkpoint folder, and clear it on success."""
-    from starcast.io.files import locked
-    from starcast.training import checkpoint
 
     def refuse() -> None:
         raise StarcastError(
@@ -190,8 +187,6 @@ def update(
 ) -> None:
     """Take new ratings, users and items into a trained model."""
     keywords = library_keywords(locals(), omit=["model", "output"])
-    from starcast.io.files import check_output, locked
-
     inputs = [ratings, items, users, events, db]
     if not any(inputs):
         raise BadParameter("give RATINGS, --items, --users, --events or --db.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeAliasType, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,11 @@ from zlib_ng.zlib_ng import crc32  # as that of zlib, and many times quicker
 
 from starcast.errors import StarcastError
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Indices: TypeAlias = NDArray[np.signedinteger[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-Arrays: TypeAlias = dict[str, NDArray[Any]]
+type Floats = NDArray[np.floating[Any]]
+type Indices = NDArray[np.signedinteger[Any]]
+type Mask = NDArray[np.bool_]
+type Arrays = dict[str, NDArray[Any]]
 
-T = TypeVar("T")
 
 type_hints: Callable[[type], dict[str, Any]] = cache(partial(get_type_hints, include_extras=True))
 
@@ -70,7 +69,7 @@ def to_arrays(value: Any, name: str = "") -> Arrays:
     return {name: array}
 
 
-def from_arrays(kind: type[T], arrays: Arrays, **given: Any) -> T:
+def from_arrays[T](kind: type[T], arrays: Arrays, **given: Any) -> T:
     """The dataclass that `to_arrays` flattened. A field that is in `given` takes that value."""
     hints = type_hints(kind)
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
@@ -88,8 +87,10 @@ def checksum(value: Any, salt: str = "") -> int:
 
 
 def _restored(hint: Any, arrays: Arrays, name: str) -> Any:
+    if isinstance(hint, TypeAliasType):
+        return _restored(hint.__value__, arrays, name)
     origin, arguments = get_origin(hint) or hint, get_args(hint)
-    if origin in (Union, UnionType) and NoneType in arguments:
+    if origin is UnionType and NoneType in arguments:
         is_stored = name in arrays or unnest(arrays, name)
         return _restored(arguments[0], arrays, name) if is_stored else None
     if origin is Annotated:  # a dataclass among its annotations is another form of the array

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -33,8 +33,6 @@ from starcast.errors import StarcastError, option, quote
 HIDDEN = "\0"  # starts the id of a hidden item; no request can hold it
 SUGGESTIONS = 5
 MAX_FACET_TAGS = 40
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -229,7 +227,7 @@ class Catalogue:
     def _available_of(self, items: list[int]) -> list[int]:
         return items if self.available is None else list(compress(items, self.available[items]))
 
-    def _cached(self, column: str, kind: str, find: Callable[[], T]) -> T:
+    def _cached[T](self, column: str, kind: str, find: Callable[[], T]) -> T:
         if (column, kind) not in self._cache:
             self._cache[column, kind] = find()
         return self._cache[column, kind]

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,7 @@ from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings, SideFeatures
 from starcast.errors import StarcastError
 
-Encoders: TypeAlias = dict[str, FeatureEncoder]  # of "users" and of "items"
+type Encoders = dict[str, FeatureEncoder]  # of "users" and of "items"
 
 NO_IDS = pl.Series(dtype=pl.String)
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.sparse import csr_array
 
 from starcast.data.arrays import Floats, Indices, Mask, slices
 
@@ -82,8 +83,6 @@ class UserItemMatrix:
 
     def matrix(self, values: Floats | None = None) -> Any:
         """As a SciPy CSR array, perhaps with other values. It shares memory: do not change it."""
-        from scipy.sparse import csr_array
-
         data = self.values if values is None else values
         return csr_array((data, self.items, self.user_bounds()), (self.n_users, self.n_items))
 
@@ -94,7 +93,7 @@ class UserItemMatrix:
         return self._with(columns | {"users": rows, "n_users": len(users)})
 
     @classmethod
-    def stacked(cls, parts: Sequence["UserItemMatrix"]) -> Self:
+    def stacked(cls, parts: Sequence[UserItemMatrix]) -> Self:
         """The rows of each part, below those of the one before, with this class's columns."""
         columns = concatenated(parts, {field.name for field in fields(cls)})
         firsts = np.cumsum([0, *(part.n_users for part in parts)], dtype=np.int32)

@@ -67,7 +67,7 @@ def merge_ratings(older: Ratings, newer: Ratings, is_live: bool, now: float | No
         newer = replace(newer, trusted=newer.trusted_times())
     if older.times is not None and newer.times is None:
         if now is None:
-            now = min(older.times.max(), time.time()) if len(older) else time.time()
+            now = min(float(older.times.max()), time.time()) if len(older) else time.time()
         newer = replace(newer, times=np.full(len(newer), now))
     return older.upsert(newer)
 

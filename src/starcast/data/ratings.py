@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from starcast.data.arrays import Floats, Indices
 from starcast.data.matrix import UserItemMatrix
 from starcast.errors import StarcastError, option
 
-Ends: TypeAlias = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
+type Ends = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
 
 HOUR, DAY = 3600, 86_400  # seconds
 NO_TIMES: Floats = np.zeros(0)

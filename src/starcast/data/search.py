@@ -12,6 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+lazy from rapidfuzz import process
+lazy from rapidfuzz.distance import OSA
+
 from starcast.data.arrays import Floats
 from starcast.data.titles import spellings, words_of
 
@@ -50,9 +53,6 @@ class Terms:
         return {item: 0 for term in self.terms[first:end] for item in self.items[term]}
 
     def near(self, typed: str, max_edits: int) -> Edits:
-        from rapidfuzz import process
-        from rapidfuzz.distance import OSA
-
         found = process.extract(
             typed, self.terms, scorer=OSA.distance, score_cutoff=max_edits, limit=None
         )

@@ -6,6 +6,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
+lazy from rapidfuzz import fuzz, process
+
 _ARTICLE = "(?:the|an?|l[aeo]s?|l'|il|el|der|die|das)"
 _OUTER_ARTICLE = re.compile(rf"^{_ARTICLE}\s+|, {_ARTICLE}(?=$|:)")
 _ENTITY = re.compile(r"&#?\w{1,8};")  # as in titles that were scraped from HTML
@@ -40,8 +42,6 @@ class Titles:
 
     def nearest(self, typed: str, n: int) -> list[int]:
         """The items whose titles are most like this, or hold it."""
-        from rapidfuzz import fuzz, process
-
         key = _key(_ASIDE.sub("", typed))
         found = process.extract(key, self.keys, scorer=fuzz.WRatio, limit=10 * n, score_cutoff=60)
         found.sort(key=lambda each: -each[1] - fuzz.ratio(key, each[0]))

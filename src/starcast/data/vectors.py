@@ -8,15 +8,13 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Annotated, Any, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from starcast.data.arrays import Floats, Indices, slices, type_hints
 from starcast.data.matrix import UserItemMatrix
-
-T = TypeVar("T")
 
 CHUNK = 2**17  # numbers that stay in cache as floats
 FEW_VECTORS, FEW_ROWS = 16, 256  # BLAS multiplies so few without first repacking them
@@ -60,15 +58,15 @@ class Quantised:
 
 
 # A dataclass's field that holds an array, or a tensor in training, until it is `quantised`.
-Vectors: TypeAlias = Annotated[Any, Quantised]
+type Vectors = Annotated[Any, Quantised]
 
 
-def quantised(fitted: T) -> T:
+def quantised[T](fitted: T) -> T:
     """With every field of the type `Vectors` quantised, in nested dataclasses and lists too."""
     return _converted(fitted, lambda x: x if isinstance(x, Quantised) else Quantised.of(x))
 
 
-def widened(fitted: T) -> T:
+def widened[T](fitted: T) -> T:
     """The reverse, for training to go on from."""
     return _converted(fitted, lambda x: np.asarray(x, np.float32))
 
@@ -164,7 +162,7 @@ def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
     """What holds no vectors is given back as it is."""
     if isinstance(value, list):
         converted = [_converted(part, convert) for part in value]
-        return value if all(map(operator.is_, value, converted)) else converted
+        return value if all(map(operator.is_, value, converted, strict=False)) else converted
     if not is_dataclass(value) or isinstance(value, type):
         return value
     hints, changes = type_hints(type(value)), {}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeAlias, Unpack, runtime_checkable
+from typing import Any, Protocol, Unpack, runtime_checkable
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from starcast.recommender.recommend import ListOptions
 from starcast.recommender.trained import Trained
 from starcast.settings import Effort
 from starcast.training.run import Device, Progress, Run
+lazy from starcast.evaluation.report import write_report
 
 
 @runtime_checkable
@@ -46,7 +47,7 @@ class ExternalModel(Protocol):
     def score(self, users: Indices, items: Indices, /) -> Floats: ...
 
 
-Models: TypeAlias = Sequence[Model | ExternalModel | str] | Model | ExternalModel | str | None
+type Models = Sequence[Model | ExternalModel | str] | Model | ExternalModel | str | None
 
 
 def evaluate(
@@ -192,8 +193,6 @@ def evaluate(
     if lists and (n_users := table["users_scored"][0]) < FEW_USERS:
         warn(f"The list metrics rest on only {count(n_users, 'user')}, so they are mostly noise.")
     if page:
-        from starcast.evaluation.report import write_report
-
         method = f"{'given apart' if test is not None else plan.for_log(log)}, seed {seed}"
         write_report(list(results.values()), table, log, method, liked, k, page)
     return frames.like(source, table)

@@ -107,7 +107,7 @@ class RatingError(Objective):
 
     def gaps(self, settings: str, default: str, fold: int) -> Floats:
         """A gap in squared error is about twice the RMSE times that in RMSE."""
-        default_rmse = self.metric(self.losses(default, fold).mean())
+        default_rmse = self.metric(float(self.losses(default, fold).mean()))
         return super().gaps(settings, default, fold) / (2 * default_rmse or 1)
 
 

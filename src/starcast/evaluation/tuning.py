@@ -18,6 +18,7 @@ from starcast.models import Bias, Model, NoModel
 from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.recommender.fitting import without_unused
 from starcast.training.run import Device, Run
+lazy from starcast.evaluation import search
 
 MINUTES = 10.0
 MIN_RATINGS = 200
@@ -78,8 +79,6 @@ def tune(  # type: ignore[misc]
     """
     if find_spec("optuna") is None:
         raise StarcastError("Tuning needs Optuna. Install it: pip install optuna")
-    from starcast.evaluation import search
-
     if ratings is None and events is not None and model is None:
         ranker = ranker or DEFAULT_RANKER
     if model is None and ranker is None:

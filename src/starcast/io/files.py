@@ -13,13 +13,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal, TypeAlias
+from typing import IO, Literal
+
+lazy from filelock import FileLock, Timeout
 
 from starcast.errors import StarcastError, quote
 from starcast.io.sources import is_path, unwrap
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Kind: TypeAlias = Literal["model", "database", "other"]
+type FilePath = str | os.PathLike[str]
+type Kind = Literal["model", "database", "other"]
 
 KIND_NAMES = {"model": "a model", "database": "a database", "other": "a data file"}
 MODEL_KEY = "starcast"  # the one key of a model file's metadata
@@ -128,8 +130,6 @@ def locked(path: Path, on_busy: Callable[[], object] = lambda: None) -> Iterator
 @contextmanager
 def _lock(folder: Path, on_busy: Callable[[], object]) -> Iterator[None]:
     """A re-entrant lock on a temporary folder, which the system frees if the process dies."""
-    from filelock import FileLock, Timeout
-
     holder = (threading.get_ident(), folder)
     if holder in _held_locks:
         yield

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+lazy from filelock import FileLock
 
 from starcast.errors import StarcastError
 
@@ -41,8 +42,6 @@ def version_of(path: Path) -> tuple[int, ...]:
 
 def shared_copy(path: Path, folder: Path) -> MappedFile:
     """A copy that nobody will overwrite. The first process to ask for a version makes it."""
-    from filelock import FileLock
-
     with FileLock(folder / "copy.lock"):
         copy = folder / f"{'-'.join(map(str, version_of(path)))}.copy"
         if not copy.exists():

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+lazy from platformdirs import user_cache_path
+
 from starcast.errors import StarcastError
 from starcast.io.files import FilePath, as_path
 
@@ -57,8 +59,6 @@ SETS = {
 
 def cache_path(name: str) -> Path:
     """The zip or the folder that a set is kept as."""
-    from platformdirs import user_cache_path
-
     cache = os.environ.get("STARCAST_CACHE") or user_cache_path("starcast")
     files = SETS[name].files
     return Path(cache, files[0] if len(files) == 1 else name)

@@ -3,17 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, Protocol, Self, TypeAlias, TypedDict
+from typing import Any, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 import polars as pl
-from typing_extensions import TypeVar
 
 from starcast.errors import check_whole, unknown_name
 
 # A path, a database's URL, a table, an array, a sparse matrix, a list of rows, or an `Input`.
-Source: TypeAlias = Any
-Column: TypeAlias = str | int  # a heading, or a position counted from 1
+type Source = Any
+type Column = str | int  # a heading, or a position counted from 1
 
 
 class ReadOptions(TypedDict, total=False):
@@ -91,7 +90,7 @@ class AnyTable(Protocol):
 
 # For functions that return the kind of table that they are given, and Polars for any other source.
 TableT = TypeVar("TableT", bound=AnyTable, default=pl.DataFrame)
-NoTable: TypeAlias = (
+type NoTable = (
     str | os.PathLike[str] | Input | Sequence[Any] | Mapping[Any, Any] | np.ndarray | pl.LazyFrame
 )
 

@@ -51,7 +51,7 @@ def load(path: Path, mapped: MappedFile | None = None) -> tuple[dict[str, Any], 
         version = int(envelope["version"])
         entries = entries if version <= FORMAT_VERSION else {}
         arrays = {name: _view(data, **entry) for name, entry in entries.items()}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except ValueError, KeyError, TypeError, AttributeError, RecursionError:
         raise damaged(path) from None
     if version > FORMAT_VERSION:
         raise StarcastError(
@@ -59,7 +59,8 @@ def load(path: Path, mapped: MappedFile | None = None) -> tuple[dict[str, Any], 
             f"{FORMAT_VERSION}. Upgrade Starcast."
         )
     header = envelope.get("header")
-    is_whole = sum(array.nbytes for array in arrays.values()) == len(data)
+    spans = sorted(entry["data_offsets"] for entry in entries.values())
+    is_whole = [0, *(end for _, end in spans)] == [*(start for start, _ in spans), len(data)]
     if not is_whole or envelope.get("crc32") != checksum(arrays, json.dumps(header)):
         raise damaged(path)
     return format_1.upgraded(header, arrays) if version == 1 else (header, arrays)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO
 
 import polars as pl
 
 from starcast.errors import StarcastError
 from starcast.io.files import atomic_write
 
-Writer: TypeAlias = Callable[[Iterable[pl.DataFrame], IO[bytes]], None]
+type Writer = Callable[[Iterable[pl.DataFrame], IO[bytes]], None]
 
 CSV_CHUNK = 100_000  # rows
 

@@ -6,15 +6,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import cast
 
 import numba
 import numpy as np
+lazy import torch
 
 from starcast.data.arrays import Indices
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so divergence shows.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
@@ -27,7 +25,7 @@ if sys.platform == "darwin" and "NUMBA_THREADING_LAYER" not in os.environ:
 _launch_lock = threading.Lock()
 
 
-def compiled(function: Callable[P, R], parallel: bool = False) -> Callable[P, R]:
+def compiled[**P, R](function: Callable[P, R], parallel: bool = False) -> Callable[P, R]:
     """Compile on first use, and keep the result on disk where a cache folder is writable."""
     dispatcher = numba.njit(parallel=parallel, nogil=True, fastmath=_FAST_MATH)(function)
     with contextlib.suppress(RuntimeError):
@@ -35,7 +33,7 @@ def compiled(function: Callable[P, R], parallel: bool = False) -> Callable[P, R]
     return cast(Callable[P, R], dispatcher)
 
 
-def threaded(function: Callable[P, R]) -> Callable[P, R]:
+def threaded[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `compiled`, with `prange` spread over as many threads as PyTorch uses."""
     kernel = compiled(function, parallel=True)
 
@@ -49,16 +47,12 @@ def threaded(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def thread_count() -> int:
-    import torch
-
     return min(_pool_size(), torch.get_num_threads())
 
 
 @functools.cache
 def _pool_size() -> int:
     """Start Numba's pool. That resets OpenMP's thread count and so PyTorch's, which is put back."""
-    import torch
-
     before = torch.get_num_threads()
     numba.get_num_threads()
     torch.set_num_threads(before)

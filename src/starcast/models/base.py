@@ -52,7 +52,7 @@ class Predictor(ABC):
             residuals[block] = ratings.values[block] - ratings.scale.clip(means)
         return residuals
 
-    def fold_in(self, ratings: Ratings) -> "Predictor | None":
+    def fold_in(self, ratings: Ratings) -> Predictor | None:
         """The same model for other users, who gave these ratings. With None, biases serve."""
         return None
 
@@ -65,7 +65,7 @@ class Predictor(ABC):
         return self
 
     @property
-    def primary(self) -> "Predictor":
+    def primary(self) -> Predictor:
         """The part that is enough to say what a few more ratings change: a blend's first member."""
         return self
 
@@ -78,7 +78,7 @@ class Model(Settings):
     """A rating model's settings. A subclass gives `name`, `fitted` and `fit`."""
 
     kind: ClassVar[str] = "model"
-    registry: ClassVar[dict[str, type["Model"]]] = {}
+    registry: ClassVar[dict[str, type[Model]]] = {}
     fitted: ClassVar[type[Predictor]]  # what `fit` returns
     has_members: ClassVar[bool] = False  # whether it trains other models, as a blend does
     gives_residuals: ClassVar[bool] = False  # whether it heeds `Run.wants_residuals`

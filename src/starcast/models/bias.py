@@ -13,6 +13,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field
+lazy from scipy.sparse import csr_array
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction
@@ -150,8 +151,6 @@ class RatedMatrix:
     product reads only the items' numbers from memory."""
 
     def __init__(self, ratings: Ratings) -> None:
-        from scipy.sparse import csr_array  # slow to import, and answering does without it
-
         self.ratings = ratings
         blocks = ratings.blocks(CHUNK_BLOCKS)
         ones = np.ones(max(block.stop - block.start for block in blocks), np.float32)

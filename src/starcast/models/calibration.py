@@ -102,7 +102,7 @@ class Calibrator:
         """The calibrated logits, before the tilt."""
         return self._terms(prediction, histograms).logits(self.weights)
 
-    def _terms(self, prediction: Prediction, histograms: RatingHistograms) -> "_Terms":
+    def _terms(self, prediction: Prediction, histograms: RatingHistograms) -> _Terms:
         levels = self.levels
         means = clip_means(levels, self.means(prediction.means))
         z = levels.standardise(means)

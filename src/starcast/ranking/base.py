@@ -51,7 +51,7 @@ class FittedScorer(ABC):
         """Features × pairs: any further inputs for the hybrid's re-ranker, which go in unscaled."""
         return np.zeros((0, len(users)), np.float32)
 
-    def features(self) -> Sequence["FittedScorer"]:
+    def features(self) -> Sequence[FittedScorer]:
         """The scores that it gives the hybrid's re-ranker. Most scorers give just their own."""
         return [self]
 
@@ -79,10 +79,10 @@ class RankerSettings(Settings):
     """What `ranker` may name: one item scorer, the hybrid of several, or none."""
 
     kind: ClassVar[str] = "ranker"
-    registry: ClassVar[dict[str, type["RankerSettings"]]] = {}
+    registry: ClassVar[dict[str, type[RankerSettings]]] = {}
 
     @property
-    def scorers(self) -> Sequence["ItemScorer"]:
+    def scorers(self) -> Sequence[ItemScorer]:
         return []
 
     def resolved(self, histories: Histories) -> Self:
@@ -123,7 +123,7 @@ class ItemScorer(RankerSettings):
         return True
 
     @property
-    def scorers(self) -> Sequence["ItemScorer"]:
+    def scorers(self) -> Sequence[ItemScorer]:
         return [self]
 
 

@@ -57,7 +57,7 @@ def fit(
     held_out = holdout.mask
     if histories.times is not None and not np.isfinite(histories.times[~held_out]).any():
         return fit(settings, replace(histories, times=None), run)
-    recounts = held_out.sum() >= REFIT_SHARE * len(histories)
+    recounts = int(held_out.sum()) >= REFIT_SHARE * len(histories)
     recounts |= not histories.has_ratings and len(histories) <= SMALL
     if not recounts:  # the counts are final, so no item may lose all its interactions
         is_safe = (histories[held_out].item_counts < histories.item_counts)[histories.items]

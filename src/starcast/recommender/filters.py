@@ -7,10 +7,11 @@ import operator
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+lazy from rapidfuzz import fuzz, process
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.catalogue import Catalogue
@@ -25,7 +26,7 @@ from starcast.io.tabular import frames
 from starcast.io.tabular.columns import LISTED
 from starcast.io.tabular.table import Table
 
-Where: TypeAlias = str | Iterable[str] | Mapping[str, Any] | None
+type Where = str | Iterable[str] | Mapping[str, Any] | None
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 MAX_UNKNOWN = 5  # ids, none of which is known; more are likely to be written in another form
@@ -217,8 +218,6 @@ def _matching(catalogue: Catalogue, name: str, sign: str, value: str, notes: lis
     for tag in tags & tagged.keys():
         mask[tagged[tag]] = True
     for unknown in sorted(tags - tagged.keys())[:MAX_UNKNOWN]:
-        from rapidfuzz import fuzz, process
-
         if nearest := process.extractOne(unknown, [*tagged], scorer=fuzz.ratio, score_cutoff=80):
             notes.append(f"No item's {key} is {quote(unknown)}. Did you mean {quote(nearest[0])}?")
     return mask if sign == "=" else ~mask

@@ -32,6 +32,8 @@ from starcast.recommender.trained import Origin, Trained
 from starcast.training.distributed import local_world_size
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
+lazy from starcast.ranking import train
+lazy from starcast.training.device import hardware
 
 FALLBACK_RATINGS = 9_000  # enough to calibrate the fallback
 MAX_GROWTH = 1.5  # of the ratings by updates, past which settings and calibrators no longer suit
@@ -39,8 +41,6 @@ INPUTS = {"items": "item attributes", "users": "user attributes", "events": "eve
 
 
 def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
-    from starcast.training.device import hardware
-
     if isinstance(given, NoModel) or not dataset.interactions.ratings:
         return _without_rating_model(given, dataset, run)
     dataset, encoders, ratings = prepared(given, without_unused(given, dataset))
@@ -163,9 +163,6 @@ def training_histories(dataset: Dataset, levels: Levels) -> Histories:
 def fit_ranker(
     settings: RankerSettings, trained: Trained, run: Run, old: Ranker | None = None
 ) -> Ranker:
-    from starcast.ranking import train
-    from starcast.training.device import hardware
-
     histories = training_histories(trained.dataset, trained.levels)
     if any(isinstance(scorer, Content) for scorer in settings.scorers):
         histories = replace(histories, content=ItemContent.of(trained.catalogue.table))

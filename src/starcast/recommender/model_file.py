@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -33,8 +33,6 @@ from starcast.ranking.ranker import Ranker
 from starcast.recommender.trained import Origin, Trained
 from starcast.settings import Settings
 from starcast.training.run import Progress
-
-Kind = TypeVar("Kind", bound=Settings)
 
 
 def write(trained: Trained, ranker: Ranker, path: Path) -> None:
@@ -82,12 +80,12 @@ def read(path: Path, mapped: MappedFile | None) -> tuple[Callable[[], Trained], 
             f"{path} needs the {missing.kind} {missing.name!r}. If that is your own, import its "
             "class before loading the file. If not, upgrade Starcast."
         ) from None
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise tensors.damaged(path) from None
     return partial(_with_tables, trained, unnest(arrays, "tables")), ranker
 
 
-def _settings(kind: type[Kind], name: str, settings: dict[str, Any]) -> Kind:
+def _settings[Kind: Settings](kind: type[Kind], name: str, settings: dict[str, Any]) -> Kind:
     return kind.named(name)(**settings)
 
 

@@ -42,7 +42,7 @@ class Term(NamedTuple):
     weights: Floats
     is_correction: bool = False  # it moves the mean, and leaves the distribution's shape
 
-    def of(self, users: Indices, rows: Indices) -> Iterator[tuple[Indices, "Term"]]:
+    def of(self, users: Indices, rows: Indices) -> Iterator[tuple[Indices, Term]]:
         """The rows of those of these users who have a weight, if any, and the term for them."""
         has_weight = self.weights[users] != 0
         if len(users := users[has_weight]):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -34,9 +34,11 @@ from starcast.recommender.predict import BASES, RatingPredictor, basis, six_digi
 from starcast.recommender.trained import Trained
 from starcast.resources import max_threads
 from starcast.training.run import Device, check_device
+lazy from starcast.ranking.device import on_device
+lazy from starcast.training.device import device_for
 
 Order = Literal["relevance", "rating"]
-Counter: TypeAlias = Callable[[int, int], object]  # is told how many are done, and of how many
+type Counter = Callable[[int, int], object]  # is told how many are done, and of how many
 
 LIKED = 0.75  # of the way up the scale
 MIN_SHRINKAGE = 10  # ratings
@@ -220,9 +222,6 @@ def on_best_device(ranker: Ranker, n_scores: int, device: Device) -> Ranker:
     check_device(device)
     if device == "cpu" or (device == "auto" and n_scores < BULK):
         return ranker
-    from starcast.ranking.device import on_device
-    from starcast.training.device import device_for
-
     chosen = device_for(device)
     if chosen.type == "cpu":
         return ranker

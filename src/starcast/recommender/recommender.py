@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeAlias, Unpack, overload
+from typing import Any, Never, Self, Unpack, overload
 
 import numpy as np
 import polars as pl
-from typing_extensions import TypeVar
+lazy import pandas as pd
 
 from starcast.data.events import EventWeights
 from starcast.data.ids import UNKNOWN, are_whole, as_list, distinct_ids, united
@@ -37,18 +37,16 @@ from starcast.recommender.trained import Trained
 from starcast.resources import prepare_threads
 from starcast.training.run import Device, Progress, Run
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Output: TypeAlias = FilePath | Callable[[Iterable[pl.DataFrame]], object]
-Frame = TypeVar("Frame", default=pl.DataFrame)  # the kind of table that a recommender gives
-Like = TypeVar("Like", bound=AnyTable, default=Never)  # that of an argument, if it is a table
+type Output = FilePath | Callable[[Iterable[pl.DataFrame]], object]
 
 ANONYMOUS = "you"
 
 
-class Recommender(Generic[Frame]):
-    """Made by `starcast.train` or `starcast.load`. Answering never changes it."""
+class Recommender[Frame = pl.DataFrame]:
+    """Made by `starcast.train` or `starcast.load`. Answering never changes it.
+
+    Its answers are of the type `Frame`, or of the same kind as a table that it is given.
+    """
 
     def __init__(self, trained: Trained | Callable[[], Trained], ranker: Ranker) -> None:
         self._trained, self.ranker = trained, ranker
@@ -97,7 +95,7 @@ class Recommender(Generic[Frame]):
         rows = [f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items()]
         return f"<table><caption>Starcast recommender</caption>{''.join(rows)}</table>"
 
-    def as_pandas(self) -> "Recommender[pd.DataFrame]":
+    def as_pandas(self) -> Recommender[pd.DataFrame]:
         """The same recommender, with every answer as a pandas table.
 
         Ids that were read from a text file come as `pandas.read_csv` gives them, so that answers
@@ -168,7 +166,7 @@ class Recommender(Generic[Frame]):
         return updated
 
     @overload
-    def predict(
+    def predict[Like: AnyTable](
         self,
         pairs: Like,
         *,
@@ -225,7 +223,7 @@ class Recommender(Generic[Frame]):
         as_given = () if is_path(pairs) else ("user", "item")
         return self._converted(result, as_given, like=pairs, same_rows=True)
 
-    def recommend(
+    def recommend[Like: AnyTable = Never](
         self,
         user: Any = None,
         n: int = 10,

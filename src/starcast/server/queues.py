@@ -9,11 +9,9 @@ import sys
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from starlette.exceptions import HTTPException
-
-T = TypeVar("T")
 
 MAX_BATCH = 32  # requests
 LOOP_TURNS = 6  # of the event loop, in which a request gets from its socket to its queue
@@ -29,10 +27,10 @@ class Queue:
         self._batches: dict[Hashable, tuple[list[Any], asyncio.Future[list[Any]]]] = {}
         self._turn = asyncio.Lock()
 
-    async def answer(self, work: Callable[[], T]) -> T:
+    async def answer[T](self, work: Callable[[], T]) -> T:
         return await self.answer_in_batch(lambda _: [work()], None, None)
 
-    async def answer_in_batch(
+    async def answer_in_batch[T](
         self, work: Callable[[list[Any]], list[T]], argument: Any, key: Hashable | None
     ) -> T:
         """Those that wait together with one key share a call of `work`, on all their arguments."""
@@ -54,7 +52,7 @@ class Queue:
         finally:
             self._n_waiting -= 1
 
-    async def _run(
+    async def _run[T](
         self, work: Callable[[list[Any]], list[T]], key: Hashable, arguments: list[Any]
     ) -> list[T]:
         async with self._turn:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from scipy.stats import t
 
 from starcast.server.tracking import SHARE_UNITS
 
@@ -57,8 +58,6 @@ def _lift(model: pl.DataFrame, popular: pl.DataFrame) -> Json:
     One user's lists are not independent. So the variance is taken between buckets of users, by the
     delete-one jackknife.
     """
-    from scipy.stats import t
-
     logs, variances, sizes = np.zeros((3, 2))
     for group, buckets in enumerate((model, popular)):
         lists, responses = (buckets[name].to_numpy() for name in ("lists", "responses"))

@@ -46,7 +46,7 @@ class Folder:
             try:
                 earlier = json.loads((self.path / JOB).read_bytes())
                 changed = [name for name, value in job.items() if earlier[name] != value]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise self._damaged() from None
             if changed:
                 raise StarcastError(

@@ -9,17 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
+lazy import torch
+lazy import torch.distributed
+lazy from torch import Tensor
 
 from starcast.data.arrays import Floats, Indices
 from starcast.errors import StarcastError, option
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class ProcessGroup:
     def is_leader(self) -> bool:
         return self.rank == 0
 
-    def all_reduce(self, part: "Tensor") -> "Tensor":
+    def all_reduce(self, part: Tensor) -> Tensor:
         """The sum of every worker's part, which it may overwrite."""
         if self.size > 1:
             part = part.contiguous()
@@ -45,8 +43,6 @@ class ProcessGroup:
         """All the rows, of which each worker has those from `bounds[rank]` on."""
         if self.size == 1:
             return own
-        import torch
-
         whole = np.empty((bounds[-1], *own.shape[1:]), own.dtype)
         whole[bounds[self.rank] : bounds[self.rank + 1]] = own
         with _distributed() as distributed:
@@ -54,14 +50,14 @@ class ProcessGroup:
                 distributed.broadcast(torch.from_numpy(whole[start:end]), rank)
         return whole
 
-    def all_gather_object(self, own: T) -> list[T]:
+    def all_gather_object[T](self, own: T) -> list[T]:
         gathered = [own] * self.size
         if self.size > 1:
             with _distributed() as distributed:
                 distributed.all_gather_object(gathered, own)
         return gathered
 
-    def broadcast(self, own: T) -> T:
+    def broadcast[T](self, own: T) -> T:
         """The leader's object."""
         objects = [own]
         if self.size > 1:
@@ -100,8 +96,6 @@ def connected(group: ProcessGroup, device: str) -> Iterator[None]:
     if group.size == 1:
         yield
         return
-    import torch
-
     if torch.distributed.is_initialized():
         yield
         return
@@ -125,8 +119,6 @@ def connected(group: ProcessGroup, device: str) -> Iterator[None]:
 @contextmanager
 def _distributed() -> Iterator[Any]:
     """`torch.distributed`, with a lost connection reported as a `StarcastError`."""
-    import torch.distributed
-
     try:
         yield torch.distributed
     except torch.OutOfMemoryError:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+lazy import pooch  # type: ignore[import-untyped]
+
 from starcast.errors import StarcastError, option, unknown_name, without_secrets_of
 from starcast.io.files import make_folder, temp_dir
 from starcast.io.public_sets import SETS, cache_path
@@ -73,8 +75,6 @@ class Counter:
 def _download(
     url: str, path: Path, md5: str | None, progress: Callable[[int, int], object] | None
 ) -> None:
-    import pooch  # type: ignore[import-untyped]
-
     pooch.get_logger().setLevel(logging.ERROR)
     registry = {path.name: md5 and f"md5:{md5}"}
     files = pooch.Pooch(path.parent, "", registry, {path.name: url}, retry_if_failed=RETRIES)

@@ -117,7 +117,7 @@ class PlantedModel:
     @classmethod
     def draw(
         cls, n_users: int, n_items: int, n_ratings: int, rng: np.random.Generator
-    ) -> "PlantedModel":
+    ) -> PlantedModel:
         activity = rng.lognormal(0, ACTIVITY_SD, n_users)
         max_count = math.ceil(2 * MAX_DENSITY * n_items)
         counts = np.ones(n_users, np.int64)

@@ -7,6 +7,7 @@ from starcast.io.files import FilePath, as_path
 from starcast.io.store.base import ListKey, Row, Store, StoreError
 from starcast.io.store.sqlite import SQLiteStore
 from starcast.io.tabular.sql import is_url, postgres_url
+lazy from starcast.io.store.postgres import PostgresStore
 
 __all__ = ["ListKey", "Row", "Store", "StoreError", "open_store", "read_store"]
 
@@ -16,8 +17,6 @@ def open_store(db: FilePath, to_serve: bool = False) -> Store:
     if not is_url(db):
         return SQLiteStore(as_path(db), to_serve)
     url = postgres_url(str(db))
-    from starcast.io.store.postgres import PostgresStore
-
     return PostgresStore(url, to_serve)
 
 

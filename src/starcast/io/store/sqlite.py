@@ -121,7 +121,7 @@ class SQLiteStore(Store):
         return StarcastError(f"{self.path} is not a Starcast rating database. Name another.")
 
     @contextmanager
-    def _using(self, connection: "_Connection") -> Iterator["_Connection"]:
+    def _using(self, connection: _Connection) -> Iterator[_Connection]:
         if not connection.lock.acquire(timeout=LOCK_TIMEOUT):
             raise StoreError("The rating database is busy. Try again.")
         try:

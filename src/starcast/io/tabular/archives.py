@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from starcast.errors import StarcastError, quote
 
@@ -34,8 +34,8 @@ USUAL_MEMBERS = {
     "users": r"users\.dat|u\.user",
 }
 
-Members: TypeAlias = dict[str, Callable[[], IO[Any]]]  # each file's name, and how to open it
-Parts: TypeAlias = dict[str, bytes]  # each file's name for messages, and its unpacked bytes
+type Members = dict[str, Callable[[], IO[Any]]]  # each file's name, and how to open it
+type Parts = dict[str, bytes]  # each file's name for messages, and its unpacked bytes
 
 
 def read_parts(path: Path, kind: str) -> Parts:
@@ -143,11 +143,11 @@ def _check_size(name: str, size: int, packed_size: int | None = None) -> None:
 def _read_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile):
+    except EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile:
         raise StarcastError(
             f"{name} is a cut-off or damaged gzip or zip file. Fetch it again."
         ) from None
-    except (NotImplementedError, RuntimeError):
+    except NotImplementedError, RuntimeError:
         raise StarcastError(f"{name} is encrypted, or packed in a rare way. Unpack it.") from None
     except OSError as error:
         raise StarcastError(f"Cannot read {name}: {error.strerror or error}.") from None

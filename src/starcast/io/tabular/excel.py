@@ -4,6 +4,8 @@ import io
 import re
 import zipfile
 
+lazy import fastexcel
+
 from starcast.errors import EmptySource, StarcastError, quote, unknown_name
 from starcast.io.tabular.archives import ZIP_MAGIC, check_cells
 from starcast.io.tabular.columns import Schema
@@ -16,8 +18,6 @@ def read_sheets(
 
     By default it is the first visible sheet that holds anything, and any with the same first row.
     """
-    import fastexcel
-
     try:
         if data.startswith(ZIP_MAGIC):
             _check_extents(name, zipfile.ZipFile(io.BytesIO(data)))
@@ -27,7 +27,7 @@ def read_sheets(
             cells = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string")
             if cells.height and (cells.visible == "visible" or sheet is not None):
                 texts[title] = cells.to_polars().write_csv(separator="\t", include_header=False)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile):
+    except fastexcel.FastExcelError, zipfile.BadZipFile:
         raise StarcastError(f"{name} is a damaged or locked workbook. Save it again.") from None
     if not texts:
         raise EmptySource(f"{name} is empty.")

@@ -150,7 +150,7 @@ def _read_parquet(name: str, data: bytes) -> pl.DataFrame:
         n_cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
         archives.check_cells(name, n_cells, len(data), "Leave out the repeated rows")
         return pl.read_parquet(data)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+    except pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError:
         raise StarcastError(
             f"{name} is a cut-off or damaged Parquet file. Fetch it again."
         ) from None
@@ -186,6 +186,6 @@ def _first_bad_json_line(data: bytes) -> int:
         try:
             if line.strip() and not isinstance(json.loads(line.strip()), dict):
                 return number
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return number
     return 1

@@ -5,6 +5,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import polars as pl
+lazy import pandas as pd
 
 from starcast.data.ids import from_values
 from starcast.errors import StarcastError, quote
@@ -118,8 +119,6 @@ def like(table: Any, result: pl.DataFrame, *, same_rows: bool = False) -> Any:
 
 def to_pandas(table: pl.DataFrame, same_rows_as: Any = None) -> Any:
     """Through NumPy, since Polars' own conversion needs PyArrow. It keeps a pandas index."""
-    import pandas as pd
-
     arrays = {column.name: column.to_numpy() for column in table}
     columns = {name: list(array) if array.ndim > 1 else array for name, array in arrays.items()}
     source = unwrap(same_rows_as)

@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import polars as pl
+lazy import psycopg
+lazy from psycopg.adapt import AdaptersMap, Loader
 
 from starcast.errors import StarcastError, without_secrets_of
 from starcast.io.files import as_path
@@ -33,8 +35,6 @@ def postgres_url(url: str) -> str:
         )
     if find_spec("psycopg") is None:
         raise StarcastError("PostgreSQL needs an extra: pip install 'starcast[postgres]'.")
-    import psycopg
-
     url = re.sub(r"^(\w+)\+\w+", r"\1", url)  # SQLAlchemy's postgresql+driver://
     # A stray character puts part of a password where the driver's messages would repeat it.
     malformed = StarcastError(
@@ -45,7 +45,7 @@ def postgres_url(url: str) -> str:
         raise malformed
     try:
         psycopg.conninfo.conninfo_to_dict(url)
-    except (psycopg.Error, UnicodeError):
+    except psycopg.Error, UnicodeError:
         raise malformed from None
     return url
 
@@ -69,9 +69,6 @@ def select(given: Input, schema: Schema) -> pl.DataFrame:
 
 
 def _select_from_postgres(query: str, url: str) -> pl.DataFrame:
-    import psycopg
-    from psycopg.adapt import AdaptersMap, Loader
-
     class NumericLoader(Loader):
         """Polars' decimals cannot hold every `numeric`, but text can. NaN is an empty cell."""
 

@@ -35,7 +35,7 @@ class Rows(NamedTuple):
         """Bounds among the rows that divide the work of solving them equally."""
         return split_work(self.starts, SOLVE_COST, n_parts)
 
-    def subset(self, which: slice) -> "Rows":
+    def subset(self, which: slice) -> Rows:
         starts = self.starts[which.start : which.stop + 1]
         own = slice(starts[0], starts[-1])
         return Rows(starts - starts[0], self.columns[own], self.targets[own])

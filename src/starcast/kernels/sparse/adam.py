@@ -4,12 +4,10 @@ The lean form has lower betas, since a run has only a few hundred steps, and one
 each row of weights. That trains as well here, and halves the optimiser's memory and its traffic.
 """
 
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-
-T = TypeVar("T")
 
 USUAL_BETAS, LEAN_BETAS = (0.9, 0.999), (0.8, 0.95)
 EPSILON = 1e-8
@@ -31,7 +29,7 @@ class AdamStep(NamedTuple):
         return cls(rate * root / (1 - beta1**count), EPSILON * root, float(l2), beta1, beta2)
 
 
-class AdamState(NamedTuple, Generic[T]):
+class AdamState[T](NamedTuple):
     """A matrix of weights and its gradient's moments, as tensors or as arrays."""
 
     weights: T
@@ -39,7 +37,7 @@ class AdamState(NamedTuple, Generic[T]):
     square: T  # the second: a single column in the lean form
 
     @staticmethod
-    def of(weights: Tensor, lean: bool = True) -> "AdamState[Tensor]":
+    def of(weights: Tensor, lean: bool = True) -> AdamState[Tensor]:
         """A row runs along the last dimension. In a vector, each weight is a row."""
         matrix = weights.detach().view(-1, weights.shape[-1] if weights.ndim > 1 else 1)
         square = matrix.new_zeros(len(matrix), 1 if lean else matrix.shape[1])

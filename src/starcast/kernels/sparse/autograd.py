@@ -37,17 +37,17 @@ def backend_for(tensor: Tensor) -> ModuleType:
 
 def encode(nonzeros: NonZeros, values: Tensor, weights: Tensor) -> Tensor:
     """SpMM: for each row, the sum over its non-zeros and channels of value × column's weights."""
-    return _Spmm.apply(nonzeros, values, weights)  # type: ignore[no-untyped-call]
+    return _Spmm.apply(nonzeros, values, weights)
 
 
 def decode(nonzeros: NonZeros, hidden: Tensor, weights: Tensor) -> Tensor:
     """SDDMM: for each channel and non-zero, its row's hidden vector · its column's weights."""
-    return _Sddmm.apply(nonzeros, hidden, weights)  # type: ignore[no-untyped-call]
+    return _Sddmm.apply(nonzeros, hidden, weights)
 
 
 def add_biases(nonzeros: NonZeros, row_bias: Tensor, column_bias: Tensor) -> Tensor:
     """For each channel and non-zero, its row's bias plus its column's."""
-    return _OuterSum.apply(nonzeros, row_bias, column_bias)  # type: ignore[no-untyped-call]
+    return _OuterSum.apply(nonzeros, row_bias, column_bias)
 
 
 def output_layer(
@@ -75,7 +75,7 @@ def squared_error(
     backend = backend_for(weights)
     layer = nonzeros, hidden, weights, row_bias, column_bias.detach()
     if activation is None and hasattr(backend, "squared_error"):
-        return _FusedSquaredError.apply(*layer, targets, importance, kinds)  # type: ignore[no-untyped-call]
+        return _FusedSquaredError.apply(*layer, targets, importance, kinds)
     linear = output_layer(*layer)
     errors = targets - (activation(linear) if activation else linear)
     indices = torch.as_tensor(2 * nonzeros.rows + kinds, device=errors.device)

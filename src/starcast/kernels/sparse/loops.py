@@ -5,7 +5,7 @@ Thread `t` takes the listed columns from `bounds[t]` up to `bounds[t + 1]`, of w
 a part for each thread. A column's channels are consecutive rows of the weights.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import prange
@@ -18,9 +18,9 @@ from starcast.kernels.simd import LANES, load, multiply_add, splat, store, with_
 from starcast.kernels.sparse.adam import AdamState, AdamStep
 
 # A tuple's length is part of its type, so loops over the channels are unrolled. Only that counts.
-Channels: TypeAlias = tuple[int, ...]
-Bundle: TypeAlias = tuple[NDArray[Any], ...]
-State: TypeAlias = AdamState[Floats]
+type Channels = tuple[int, ...]
+type Bundle = tuple[NDArray[Any], ...]
+type State = AdamState[Floats]
 
 PREFETCH_AHEAD = 2  # columns; their weights arrive from memory while the cached rows are summed
 

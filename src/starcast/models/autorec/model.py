@@ -75,7 +75,7 @@ class AutoRecPredictor(Predictor):
     A row's vector is `std × hidden`, and a column's is `decoder + shared`.
     """
 
-    model: "AutoRec"
+    model: AutoRec
     scale: Scale
     std: float
     biases: Biases

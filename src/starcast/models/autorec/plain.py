@@ -121,7 +121,7 @@ class PlainTrainer(AutoencoderTrainer):
 
     @torch.no_grad()
     def predict(self) -> Prediction:
-        parts = list(map(self._outputs, self.held_out_batches, self.all_hidden()))
+        parts = list(map(self._outputs, self.held_out_batches, self.all_hidden(), strict=False))
         stars = self.partition.in_entry_order(self.held_out_batches, parts, len(self.held_out))
         return Prediction(self._on_scale(to_array(stars)[0]))
 

@@ -4,7 +4,7 @@ A row is a user or an item, and the columns are the other side.
 """
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import scipy.sparse
@@ -17,7 +17,7 @@ from starcast.data.ratings import Attributes, Ratings
 from starcast.kernels.linalg import gram, randomised_svd
 from starcast.models.bayes.model import N_ACTIVITY, activity
 
-Sparse: TypeAlias = scipy.sparse.csr_array | scipy.sparse.csc_array
+type Sparse = scipy.sparse.csr_array | scipy.sparse.csc_array
 
 PSEUDO_COUNT = 5  # interactions, added to each column's before it is weighted by their number
 IMPUTATION_L2 = 5

@@ -1,7 +1,7 @@
 """What their users' ratings near in time say of some pairs. Ratings and residuals are z-scores."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -83,7 +83,8 @@ class Timeline:
         n_later = self._start((keys >> TIME_BITS) + 1) - after
         for place, exists in ((before - 1, n_earlier > 0), (after, n_later > 0)):
             gap = np.log1p(np.abs(self.keys[place] - keys)) / 8
-            features += [exists * x for x in (1, gap, values[place] - means, self.residuals[place])]
+            of_rating: list[Any] = [1, gap, values[place] - means, self.residuals[place]]
+            features += [exists * x for x in of_rating]
 
         # How far into the user's history the pair is.
         n_all = n_earlier + (after - before) + n_later

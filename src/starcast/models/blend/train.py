@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor
+lazy from scipy.optimize import nnls
 
 from starcast.data.arrays import Arrays, Floats, Indices, Mask
 from starcast.data.distributions import Prediction
@@ -134,8 +135,6 @@ def _neighbours(
 
 def _weights(means: Floats, actual: Floats) -> Floats:
     """Member weights that sum to 1, by least squares. None but the first can be negative."""
-    from scipy.optimize import nnls  # slow to import, and an update does without it
-
     n_others = len(means) - 1
     matrix = np.vstack([(means[1:] - means[0]).T, WEIGHT_PENALTY * np.eye(n_others)])
     targets = np.pad(actual - means[0], (0, n_others))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -42,8 +42,7 @@ NEWTON_STEPS = 4
 MIN_VARIANCE = 0.3  # damps a Newton step where a distribution is piled at an end of the scale
 USER_BIAS_STD = 0.4  # the prior standard deviation of a folded-in user's bias
 
-T = TypeVar("T")
-Array: TypeAlias = Any  # a PyTorch tensor in training, and a NumPy array afterwards
+type Array = Any  # a PyTorch tensor in training, and a NumPy array afterwards
 Width = Annotated[int, Field(gt=0, le=MAX_WIDTH)]
 Widths = Annotated[tuple[Width, ...], BeforeValidator(listed), Field(min_length=1)]
 
@@ -112,7 +111,7 @@ class RowNetwork(TrainedApart):
     def training(self) -> Any:
         return super().training().trainer_for(self)
 
-    def orient(self, of_users: T, of_items: T) -> tuple[T, T]:
+    def orient[T](self, of_users: T, of_items: T) -> tuple[T, T]:
         """Turn a (users, items) pair into a (rows, columns) pair, or back."""
         return (of_users, of_items) if self.side == "user" else (of_items, of_users)
 
@@ -297,7 +296,7 @@ class CategoricalPredictor(Predictor):
         outputs = weights.output_coding.T @ products + biases
         return self.model.logits(outputs + weights.output_slopes * time_biases, weights)
 
-    def fold_in(self, ratings: Ratings) -> "FoldedIn":
+    def fold_in(self, ratings: Ratings) -> FoldedIn:
         """Start from the network's view of the new users, and fit factors for what it misses."""
         if self.model.side == "user":
             hidden, row_biases = self.encode_users(ratings)

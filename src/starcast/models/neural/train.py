@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,11 +36,8 @@ from starcast.training.run import Run
 
 USER_SIDE_PRIOR = 5.0  # a folded-in user's prior variance, in variances of the hidden vectors
 
-NetworkT = TypeVar("NetworkT", bound=RowNetwork)
-CategoricalT = TypeVar("CategoricalT", bound=CategoricalNetwork)
 
-
-class Trainer(loop.Trainer, ABC, Generic[NetworkT]):
+class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
     """Trains one network on batches of rows. `training.loop` calls it, epoch by epoch."""
 
     weights: Any  # a dataclass of tensors, with a `decoder` among them
@@ -143,7 +140,7 @@ class Trainer(loop.Trainer, ABC, Generic[NetworkT]):
         shapes = pairwise(model.hidden)
         inner = [self.parameter(orthogonal_init(shape, generator), rate, l2) for shape in shapes]
         biases = [self.parameter(torch.zeros(width), model.learning_rate) for width in model.hidden]
-        return list(map(Layer, [None, *inner], biases))
+        return list(map(Layer, [None, *inner], biases, strict=False))
 
     def tensor(self, values: Floats | Indices) -> Tensor:
         return to_tensor(values, self.device)
@@ -186,7 +183,7 @@ class Trainer(loop.Trainer, ABC, Generic[NetworkT]):
         return self.partition.batches(rows, columns, *self.inputs_and_targets(ratings))
 
 
-class CategoricalTrainer(Trainer[CategoricalT]):
+class CategoricalTrainer[CategoricalT: CategoricalNetwork](Trainer[CategoricalT]):
     """Adds the output layer of a `CategoricalPredictor`, and weight averaging."""
 
     @abstractmethod

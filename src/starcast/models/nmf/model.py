@@ -26,7 +26,7 @@ FOLD_IN_SWEEPS = 200
 
 @dataclass(frozen=True)
 class Factors(Predictor):
-    model: "NMF"
+    model: NMF
     origin: float
     std: float
     users: Floats

@@ -4,6 +4,7 @@ import numpy as np
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
+lazy from starcast.kernels.cooccurrence import Sequences, cooccurrences
 
 SMOOTHING = 5  # interactions that are added to each user's and item's count
 LARGE_CATALOGUE = 80_000  # items
@@ -38,8 +39,6 @@ def cooccurrence(
     Returns each item's `k` neighbours by C[item, other] / count[other]^alpha, those values, and all
     of C among the `head` items. One pass gives both, so EASE and item-kNN can share it.
     """
-    from starcast.kernels.cooccurrence import Sequences, cooccurrences
-
     user_weights = (histories.user_counts + SMOOTHING) ** -0.5
     user_weights /= np.average(user_weights, weights=histories.user_counts)
     item_scales = (histories.item_counts + SMOOTHING).astype(np.float32) ** -alpha

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
+lazy from scipy.sparse import eye_array
 
 from starcast.data.arrays import Floats, Indices, padded
 from starcast.data.histories import Histories
@@ -19,6 +20,7 @@ from starcast.data.vectors import Quantised, user_sums
 from starcast.ranking.base import ItemScorer, LinearScorer
 from starcast.ranking.scorers import cooccurrence
 from starcast.settings import Around, SearchSpace
+lazy from starcast.kernels.linalg import ridge_inverse
 
 HEAD_SHARE = 0.985  # of the interactions: a head that has so many is large enough
 
@@ -41,8 +43,6 @@ class DenseWeights(LinearScorer):
         return self.weights.codes[rows, column] * self.weights.scales[rows] * (rows >= 0)
 
     def factors(self) -> list[Any]:
-        from scipy.sparse import eye_array
-
         to_head = eye_array(len(self.places), format="csc")[:, self.head]
         return [to_head, np.asarray(self.weights), to_head.T]
 
@@ -76,8 +76,6 @@ class EASE(ItemScorer):
 
     def solve(self, histories: Histories, gram: Floats) -> DenseWeights:
         """From the head's co-occurrence, which it overwrites."""
-        from starcast.kernels.linalg import ridge_inverse
-
         weights = ridge_inverse(gram, self.resolved(histories).l2 or 0)
         weights *= -1 / weights.diagonal()
         np.fill_diagonal(weights, 0)

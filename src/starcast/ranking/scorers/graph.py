@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
+lazy from scipy.sparse import csr_array
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
@@ -26,7 +27,7 @@ MAX_INTERACTIONS = 3_000_000  # a query takes time in step with them
 
 @dataclass(frozen=True)
 class Graph(LinearScorer):
-    model: "GraphFilter"
+    model: GraphFilter
     user_bounds: Indices  # R, as a CSR matrix
     items: Indices
     item_counts: Floats
@@ -50,8 +51,6 @@ class Graph(LinearScorer):
 
     @cached_property
     def _transposed(self) -> Any:
-        from scipy.sparse import csr_array
-
         user_counts = np.diff(self.user_bounds)
         values = (user_counts.repeat(user_counts) * self.item_counts[self.items]) ** -0.5
         shape = len(user_counts), len(self.item_counts)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
+lazy from scipy.sparse import coo_array
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
@@ -42,8 +43,6 @@ class SparseWeights(LinearScorer):
         return np.vecdot(self.weights[sources], self.neighbours[sources] == item)
 
     def factors(self) -> list[Any]:
-        from scipy.sparse import coo_array
-
         n, k = self.neighbours.shape
         cells = np.arange(n).repeat(k), self.neighbours.ravel()
         return [coo_array((np.ravel(self.weights), cells), (n, n))]

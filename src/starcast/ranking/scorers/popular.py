@@ -28,7 +28,7 @@ MAX_COUNT = 60_000  # that a float16 holds
 
 @dataclass(frozen=True)
 class Popularity(FittedScorer):
-    model: "Popular"
+    model: Popular
     totals: Floats  # each item's users
     ends: Floats  # of the buckets; none without times
     counts: Floats  # buckets × items

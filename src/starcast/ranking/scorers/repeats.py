@@ -29,7 +29,7 @@ def has_many_repeats(histories: Histories) -> bool:
 
 @dataclass(frozen=True)
 class RepeatRates(FittedScorer):
-    model: "Repeats"
+    model: Repeats
     is_timed: bool
     interval: float
     rates: Floats  # each item's share of interactions that are repeats

@@ -19,6 +19,7 @@ from starcast.data.vectors import Vectors, dots, user_sums
 from starcast.ranking.base import ItemScorer, LinearScorer
 from starcast.ranking.scorers import SMOOTHING, size_for
 from starcast.settings import Around, Between, SearchSpace
+lazy from starcast.kernels.linalg import randomised_svd
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,6 @@ class SVD(ItemScorer):
         return self.with_defaults(rank=min(size_for(192, histories.n_items), affordable))
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Embeddings:
-        from starcast.kernels.linalg import randomised_svd
-
         user_scales = (histories.user_counts + SMOOTHING).astype(np.float32) ** -self.alpha
         item_scales = (histories.item_counts + SMOOTHING).astype(np.float32) ** -self.alpha
         values = user_scales.repeat(histories.user_counts) * item_scales[histories.items]

@@ -20,6 +20,7 @@ from starcast.ranking.base import FittedScorer, ItemScorer, root_mean_square, wi
 from starcast.ranking.scorers import NO_ITEMS, SMOOTHING, size_for
 from starcast.ranking.scorers.item_knn import SparseWeights
 from starcast.settings import Around, SearchSpace, listed
+lazy from starcast.kernels.cooccurrence import Sequences, cooccurrences
 
 BACKWARD = 0.5  # the weight of an interaction before the item, over that of one after it
 NEGLIGIBLE = 1e-3  # of a user's summed weights: an interaction below it is skipped, for speed
@@ -59,7 +60,7 @@ class RecentTransitions(FittedScorer):
 
 @dataclass(frozen=True)
 class FittedTransitions(FittedScorer):
-    model: "Transitions"
+    model: Transitions
     transitions: SparseWeights | None  # None without an order
     is_timed: bool
 
@@ -108,8 +109,6 @@ class Transitions(ItemScorer):
         return self.with_defaults(neighbours=size_for(128, histories.n_items))
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> FittedTransitions:
-        from starcast.kernels.cooccurrence import Sequences, cooccurrences
-
         is_timed = histories.times is not None
         if not histories.is_ordered:
             return FittedTransitions(self, None, is_timed)

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.content import Hashes, ItemContent
@@ -56,8 +57,6 @@ class Postings:
 
     @cached_property
     def matrix(self) -> Any:
-        from scipy.sparse import csr_array
-
         parts = self.values.astype(np.float32), self.places.astype(np.int32), self.bounds
         return csr_array(parts, (len(self.bounds) - 1, len(self.vectors)))
 
@@ -136,8 +135,6 @@ class ContentIndex:
         self, content: ItemContent, rows: Indices | slice = slice(None), unit: bool = True
     ) -> Encoded:
         """Each field has the squared length of its weight. With `unit`, the whole has 1."""
-        from scipy.sparse import csr_array
-
         fields = _places(self.fields, content.fields)
         used = fields < len(self.fields)
         items, fields = content.items[used], fields[used]

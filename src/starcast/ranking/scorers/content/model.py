@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
+lazy from scipy.sparse import diags_array
 
 from starcast.data.arrays import Floats, Indices, checksum, padded
 from starcast.data.content import ItemContent
@@ -65,7 +66,7 @@ class SparseProduct(FittedScorer):
 class ContentNeighbours(FittedScorer):
     """It has a row for each item of the catalogue, which may go on past the trained items."""
 
-    model: "Content"
+    model: Content
     index: ContentIndex
     source: int  # the checksum of the content that the index was made from
     neighbours: Indices  # items × k, all of them trained
@@ -170,8 +171,6 @@ class ContentNeighbours(FittedScorer):
     @cached_property
     def _taste(self) -> SparseProduct:
         """A history's item that has no interactions stands for its neighbours."""
-        from scipy.sparse import diags_array
-
         n_items = len(self.neighbours)
         (knn,) = SparseWeights(self.knn_neighbours, self.knn_weights).factors()
         knn.resize((n_items, n_items))

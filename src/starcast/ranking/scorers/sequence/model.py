@@ -17,7 +17,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -30,7 +30,7 @@ from starcast.ranking.base import FittedScorer, ItemScorer
 from starcast.settings import Around, Between, Effort, SearchSpace
 from starcast.training.run import Run
 
-Array: TypeAlias = Any  # a PyTorch tensor in training, and a NumPy array afterwards
+type Array = Any  # a PyTorch tensor in training, and a NumPy array afterwards
 
 N_GAPS = 32
 NO_GAP = N_GAPS - 1  # before a user's first interaction, or beside one that has no time
@@ -246,7 +246,7 @@ class Sequence(ItemScorer):
 
     def suits(self, histories: Histories) -> bool:
         n_transitions = histories.starts_basket.sum() - np.count_nonzero(histories.user_counts)
-        return histories.is_ordered and n_transitions >= MIN_TRANSITIONS
+        return histories.is_ordered and int(n_transitions) >= MIN_TRANSITIONS
 
     def resolved(self, histories: Histories) -> Self:
         """Data with few interactions for each item takes a shallower network, and a lower rate."""
