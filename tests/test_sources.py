@@ -310,9 +310,11 @@ def test_limits_on_the_unpacked_size(write, monkeypatch, pack):
     monkeypatch.setattr(archives, "SMALL_BYTES", 1000)
     with pytest.raises(StarcastError, match="limit of 200 times"):
         read(write(pack(b"1,1,1\n" * 10**5)))
-    monkeypatch.setattr(archives, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(archives, "SMALL_BYTES", 10**6)
+    monkeypatch.setattr(archives, "CHUNK_BYTES", 1000)
+    monkeypatch.setenv("STARCAST_MEMORY_GB", "0.00001")
     for content in (STARS, pack(STARS.encode())):
-        with pytest.raises(StarcastError, match=r"limit of \d GiB"):
+        with pytest.raises(StarcastError, match=r"Reading .* more than the memory limit"):
             read(write(content))
 
 

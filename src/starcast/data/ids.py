@@ -12,13 +12,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from starcast.data.arrays import Indices
+from starcast.data.arrays import Indices, slices
 from starcast.errors import StarcastError
 
 UNKNOWN = -1
 # pandas saves 42 as 42.0, from a column that once had a gap. Each form is the other's fallback.
 OTHER_FORMS = ((r"^(\d+)\.0$", "${1}"), (r"^(\d+)$", "${1}.0"))
 WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+TEXT_CHUNK = 2**22  # ids that are held as text at a time
 MAX_DICT_LOOKUPS = 200  # ids, which a dict finds sooner than Polars can start
 
 
@@ -44,7 +45,11 @@ class Ids:
     @classmethod
     def numbering(cls, column: pl.Series) -> tuple[Self, Indices]:
         """A column's distinct ids, and each row's number. Sorted, so row order does not matter."""
-        categories = column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+        categories = column
+        if not isinstance(column.dtype, pl.Categorical):
+            kind = pl.Categorical(pl.Categories.random())
+            parts = (column[part].cast(pl.String) for part in slices(len(column), TEXT_CHUNK))
+            categories = pl.concat([part.cast(kind) for part in parts], rechunk=False)
         distinct = categories.unique()
         distinct = distinct[distinct.cast(pl.String).arg_sort()]
         codes = categories.to_physical().to_numpy()

@@ -149,8 +149,8 @@ def ratings_of(table: Table, scale: Scale | None, is_whole: bool = True) -> Inte
 
 def _rated_rows(table: Table, is_unrated: pl.Series) -> Table:
     """An empty rating is skipped, but a row that stops before it is a fault."""
-    if table.file and is_unrated.any() and not table.is_matrix:
-        is_short = table.cells["row"].is_in(table.file.short_rows())
+    if is_unrated.any() and not table.is_matrix:
+        is_short = table.cells["row"].is_in(table.short_rows())
         complaint = "is missing: the row is too short. Complete it"
         table.refuse(is_unrated & is_short, "rating", complaint)
     if is_unrated.all():
@@ -161,7 +161,7 @@ def _rated_rows(table: Table, is_unrated: pl.Series) -> Table:
 def _numbered(table: Table, role: str) -> tuple[Ids, Indices]:
     """The checks of `Table.ids` take a pass each, so they run only if a distinct id needs them."""
     column = table.cells[role]
-    is_text = column.dtype == pl.String and not column.has_nulls()
+    is_text = isinstance(column.dtype, pl.String | pl.Categorical) and not column.has_nulls()
     ids, numbers = Ids.numbering(column if is_text else table.ids(role, in_one_form=True))
     if is_text and (ids.text.is_in(NO_VALUE) | ids.text.str.ends_with(".0")).any():
         ids, numbers = Ids.numbering(table.ids(role, in_one_form=True))
@@ -172,7 +172,8 @@ def _numbered(table: Table, role: str) -> tuple[Ids, Indices]:
 def _check_not_rounded(table: Table, role: str, ids: pl.Series) -> None:
     if table.file and ids.str.contains(ROUNDED_ID).any():
         remedy = "A spreadsheet may have rounded it: export the ids again, as text"
-        table.refuse(table.cells[role].str.contains(ROUNDED_ID), role, f"is no id. {remedy}")
+        is_rounded = table.cells[role].cast(pl.String).str.contains(ROUNDED_ID)
+        table.refuse(is_rounded, role, f"is no id. {remedy}")
 
 
 def events_of(table: Table, is_whole: bool = True) -> Interactions:

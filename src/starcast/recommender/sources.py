@@ -75,9 +75,9 @@ def for_update(
                 f"Left out {count(n_lost, 'rating')}: the database has others of those pairs, and "
                 "only a later timestamp beats them."
             )
-        if "items" in given.tables and (n_overruled := _overruled(given.tables["items"], stored)):
+        if "items" in given.tables and (n_items := _overruled(given.tables["items"], stored)):
             warn(
-                f"The database overrules whether {count(n_overruled, 'item')} can be listed. To leave "
+                f"The database overrules whether {count(n_items, 'item')} can be listed. To leave "
                 "that to the items file, put null as their `available`."
             )
     else:

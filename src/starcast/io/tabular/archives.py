@@ -1,4 +1,4 @@
-"""From a path to the bytes of one table: through gzip, zip, a folder or standard input."""
+"""From a path to a table's bytes, in chunks: through gzip, zip, a folder or standard input."""
 
 import bz2
 import gzip
@@ -8,19 +8,20 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from starcast.errors import StarcastError, quote
+from starcast.resources import GB, MEMORY_VARIABLE, memory_limit
 
-MAX_BYTES = 8 * 2**30  # unpacked; the Netflix Prize's 100 million ratings take under 3 GiB
 MAX_COMPRESSION_RATIO = 200  # against zip bombs
 SMALL_BYTES = 2**26  # up to this size, any ratio is allowed
 MAX_CELLS_PER_BYTE, FEW_CELLS = 50, 2 * 10**7  # against a small file that swells into a table
-READ_CHUNK = 2**24
+CHUNK_BYTES, MAX_LINE_BYTES = 2**26, 4 * 2**20
 ZIP_MAGIC = b"PK\x03\x04"
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {  # by a file's first bytes
     rb"\x1f\x8b": gzip.open,
@@ -35,7 +36,7 @@ USUAL_MEMBERS = {
 }
 
 type Members = dict[str, Callable[[], IO[Any]]]  # each file's name, and how to open it
-type Parts = dict[str, bytes]  # each file's name for messages, and its unpacked bytes
+type Parts = dict[str, Iterator[bytes]]  # each file's name for messages, and its chunks
 
 
 def read_parts(path: Path, kind: str) -> Parts:
@@ -45,13 +46,26 @@ def read_parts(path: Path, kind: str) -> Parts:
     with _read_errors(name):
         if path.is_dir():
             return _read_members(name, _folder_members(path), kind)
-        data = _decompress(name, sys.stdin.buffer if is_stdin else path.open("rb"))
-        if data.startswith(ZIP_MAGIC):
-            archive = zipfile.ZipFile(io.BytesIO(data))
-            _check_size(name, sum(member.file_size for member in archive.filelist), len(data))
-            if "xl/workbook.xml" not in archive.namelist():  # an Excel workbook is a zip too
-                return _read_members(name, _zip_members(archive), kind)
-        return {name: data}
+        chunks = _unpacked(name, lambda: sys.stdin.buffer if is_stdin else path.open("rb"))
+        first = next(chunks)
+        if not first.startswith(ZIP_MAGIC):
+            return {name: chain([first], chunks)}
+        data = whole(name, chain([first], chunks))
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        _check_ratio(name, sum(member.file_size for member in archive.filelist), len(data))
+        if "xl/workbook.xml" in archive.namelist():  # an Excel workbook is a zip too
+            return {name: iter([data])}
+        return _read_members(name, _zip_members(archive), kind)
+
+
+def whole(name: str, chunks: Iterable[bytes]) -> bytes:
+    """For what cannot be read in pieces."""
+    kept, size = [], 0
+    for chunk in chunks:
+        kept.append(chunk)
+        size += len(chunk)
+        check_memory(name, size)
+    return b"".join(kept)
 
 
 def holds(path: Path, kind: str) -> bool:
@@ -87,38 +101,32 @@ def _read_members(name: str, members: Members, kind: str) -> Parts:
     visible = [member for member in members if PurePosixPath(member).name[0] not in "._"]
     found = _usual_members(members, kind) or sorted(visible)
     if len({re.sub(r"\d+", "0", member) for member in found}) == 1:
-        parts, size = {}, 0
-        for member in found:
-            data = _decompress(f"{name}/{member}", members[member]())
-            parts[f"{name}/{member}"] = data
-            size += len(data)
-            _check_size(name, size)
-        return parts
+        return {f"{name}/{x}": _unpacked(f"{name}/{x}", members[x]) for x in found}
     listed = f": {', '.join(map(quote, sorted(found)[:6]))}. Give one of them" if found else ""
     raise StarcastError(f"{name} holds {len(found)} files{listed}.")
 
 
-def _decompress(name: str, file: IO[bytes]) -> bytes:
-    with file:
-        data = _read_within_limits(name, file)
-    for magic, decompressor in DECOMPRESSORS.items():
-        if re.match(magic, data):
-            return _read_within_limits(name, decompressor(io.BytesIO(data)), len(data))
-    return data
+def _unpacked(name: str, open_file: Callable[[], IO[bytes]]) -> Iterator[bytes]:
+    with _read_errors(name), open_file() as file:
+        chunks = _chunks(file)
+        first = next(chunks)
+        opener = next((x for magic, x in DECOMPRESSORS.items() if re.match(magic, first)), None)
+        if opener is None:
+            yield from chain([first], chunks)
+            return
+        packed, size = whole(name, chain([first], chunks)), 0
+        with opener(io.BytesIO(packed)) as unpacking:
+            for chunk in _chunks(unpacking):
+                size += len(chunk)
+                _check_ratio(name, size, len(packed))
+                yield chunk
 
 
-def _read_within_limits(name: str, file: IO[bytes], packed_size: int | None = None) -> bytes:
-    if isinstance(file, io.BufferedReader) and file.seekable():
-        size = file.seek(0, io.SEEK_END)
-        file.seek(0)
-        if size:  # a plain file, which one call can read
-            _check_size(name, size)
-            return file.read()
-    data = io.BytesIO()
-    while chunk := file.read(READ_CHUNK):
-        data.write(chunk)
-        _check_size(name, data.tell(), packed_size)
-    return data.getvalue()
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """There is at least one. Each goes on to the end of a line."""
+    yield file.read(CHUNK_BYTES) + file.readline(MAX_LINE_BYTES)
+    while chunk := file.read(CHUNK_BYTES):
+        yield chunk + file.readline(MAX_LINE_BYTES)
 
 
 def check_cells(name: str, n_cells: int, size: int, remedy: str) -> None:
@@ -130,10 +138,17 @@ def check_cells(name: str, n_cells: int, size: int, remedy: str) -> None:
         )
 
 
-def _check_size(name: str, size: int, packed_size: int | None = None) -> None:
-    if size > MAX_BYTES:
-        raise StarcastError(f"{name} is past the limit of {MAX_BYTES >> 30} GiB, unpacked.")
-    if packed_size and size > max(SMALL_BYTES, MAX_COMPRESSION_RATIO * packed_size):
+def check_memory(name: str, size: int) -> None:
+    """Refuse to go on, once what has been read of a large input takes half of the memory."""
+    if size > CHUNK_BYTES and 2 * size > (limit := memory_limit()):
+        raise StarcastError(
+            f"Reading {name} takes more than the memory limit of {limit / GB:,.2f} GB. Give fewer "
+            f"rows, or set {MEMORY_VARIABLE} higher."
+        )
+
+
+def _check_ratio(name: str, size: int, packed_size: int) -> None:
+    if size > max(SMALL_BYTES, MAX_COMPRESSION_RATIO * packed_size):
         raise StarcastError(
             f"{name} unpacks past the limit of {MAX_COMPRESSION_RATIO} times its size."
         )

@@ -3,27 +3,27 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, Self
 
-import clevercsv
 import polars as pl
+lazy import clevercsv
 
 from starcast.errors import StarcastError, quote
 from starcast.io.sources import Input
 from starcast.io.tabular.archives import MAX_CELLS_PER_BYTE, check_cells
 from starcast.io.tabular.columns import Schema
-from starcast.io.tabular.formats import Content
+from starcast.io.tabular.content import NETFLIX_BLOCK, Content
 
 SAMPLE_BYTES = 2**14
 SAMPLE_LINES = 50
 DOUBLE_COLON = "\x1f"  # stands in for MovieLens's "::", as parsers take one character
 NO_SEPARATOR = "\x1e"  # for a file of one column
 COMMENT = re.compile(r"#(?!\d)|%|// ")
-NETFLIX_BLOCK = re.compile(r"\s*\d+:\s*")  # a line such as "17:"
 NETFLIX_TITLE = r"\d+,(?:\d{4}|NULL),[^\"]"  # id, year, and a title whose commas are not quoted
 
 
@@ -49,7 +49,7 @@ class TextFile:
         if len(above) < skipped or not data or data.isspace():
             raise StarcastError(f"{content.name} has nothing below line {skipped}.")
         head = _head(data)
-        if len(head) > 1 and NETFLIX_BLOCK.fullmatch(head[0]):
+        if len(head) > 1 and re.fullmatch(NETFLIX_BLOCK, head[0]):
             # The parser takes the number of columns from the first line.
             padded = data.replace(b":", b":" + b"," * head[1].count(","), 1)
             return cls(content, padded, ",", skipped, schema, "blocks")
@@ -108,6 +108,15 @@ class TextFile:
     def locate(self, row: int) -> str:
         line, _ = next(islice(self._records(), row, None))
         return self.content.locate(line)
+
+    def lines(self, n_rows: int) -> Sequence[int]:
+        """The number of each row's first line."""
+        if b'"' in self.data and self.data.count(b"\n", 0, -1) >= n_rows:
+            return array("I", (line for line, _ in self._records()))
+        return range(self.skipped_lines + 1, self.skipped_lines + 1 + n_rows)
+
+    def without_text(self) -> Self:
+        return replace(self, data=b"", content=replace(self.content, data=b"", rest=None))
 
     def short_rows(self) -> list[int]:
         """The rows that end early, as opposed to ending in empty cells."""

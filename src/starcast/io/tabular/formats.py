@@ -2,44 +2,29 @@
 
 import json
 import re
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
-import chardet
 import polars as pl
+lazy import chardet
 
 from starcast.errors import EmptySource, StarcastError, quote
 from starcast.io.files import SQLITE_MAGIC
 from starcast.io.public_sets import resolve_path
 from starcast.io.sources import Input, is_path
 from starcast.io.tabular import archives, excel, frames, sql
+from starcast.io.tabular.archives import MAX_LINE_BYTES
 from starcast.io.tabular.columns import Schema
+from starcast.io.tabular.content import Content, Origin, at_row_ends, of_files
 from starcast.resources import prepare_threads
 
 IN_MEMORY = "The table"  # what messages call a source in Python
 PARQUET_MAGIC = b"PAR1"
 XLS_MAGIC = b"\xd0\xcf\x11\xe0"
 LFS_MAGIC = b"version https://git-lfs."
-JSON_START = re.compile(rb'\s*((\[\s*)?\{\s*"|\[\s*\[)')  # {" or [{" or [[
+JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*((\[\s*)?\{\s*"|\[\s*\[)')  # {" or [{" or [[
 UTF_8 = ["utf-8", "utf-8-sig"]
 ENCODINGS = [*UTF_8, "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "gb18030", "cp932"]
-MAX_LINE_BYTES = 4 * 2**20
-
-
-@dataclass(frozen=True)
-class Content:
-    """What a source holds, before any guess at its layout."""
-
-    name: str  # for messages
-    data: Any  # delimited text, as UTF-8 with "\n" line ends; or a Narwhals or Polars frame
-    facts: list[str] = field(default_factory=list)  # on how it was read, for the user
-    path: Path | None = None
-    parts: dict[int, str] = field(default_factory=dict)  # joined files, by the lines before each
-
-    def locate(self, line: int) -> str:
-        before = max((start for start in self.parts if start < line - 1), default=0)
-        return f"{self.parts.get(before, self.name)}, line {line - before}"
 
 
 def load(given: Input, schema: Schema) -> Content:
@@ -50,51 +35,69 @@ def load(given: Input, schema: Schema) -> Content:
         return Content("The query's result", sql.select(given, schema))
     path = resolve_path(given.source)
     files = archives.read_parts(path, schema.kind)
-    parts = [_decode(name, files.pop(name), given, schema) for name in list(files)]
-    if len(parts) > 1:
-        return _join(path, parts)
-    if not len(parts[0].data):
-        raise EmptySource(f"{parts[0].name} is empty.")
-    return Content(parts[0].name, parts[0].data, parts[0].facts, path)
+    parts = (*_decode(name, chunks, given, schema) for name, chunks in files.items())
+    content = of_files(path, parts, len(files))
+    if not len(content.data):
+        raise EmptySource(f"{content.name} is empty.")
+    return content
 
 
-def _decode(name: str, data: bytes, given: Input, schema: Schema) -> Content:
-    if data.startswith(SQLITE_MAGIC):
+def _decode(name: str, chunks: Iterator[bytes], given: Input, schema: Schema) -> Iterator[Content]:
+    """A file's content, in pieces if it is long delimited text."""
+    first = next(chunks)
+    chunks = chain([first], chunks)
+    if first.startswith(SQLITE_MAGIC):
         raise sql.needs_query(name, schema)
-    if data.startswith(LFS_MAGIC):
+    if first.startswith(LFS_MAGIC):
         raise StarcastError(f"{name} is a Git LFS pointer, and not the data. Run: git lfs pull")
-    if data.startswith(PARQUET_MAGIC):
-        return Content(name, _read_parquet(name, data))
-    if data.startswith((archives.ZIP_MAGIC, XLS_MAGIC)):
-        text, sheets = excel.read_sheets(name, data, given.sheet, schema)
-        return Content(name, text, [sheets])
+    if first.startswith(PARQUET_MAGIC):
+        yield Content(name, _read_parquet(name, archives.whole(name, chunks)))
+    elif first.startswith((archives.ZIP_MAGIC, XLS_MAGIC)):
+        text, sheets = excel.read_sheets(name, archives.whole(name, chunks), given.sheet, schema)
+        yield Content(name, text, [sheets])
+    elif first.endswith(b"\n") and b"\0" not in first and not JSON_START.match(first):
+        yield from _texts(name, at_row_ends(chunks), given, schema)
+    else:  # such as JSON or UTF-16, where a row does not end at that byte
+        yield from _texts(name, [archives.whole(name, chunks)], given, schema)
 
-    facts = []
-    if given.encoding or b"\0" in data or not data.isascii():
-        encoding = given.encoding or _detect_encoding(data)
-        try:
-            data = data.decode(encoding).removeprefix("\ufeff").encode()
-        except LookupError:
-            raise StarcastError(
-                f"There is no encoding {quote(encoding)}, such as cp1250."
-            ) from None
-        except UnicodeError:
-            data = b"\0"
-        if b"\0" in data:
-            raise StarcastError(
-                f"{name} is not text in {given.encoding or 'a usual encoding'}. Save it as a UTF-8 "
-                f"CSV file, or give {schema.option('encoding', 'NAME')}."
-            )
-        if not given.encoding and encoding not in UTF_8:
-            remedy = schema.option("encoding", "NAME")
-            facts.append(f"It is not UTF-8, and was read as {encoding}: {remedy} chooses")
-    data = data.removesuffix(b"\x1a")  # how DOS ended a file
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
-    if JSON_START.match(data):
-        return Content(name, _read_json(name, data), facts)
-    _check_line_lengths(name, data)
-    return Content(name, b"" if data.isspace() else data, facts)
+
+def _texts(name: str, pieces: Iterable[bytes], given: Input, schema: Schema) -> Iterator[Content]:
+    """The first piece that is not ASCII decides the encoding."""
+    encoding, line, before = given.encoding, 1, b""
+    for data in pieces:
+        line += before.count(b"\n")
+        facts = []
+        if encoding or b"\0" in data or not data.isascii():
+            encoding = encoding or _detect_encoding(data)
+            data = _as_utf_8(name, data, encoding, given, schema)
+            if not given.encoding and encoding not in UTF_8:
+                remedy = schema.option("encoding", "NAME")
+                facts.append(f"It is not UTF-8, and was read as {encoding}: {remedy} chooses")
+        data = data.removesuffix(b"\x1a")  # how DOS ended a file
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
+        if line == 1 and JSON_START.match(data):
+            yield Content(name, _read_json(name, data), facts)
+        else:
+            _check_line_lengths(name, data, line)
+            text = b"" if data.isspace() else data
+            yield Content(name, text, facts, origins=(Origin(1, name, line),))
+        before = data
+
+
+def _as_utf_8(name: str, data: bytes, encoding: str, given: Input, schema: Schema) -> bytes:
+    try:
+        data = data.decode(encoding).removeprefix("\ufeff").encode()
+    except LookupError:
+        raise StarcastError(f"There is no encoding {quote(encoding)}, such as cp1250.") from None
+    except UnicodeError:
+        data = b"\0"
+    if b"\0" in data:
+        raise StarcastError(
+            f"{name} is not text in {given.encoding or 'a usual encoding'}. Save it as a UTF-8 "
+            f"CSV file, or give {schema.option('encoding', 'NAME')}."
+        )
+    return data
 
 
 def _detect_encoding(data: bytes) -> str:
@@ -104,40 +107,12 @@ def _detect_encoding(data: bytes) -> str:
     return found["encoding"] or "utf-8"
 
 
-def _join(path: Path, parts: list[Content]) -> Content:
-    """Files of one layout, as one table. A header that each of them has counts once."""
-    facts = [f"Joined {len(parts):,} files", *{fact: 0 for part in parts for fact in part.facts}]
-    parts = [part for part in parts if len(part.data)] or parts[:1]
-    first = parts[0]
-    if all(isinstance(part.data, pl.DataFrame) for part in parts):
-        table = pl.concat([part.data for part in parts], how="diagonal_relaxed")
-        return Content(str(path), table, facts, path)
-
-    def header(part: Content) -> bytes | None:
-        """A first line with no digit."""
-        if not isinstance(part.data, bytes):
-            return None
-        line = part.data.partition(b"\n")[0]
-        return b"" if re.search(rb"\d", line) else line + b"\n"
-
-    texts, starts, n_lines = [header(first) or b""], {}, 0
-    for part in parts:
-        if header(part) != header(first):
-            raise StarcastError(
-                f"{part.name} starts unlike {first.name}. Give files of one layout."
-            )
-        starts[n_lines] = part.name
-        texts.append((part.data.rstrip(b"\n") + b"\n").removeprefix(texts[0]))
-        n_lines += texts[-1].count(b"\n")
-    return Content(str(path), b"".join(texts), facts, path, starts)
-
-
-def _check_line_lengths(name: str, data: bytes) -> None:
+def _check_line_lengths(name: str, data: bytes, first_line: int = 1) -> None:
     start = 0
     while len(data) - start > MAX_LINE_BYTES:
         end = data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
         if end < 0:
-            line = data.count(b"\n", 0, start) + 1
+            line = data.count(b"\n", 0, start) + first_line
             raise StarcastError(
                 f"{name}, line {line}: it is past the limit of {MAX_LINE_BYTES >> 20} MiB."
             )

@@ -63,7 +63,7 @@ def to_polars(column: nw.Series[Any]) -> pl.Series:
     """Any library's column as a Polars column of numbers, times or text."""
     if column.implementation.is_polars() or column.implementation.is_pyarrow():
         values = column.to_polars()
-        if values.dtype in (pl.Categorical, pl.Enum, pl.Binary):
+        if isinstance(values.dtype, pl.Categorical | pl.Enum | pl.Binary):
             return _as_text(values)
         has_objects = values.dtype in (pl.Object, pl.Duration) or values.dtype.is_nested()
         return from_values(values) if has_objects else values

@@ -13,8 +13,9 @@ from starcast.errors import StarcastError, count, quote
 from starcast.io.sources import Column, Input
 from starcast.io.tabular import frames
 from starcast.io.tabular.columns import USERS, Schema
+from starcast.io.tabular.content import Content
 from starcast.io.tabular.delimited import SAMPLE_LINES, TextFile
-from starcast.io.tabular.formats import IN_MEMORY, Content
+from starcast.io.tabular.formats import IN_MEMORY
 
 WHOLE_NUMBER = r"^\s*\d+\s*$"
 

@@ -16,6 +16,7 @@ from starcast.io.sources import Input, Source
 from starcast.io.tabular import formats, frames
 from starcast.io.tabular.columns import Schema
 from starcast.io.tabular.delimited import TextFile
+from starcast.io.tabular.pieces import Pieces, are_independent
 from starcast.io.tabular.raw import RawTable
 from starcast.io.tabular.roles import find_columns, holds_times, is_wide, melt
 from starcast.io.tabular.times import AmbiguousDates, as_times
@@ -42,6 +43,7 @@ class Table:
     width: int  # of the source
     given: Input
     locate: Callable[[int], str]  # a row's file and line, for messages
+    short_rows: Callable[[], list[int]]  # that end early, as opposed to ending in empty cells
     file: TextFile | None
     path: Path | None
     schema: Schema
@@ -57,6 +59,26 @@ class Table:
 
     @classmethod
     def of(cls, raw: RawTable, given: Input, schema: Schema, clock: Clock | None = None) -> Self:
+        if raw.content.rest and not are_independent(raw, given):
+            raw = RawTable.parse(raw.content.followed_by(raw.content.rest), given, schema)
+        first = cls._of_piece(raw, given, schema, clock)
+        if not raw.content.rest:
+            return first
+
+        def cells_of(piece: RawTable) -> pl.DataFrame:
+            return first.cells if piece is raw else cls._of_piece(piece, given, schema, clock).cells
+
+        pieces, cells = Pieces.read(raw, given, schema, cells_of)
+        return replace(
+            first.emptied(),
+            cells=cells,
+            locate=pieces.locate,
+            short_rows=pieces.short_rows.copy,
+            facts=[*pieces.facts, *raw.facts],
+        )
+
+    @classmethod
+    def _of_piece(cls, raw: RawTable, given: Input, schema: Schema, clock: Clock | None) -> Self:
         if is_wide(raw, given) and (given.wide or "rating" in schema.required):
             places = {}
             cells = melt(raw, given)
@@ -78,6 +100,7 @@ class Table:
             raw.width,
             given,
             raw.locate,
+            raw.file.short_rows if raw.file else list,
             raw.file,
             raw.content.path,
             schema,
@@ -131,8 +154,8 @@ class Table:
 
     def emptied(self) -> Self:
         """With only what `report` needs, so that the text can be freed."""
-        file = self.file and replace(self.file, data=b"", content=formats.Content(self.name, b""))
-        return replace(self, cells=pl.DataFrame(), file=file, locate=str)
+        file = self.file and self.file.without_text()
+        return replace(self, cells=pl.DataFrame(), file=file, locate=str, short_rows=list)
 
     def report(self, summary: str) -> None:
         """Log which column has which role, and all that was left out. A command prints it."""
@@ -261,11 +284,15 @@ class Table:
         """Raise for the first invalid row, if there is one, naming its line and its value."""
         if invalid.any():
             row, value = self.cells.filter(invalid).select("row", role).row(0)
+            if self.file and isinstance(value, float):  # from a long text
+                value = str(value).removesuffix(".0")
             shown = "" if value is None else f" {quote(value)}"
             raise StarcastError(f"{self.locate(row)}: the {role.lstrip('+')}{shown} {complaint}.")
 
     def _column(self, role: str) -> pl.Series:
         column = self.cells[role]
+        if isinstance(column.dtype, pl.Categorical):  # from a long text
+            return column.cast(pl.String)
         return column.fill_nan(None) if column.dtype.is_float() else column
 
 

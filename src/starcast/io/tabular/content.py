@@ -1,0 +1,146 @@
+"""What a source holds: a frame, or delimited text, which comes in pieces if it is long."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import polars as pl
+
+from starcast.errors import StarcastError
+from starcast.io.tabular import archives
+
+HEAD_BYTES = 2**16  # of a text's start: more than any guess at its layout reads
+NETFLIX_BLOCK = r"\s*\d+:\s*"  # a line such as "17:", above that item's ratings
+
+
+class Origin(NamedTuple):
+    """From its line `start` on, a text is a file's, from that file's `line`."""
+
+    start: int
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Content:
+    name: str  # for messages
+    data: Any  # delimited text, as UTF-8 with "\n" line ends; or a Narwhals or Polars frame
+    facts: list[str] = field(default_factory=list)  # on how it was read, for the user
+    path: Path | None = None
+    origins: tuple[Origin, ...] = ()  # by default, it is all of the file `name`
+    rest: Iterator[Content] | None = None  # the later pieces of a long text
+
+    def locate(self, line: int) -> str:
+        start, file, first = max(x for x in self._origins if x.start <= max(line, 1))
+        return f"{file}, line {first + line - start}"
+
+    def followed_by(self, others: Iterable[Content]) -> Self:
+        """The texts as one."""
+        parts: list[Content] = [self, *others]
+        origins, n_lines = list(self._origins), 0
+        for before, part in pairwise(parts):
+            n_lines += before.data.count(b"\n")
+            origins += [x._replace(start=x.start + n_lines) for x in part._origins]
+        text = archives.whole(self.name, (part.data for part in parts))
+        return replace(self, data=text, facts=_facts(parts), origins=tuple(origins), rest=None)
+
+    def head(self, skipped_lines: int) -> Self:
+        """The rows on which the guesses are made."""
+        start = len(self.data) - len(self.data.split(b"\n", skipped_lines)[-1])
+        text = self.data[: self.data.find(b"\n", start + HEAD_BYTES) + 1 or None]
+        text = text[: _end_of_quotes(text)]
+        origins = tuple(x for x in self._origins if x.start <= text.count(b"\n"))
+        return replace(self, data=text, origins=origins, rest=None)
+
+    @property
+    def _origins(self) -> tuple[Origin, ...]:
+        return self.origins or (Origin(1, self.name, 1),)
+
+
+def at_row_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Chunks of whole lines, cut again so that no quoted value and no block is divided."""
+    text = next(chunks)
+    for chunk in chunks:
+        end = _end_of_quotes(text)
+        if re.match(rf"{NETFLIX_BLOCK}\n".encode(), text):
+            last_block = max(text.rfind(b":\n"), text.rfind(b":\r\n"), 0)
+            end = text.rfind(b"\n", 0, last_block) + 1
+        if end:
+            yield text[:end]
+        text = text[end:] + chunk
+    yield text
+
+
+def of_files(path: Path, parts: Iterator[Content], n_files: int) -> Content:
+    """Files of one layout as one table, from all their pieces."""
+    first = next(parts)
+    if not len(first.data):
+        first = next((part for part in parts if len(part.data)), first)
+    parts = chain([first], parts) if n_files == 1 else _alike(first, parts)
+    if isinstance(first.data, pl.DataFrame):
+        frames = list(parts)
+        table = pl.concat([part.data for part in frames], how="diagonal_relaxed")
+        content = replace(first, data=table, facts=_facts(frames))
+    else:
+        pieces = _gathered(parts)
+        content, second = next(pieces), next(pieces, None)
+        content = replace(content, rest=chain([second], pieces) if second else None)
+    if n_files == 1:
+        return replace(content, path=path)
+    facts = [f"Joined {n_files:,} files", *content.facts]
+    return replace(content, name=str(path), facts=facts, path=path)
+
+
+def _alike(first: Content, others: Iterator[Content]) -> Iterator[Content]:
+    """A header that each of the files has counts once."""
+    header = _header(first)
+    for part in chain([first], others):
+        is_later_file = part is not first and part._origins[0].line == 1
+        if is_later_file and not len(part.data):
+            continue
+        if is_later_file and _header(part) != header:
+            raise StarcastError(
+                f"{part.name} starts unlike {first.name}. Give files of one layout."
+            )
+        if header is not None and part.data:
+            part = replace(part, data=part.data.rstrip(b"\n") + b"\n")
+        if header and is_later_file:
+            part = replace(part, data=part.data[len(header) :], origins=(Origin(1, part.name, 2),))
+        if len(part.data) or not is_later_file:
+            yield part
+
+
+def _header(part: Content) -> bytes | None:
+    """A first line with no digit; and None for a frame."""
+    if not isinstance(part.data, bytes):
+        return None
+    line = part.data.partition(b"\n")[0]
+    return b"" if re.search(rb"\d", line) else line + b"\n"
+
+
+def _gathered(parts: Iterator[Content]) -> Iterator[Content]:
+    """Small files go together into one piece."""
+    for first in parts:
+        others, size = [], len(first.data)
+        while size < archives.CHUNK_BYTES / 2 and (part := next(parts, None)):
+            others.append(part)
+            size += len(part.data)
+        yield first.followed_by(others)
+
+
+def _facts(parts: list[Content]) -> list[str]:
+    return list(dict.fromkeys(fact for part in parts for fact in part.facts))
+
+
+def _end_of_quotes(text: bytes) -> int:
+    """The last line's end that is outside quotes. One that opened long before is a stray mark."""
+    end, is_open = len(text), b'"' in text and text.count(b'"') % 2 == 1
+    while is_open:
+        start = text.rfind(b"\n", 0, text.rfind(b'"', 0, end)) + 1
+        if not start or len(text) - start > archives.MAX_LINE_BYTES:
+            return len(text)
+        end, is_open = start, text.count(b'"', start, end) % 2 == 0
+    return end

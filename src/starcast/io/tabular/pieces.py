@@ -1,0 +1,89 @@
+"""A long text's table, put together from its pieces so that the text is never held whole.
+
+Each later piece is parsed below a copy of the text's head, so every guess comes out the same.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import polars as pl
+
+from starcast.io.sources import Input
+from starcast.io.tabular import archives
+from starcast.io.tabular.columns import RATINGS, Schema
+from starcast.io.tabular.content import Content
+from starcast.io.tabular.raw import RawTable
+from starcast.io.tabular.roles import is_wide
+
+
+@dataclass
+class Pieces:
+    """What only the text shows, for rows that are numbered on from one piece to the next."""
+
+    short_rows: list[int] = field(default_factory=list)
+    facts: list[str] = field(default_factory=list)
+    _first_rows: list[int] = field(default_factory=lambda: [0])
+    _lines: list[tuple[Content, Sequence[int]]] = field(default_factory=list)
+
+    @classmethod
+    def read(
+        cls,
+        first: RawTable,
+        given: Input,
+        schema: Schema,
+        cells_of: Callable[[RawTable], pl.DataFrame],
+    ) -> tuple[Self, pl.DataFrame]:
+        """With the cells of them all."""
+        pieces, tables, size = cls(), [], 0
+        kinds = {role: pl.Categorical(pl.Categories.random()) for role in ("user", "item")}
+        for raw, n_repeated in _parsed(first, given, schema):
+            cells = pieces._numbered_on(raw, cells_of(raw), n_repeated)
+            tables.append(_compact(cells, kinds, given) if schema is RATINGS else cells)
+            size += int(tables[-1].estimated_size())
+            archives.check_memory(first.name, size)
+        return pieces, pl.concat(tables, how="diagonal_relaxed")
+
+    def locate(self, row: int) -> str:
+        number = bisect_right(self._first_rows, row) - 1
+        content, lines = self._lines[number]
+        return content.locate(lines[row - self._first_rows[number]])
+
+    def _numbered_on(self, raw: RawTable, cells: pl.DataFrame, n_repeated: int) -> pl.DataFrame:
+        """Without the rows of the `n_repeated` first lines."""
+        assert raw.file
+        lines, first_row = raw.file.lines(len(raw.frame)), self._first_rows[-1]
+        self._lines.append((raw.file.without_text().content, lines))
+        self._first_rows.append(first_row + len(raw.frame))
+        self.facts += [fact for fact in raw.content.facts if fact not in self.facts]
+        if "rating" in cells and cells["rating"].has_nulls():
+            self.short_rows += [first_row + row for row in raw.file.short_rows()]
+        own = cells[cells["row"].search_sorted(bisect_right(lines, n_repeated), "left") :]
+        return own.with_columns(pl.col("row") + first_row)
+
+
+def are_independent(first: RawTable, given: Input) -> bool:
+    """Whether the pieces can be parsed apart. A matrix or a list may number its users by row."""
+    assert first.file
+    if first.file.layout == "blocks":
+        return not given.skip_rows
+    return first.file.layout == "table" and not is_wide(first, given)
+
+
+def _parsed(first: RawTable, given: Input, schema: Schema) -> Iterator[tuple[RawTable, int]]:
+    """Each piece, and how many of its lines are the copy of the head."""
+    assert first.content.rest
+    yield first, 0
+    head = first.content.head(given.skip_rows or 0)
+    for piece in first.content.rest:
+        yield RawTable.parse(head.followed_by([piece]), given, schema), head.data.count(b"\n")
+
+
+def _compact(cells: pl.DataFrame, kinds: dict[str, pl.Categorical], given: Input) -> pl.DataFrame:
+    """Ids as categories, and numbers as numbers. A column with anything else stays text."""
+    roles = {"rating"} if given.date_format else {"rating", "timestamp"}
+    as_numbers = dict.fromkeys(roles.intersection(cells.columns), pl.Float64())
+    compact = cells.cast({**kinds, **as_numbers}, strict=False)  # type: ignore[dict-item]
+    has_text = [x for x in as_numbers if compact[x].is_finite().sum() < cells[x].count()]
+    return compact.with_columns(cells[role] for role in has_text)
