@@ -150,7 +150,14 @@ def seconds(job: Callable[[], object]) -> float:
 @cache
 def _peak() -> float:
     turns, threads = 10**7, thread_count()
-    return 2 * LANES * len(CHAINS) * turns * threads / seconds(partial(_multiply, threads, turns))
+    return (
+        2
+        * LANES
+        * len(CHAINS)
+        * turns
+        * threads
+        / seconds(partial(_multiply, threads, turns, np.zeros(threads)))
+    )
 
 
 @cache
@@ -160,12 +167,16 @@ def _bandwidth(size: int) -> float:
     room, threads = np.ones((size // 4096 + 2) * 1024, np.float32), thread_count()
     array = room[-room.ctypes.data % 64 // 4 :][: len(room) - 1024].reshape(-1, LANES * 16)
     turns = max(len(array) // threads, 2**15)
-    return threads * turns * array[0].nbytes / seconds(partial(_read, threads, turns, array))
+    return (
+        threads
+        * turns
+        * array[0].nbytes
+        / seconds(partial(_read, threads, turns, array, np.zeros(threads)))
+    )
 
 
 @threaded
-def _multiply(threads, turns):
-    total = 0.0
+def _multiply(threads, turns, out):
     for thread in prange(threads):
         sums, factor = zero_stack(CHAINS), splat(1 / (2 + thread))
         for chain in range(len(CHAINS)):
@@ -174,18 +185,15 @@ def _multiply(threads, turns):
             for chain in range(len(CHAINS)):
                 sums = with_vector(sums, chain, multiply_add(sums[chain], factor, factor))
         for chain in range(len(CHAINS)):
-            total += sum_lanes(sums[chain])
-    return total
+            out[thread] += sum_lanes(sums[chain])
 
 
 @threaded
-def _read(threads, turns, array):
-    total = 0.0
+def _read(threads, turns, array, out):
     for thread in prange(threads):
         sums, one, row = splat(0), splat(1), thread * len(array) // threads
         for _ in range(turns):
             for at in range(0, LANES * 16, LANES):
                 sums = multiply_add(load(array, row, at), one, sums)
             row = row + 1 if row + 1 < len(array) else 0
-        total += sum_lanes(sums)
-    return total
+        out[thread] += sum_lanes(sums)

@@ -13,6 +13,7 @@ import numpy as np
 from starcast.data.arrays import Floats, Indices
 from starcast.data.dataset import Dataset
 from starcast.data.interactions import Interactions
+from starcast.data.levels import Levels
 from starcast.data.ratings import Ends, Ratings, Scale
 from starcast.errors import StarcastError, check_whole, count, option, warn
 from starcast.evaluation.holdout import Split, SplitKind, given_parts, training_dataset
@@ -160,7 +161,7 @@ def evaluate(
         parts = given_parts(log, tested)
 
     if log.ratings:
-        _warm_up(chosen, run)
+        _warm_up(chosen, len(Levels.of(log.ratings)), run)
     results: dict[tuple[int, int], list[Result]] = {}
     for fold, (training, testing) in enumerate(parts, start=1):
         dataset = training_dataset(whole, training.with_scale(stated_scale), testing)
@@ -249,9 +250,13 @@ def _external_scores(
     return means
 
 
-def _warm_up(models: list[Model | ExternalModel], run: Run) -> None:
-    """Load libraries and compile kernels, or the first model's time would include that."""
-    tiny = Dataset(read_ratings([(k % 5, k % 4, k % 3, k) for k in range(20)]))
+def _warm_up(models: list[Model | ExternalModel], n_levels: int, run: Run) -> None:
+    """Load libraries and compile kernels, or the first model's time would include that.
+
+    Some kernels are compiled for each number of levels.
+    """
+    rows = [(k % 5, k % 9, k % n_levels, k) for k in range(45)]
+    tiny = Dataset(read_ratings(rows))
     for built_in in MODELS.values():
         if built_in in map(type, models):
             fit(built_in(), tiny, run)

@@ -7,9 +7,9 @@ from numba import prange
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.matrix import UserItemMatrix
-from starcast.kernels.jit import compiled, thread_count, threaded
+from starcast.kernels.jit import subroutine, thread_count, threaded
 from starcast.kernels.segments import counting_sort
-from starcast.kernels.simd import prefetch_line
+from starcast.kernels.simd import NARROW, prefetch_line
 
 PREFETCH_AHEAD = 8  # occurrences of an item
 
@@ -56,39 +56,43 @@ def cooccurrences(
     block_rows = np.full(n_items, -1)
     block_rows[head] = np.arange(len(head))
     weights = tuple(each.astype(np.float32) for each in (user_weights, lag_weights, item_scales))
+    is_flat = bool(np.ptp(lag_weights) == 0)
+    shape = thread_count(), n_items + NARROW  # so that no two threads share a cache line
+    scratch = np.zeros(shape, np.float32), np.empty(shape, np.int32)
     out = neighbours, similarities, block
-    _cooccurrences(thread_count(), sequences, weights, head, block_rows, out)
+    _cooccurrences(sequences, weights, is_flat, head, block_rows, scratch, out)
     return neighbours.astype(np.min_scalar_type(-n_items)), similarities, block
 
 
 @threaded
 def _cooccurrences(
-    threads: int,
     sequences: Sequences,
     weights: _Weights,
+    is_flat: bool,
     head: Indices,
     block_rows: Indices,
+    scratch: tuple[Floats, Indices],
     out: tuple[Indices, Floats, Floats],
 ) -> None:
-    _, lag_weights, item_scales = weights
-    n_items = len(item_scales)
-    is_flat = lag_weights.min() == lag_weights.max()
+    n_items, threads = len(block_rows), len(scratch[0])
     for thread in prange(threads):
         neighbours, similarities, block = out
-        row = np.zeros(n_items, np.float32)
-        buffer = np.empty(n_items + 1, np.int32)
+        item_scales, row, found = weights[2], scratch[0][thread], scratch[1][thread]
         for item in range(thread, n_items, threads):
-            found = buffer[: _sum_row(sequences, item, weights, is_flat, row, buffer)]
+            n_found = _sum_row(sequences, item, weights, is_flat, row, found)
             if block_rows[item] >= 0:
                 for at in range(len(head)):
                     block[block_rows[item], at] = row[head[at]]
             row[item] = 0
-            _top_k(found, row[found] * item_scales[found], neighbours[item], similarities[item])
-            for other in found:
-                row[other] = 0
+            top_items, top_scores = neighbours[item], similarities[item]
+            for at in range(n_found):
+                other = np.uint32(found[at])
+                score, row[other] = row[other] * item_scales[other], 0
+                if len(top_scores) and score > top_scores[0]:
+                    _replace_lowest(top_items, top_scores, other, score)
 
 
-@compiled
+@subroutine
 def _sum_row(
     sequences: Sequences, item: int, weights: _Weights, is_flat: bool, row: Floats, found: Indices
 ) -> np.uint64:
@@ -96,11 +100,12 @@ def _sum_row(
     user_starts, users, items, item_starts, positions = sequences
     user_weights, lag_weights, _ = weights
     occurrences = positions[item_starts[item] : item_starts[item + 1]]
-    window = len(lag_weights) // 2
+    n_items, window = len(item_starts) - 1, len(lag_weights) // 2
     n_found = np.uint64(0)
     # With more additions than items, scanning the row afterwards is quicker than noting each.
-    is_dense = is_flat and len(occurrences) * len(items) > len(row) * len(user_starts)
-    for number, position in enumerate(occurrences):
+    is_dense = is_flat and len(occurrences) * len(items) > n_items * len(user_starts)
+    for number in range(len(occurrences)):
+        position = occurrences[number]
         coming = occurrences[min(number + PREFETCH_AHEAD, len(occurrences) - 1)]
         prefetch_line(users, coming)
         for shift in (-16, 0, 16):
@@ -122,20 +127,21 @@ def _sum_row(
             n_found += np.uint64(before == 0)  # keeps it if it is new, without a branch
             row[other] = before + weight * near_weights[at]
     if is_dense:
-        for candidate in range(len(row)):
+        for candidate in range(n_items):
             found[n_found] = candidate
             n_found += np.uint64(row[candidate] != 0)
     return n_found
 
 
-@compiled
-def _top_k(items: Indices, scores: Floats, top_items: Indices, top_scores: Floats) -> None:
-    """Fill the outputs with the scores above the k-th largest, and then with those equal to it."""
-    k = len(top_items)
-    cutoff = -np.partition(-scores, k - 1)[k - 1] if 0 < k < len(items) else np.float32(0)
-    kept = 0
-    for ties in (False, True):
-        for at, score in enumerate(scores):
-            if kept < k and (score == cutoff if ties else score > cutoff):
-                top_items[kept], top_scores[kept] = items[at], score
-                kept += 1
+@subroutine
+def _replace_lowest(items: Indices, scores: Floats, item: np.uint32, score: float) -> None:
+    """In a binary heap, which has its lowest score first."""
+    at, last = 0, len(scores) - 1
+    while 2 * at < last:
+        left, right = 2 * at + 1, min(2 * at + 2, last)
+        child = right if scores[right] < scores[left] else left
+        if scores[child] >= score:
+            break
+        items[at], scores[at] = items[child], scores[child]
+        at = child
+    items[at], scores[at] = item, score

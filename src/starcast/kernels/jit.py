@@ -6,16 +6,33 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numba
 import numpy as np
+from numba.core.cpu_options import ParallelOptions
 lazy import torch
 
 from starcast.data.arrays import Indices
 
 # Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so divergence shows.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
+# A kernel allocates nothing and raises nothing. Without the code for those, it compiles far sooner.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": _FAST_MATH,
+    "error_model": "numpy",
+    "_nrt": False,
+}
+_BESIDE_PRANGE = (
+    "comprehension",
+    "reduction",
+    "inplace_binop",
+    "setitem",
+    "numpy",
+    "stencil",
+    "fusion",
+)
 
 # On macOS, Numba's OpenMP beside PyTorch's own crashes the process.
 if sys.platform == "darwin" and "NUMBA_THREADING_LAYER" not in os.environ:
@@ -25,17 +42,22 @@ if sys.platform == "darwin" and "NUMBA_THREADING_LAYER" not in os.environ:
 _launch_lock = threading.Lock()
 
 
-def compiled[**P, R](function: Callable[P, R], parallel: bool = False) -> Callable[P, R]:
+def compiled[**P, R](function: Callable[P, R], **options: Any) -> Callable[P, R]:
     """Compile on first use, and keep the result on disk where a cache folder is writable."""
-    dispatcher = numba.njit(parallel=parallel, nogil=True, fastmath=_FAST_MATH)(function)
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError):
         dispatcher.enable_caching()
     return cast(Callable[P, R], dispatcher)
 
 
+def subroutine[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """A part of other kernels, which Python never calls."""
+    return cast(Callable[P, R], numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
+
+
 def threaded[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `compiled`, with `prange` spread over as many threads as PyTorch uses."""
-    kernel = compiled(function, parallel=True)
+    kernel = compiled(function, parallel=ParallelOptions(dict.fromkeys(_BESIDE_PRANGE, False)))
 
     @functools.wraps(function)
     def launch(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -59,18 +81,21 @@ def _pool_size() -> int:
     return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
-@compiled
 def split_work(starts: Indices, overhead: int, n_parts: int) -> Indices:
     """The bounds that split the rows of a CSR matrix (or columns of a CSC) into equal work.
 
     A row costs as much as its non-zeros, and `overhead` more.
     """
-    n_rows = len(starts) - 1
-    bounds = np.full(n_parts + 1, n_rows)
-    total = starts[-1] + overhead * n_rows
+    bounds = np.full(n_parts + 1, len(starts) - 1)
+    _split_work(starts, overhead, bounds)
+    return bounds
+
+
+@compiled
+def _split_work(starts: Indices, overhead: int, bounds: Indices) -> None:
+    n_parts, total = len(bounds) - 1, starts[-1] + overhead * (len(starts) - 1)
     part = 0
-    for row, start in enumerate(starts):
-        while part < n_parts and (start + overhead * row) * n_parts >= total * part:
+    for row in range(len(starts)):
+        while part < n_parts and (starts[row] + overhead * row) * n_parts >= total * part:
             bounds[part] = row
             part += 1
-    return bounds

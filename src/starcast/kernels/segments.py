@@ -52,27 +52,36 @@ class Segments:
         _scale(self.members, factors, values)
 
 
-@compiled
 def counting_sort(keys: Indices, n_keys: int) -> tuple[Indices, Indices]:
     """How often each key occurs, and the stable order that sorts the keys."""
-    counts = np.zeros(n_keys, np.int64)
-    for key in keys:
-        counts[key] += 1
-    next_free = counts.cumsum() - counts
-    order = np.empty(len(keys), np.int32)
-    for index, key in enumerate(keys):
-        order[next_free[key]] = index
-        next_free[key] += 1
-    return counts, order
+    ends, order = np.zeros(n_keys, np.int64), np.empty(len(keys), np.int32)
+    _counting_sort(keys, ends, order)
+    return np.diff(ends, prepend=0), order
+
+
+def take(indices: Indices, values: NDArray[Any]) -> NDArray[Any]:
+    """values[indices], on all threads."""
+    out, bits = np.empty(len(indices), values.dtype), f"u{values.itemsize}"
+    _take(indices, values.view(bits), out.view(bits))  # one compiled form for floats and integers
+    return out
+
+
+@compiled
+def _counting_sort(keys: Indices, next_free: Indices, order: Indices) -> None:
+    for k in range(len(keys)):
+        next_free[keys[k]] += 1
+    total = 0
+    for key in range(len(next_free)):
+        next_free[key], total = total, total + next_free[key]
+    for k in range(len(keys)):
+        order[next_free[keys[k]]] = k
+        next_free[keys[k]] += 1
 
 
 @threaded
-def take(indices: Indices, values: NDArray[Any]) -> NDArray[Any]:
-    """values[indices], on all threads."""
-    out = np.empty(len(indices), values.dtype)
+def _take(indices: Indices, values: NDArray[Any], out: NDArray[Any]) -> None:
     for k in prange(len(indices)):
         out[k] = values[np.uint32(indices[k])]
-    return out
 
 
 @threaded

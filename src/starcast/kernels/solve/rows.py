@@ -11,7 +11,7 @@ import torch
 from numba import prange
 
 from starcast.data.arrays import Floats, Indices
-from starcast.kernels.jit import compiled, split_work, thread_count, threaded
+from starcast.kernels.jit import split_work, subroutine, thread_count, threaded
 from starcast.kernels.simd import NARROW, multiply_add, prefetch_line, store, sum_lanes, with_vector
 from starcast.kernels.simd import load_narrow as load
 from starcast.kernels.simd import splat_narrow as splat
@@ -62,7 +62,8 @@ def solve(
     """
     problem = _problem(rows, _padded(fixed, spare=1), np.ones(len(fixed), np.float32))
     solved = vectors.copy()
-    _solve(problem, solved, vectors.mean(0), l2, floor, sweeps)
+    gradients = np.empty((len(problem.scratch), vectors.shape[1] + NARROW))  # apart in the cache
+    _solve(problem, solved, vectors.mean(0), l2, floor, sweeps, gradients)
     return solved
 
 
@@ -120,12 +121,18 @@ def _zeros(*shape: int) -> Floats:
 
 @threaded
 def _solve(
-    problem: _Problem, vectors: Floats, centre: Floats, l2: float, floor: float, sweeps: int
+    problem: _Problem,
+    vectors: Floats,
+    centre: Floats,
+    l2: float,
+    floor: float,
+    sweeps: int,
+    gradients: Floats,
 ) -> None:
     rank = vectors.shape[1]
     for thread in prange(len(problem.scratch)):
         gram = problem.scratch[thread]
-        gradient = np.empty(rank)
+        gradient = gradients[thread]
         for row in range(problem.bounds[thread], problem.bounds[thread + 1]):
             gram[:rank] = 0
             _add_gram(problem, row, rank, gram)
@@ -190,7 +197,7 @@ def _residuals(bounds: Indices, rows: Rows, vectors: Floats, fixed: Floats, out:
                 out[k] = targets[k] - sum_lanes(total)
 
 
-@compiled
+@subroutine
 def _add_gram(problem: _Problem, row: int, size: int, gram: Floats) -> None:
     """gram[:size] += Σ x xᵀ over a row, for x = fixed[column] with target × scale in x[size]."""
     starts, columns, targets, fixed, scales, _, _ = problem
@@ -229,7 +236,7 @@ def _add_gram(problem: _Problem, row: int, size: int, gram: Floats) -> None:
                     store(gram, a + b, at, sums[b])
 
 
-@compiled
+@subroutine
 def _add_edge(gram: Floats, size: int, n: int) -> None:
     """Add a block's EDGE last columns. A tile would be mostly padding, so they are summed as rows,
     in spare ones at the bottom of the Gram matrix, and then transposed."""
@@ -254,7 +261,7 @@ def _add_edge(gram: Floats, size: int, n: int) -> None:
             gram[a, edge + b] += gram[spare + b, a]
 
 
-@compiled
+@subroutine
 def _cholesky(gram: Floats, size: int) -> None:
     """The upper factor in place, with its diagonal inverted. Later columns are forward-solved."""
     width = gram.shape[1]

@@ -69,7 +69,9 @@ def fused_adam_step(
     assert state.weights.shape == (n_columns * len(values), hidden.shape[1])
     operands = _operands(nonzeros, values, all_columns=True)
     padded = _padded(hidden, n_rows, -1)
-    loops.fused_adam_step(*operands, padded, AdamState(*map(Tensor.numpy, state)), step)
+    # Each thread has rows for its gradient, and a spare one that keeps it off others' cache lines.
+    scratch = _empty(thread_count(), len(values) + 1, padded.shape[1]).numpy()
+    loops.fused_adam_step(*operands, padded, AdamState(*map(Tensor.numpy, state)), step, scratch)
 
 
 def squared_error(
@@ -95,13 +97,14 @@ def squared_error(
     row_sums = np.zeros((len(grad_hidden), n_rows, 2), np.float32)
     column_errors = np.zeros((1, n_columns), np.float32)
     bounds, outputs, _ = _operands(nonzeros, grad_outputs)
-    sums = grad_hidden.numpy(), row_sums, column_errors
-    loss = loops.squared_error(bounds, outputs, nonzeros.columns, layer, labels, sums)
+    losses = np.empty(len(grad_hidden))
+    sums = grad_hidden.numpy(), row_sums, column_errors, losses
+    loops.squared_error(bounds, outputs, nonzeros.columns, layer, labels, sums)
 
     row_errors, grad_row_bias = torch.from_numpy(row_sums.sum(0)).T[:, None]
     error_sums = row_errors, torch.from_numpy(column_errors)
     grads = grad_outputs, _sum_parts(grad_hidden, hidden.shape[1]), grad_row_bias
-    return torch.tensor(loss, dtype=torch.float32), error_sums, grads
+    return torch.tensor(losses.sum(), dtype=torch.float32), error_sums, grads
 
 
 def _operands(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from starcast.data.arrays import Floats, Indices
 from starcast.kernels import simd
-from starcast.kernels.jit import compiled, threaded
+from starcast.kernels.jit import subroutine, threaded
 from starcast.kernels.simd import LANES, load, multiply_add, splat, store, with_vector, zero_stack
 from starcast.kernels.sparse.adam import AdamState, AdamStep
 
@@ -95,12 +95,16 @@ def adam_step(gradient: Floats, state: State, step: AdamStep) -> None:
 
 @threaded
 def fused_adam_step(
-    bounds: Indices, matrix: Csc, channels: Channels, hidden: Floats, state: State, step: AdamStep
+    bounds: Indices,
+    matrix: Csc,
+    channels: Channels,
+    hidden: Floats,
+    state: State,
+    step: AdamStep,
+    scratch: Floats,
 ) -> None:
     weights, mean, _ = state
     n_channels, width = len(channels), hidden.shape[1]
-    # Each thread has rows for its gradient, and a spare one that keeps it off others' cache lines.
-    scratch = np.empty((len(bounds) - 1, n_channels + 1, width), np.float32)
     for thread in prange(len(bounds) - 1):
         gradient = scratch[thread]
         for column in range(bounds[thread], bounds[thread + 1]):
@@ -116,16 +120,16 @@ def fused_adam_step(
 @threaded
 def squared_error(
     bounds: Indices, outputs: Csc, columns: Indices, layer: Bundle, labels: Bundle, sums: Bundle
-) -> float:
-    """Returns the loss. `outputs` holds a column's products at first, and then their gradients."""
+) -> None:
+    """`outputs` holds a column's products at first, and then their gradients."""
     starts, rows, values = outputs
     hidden, weights, row_bias, column_bias = layer
     targets, importance, kinds = labels
-    grad_hidden, row_sums, column_errors = sums
-    loss = 0.0
+    grad_hidden, row_sums, column_errors, losses = sums
     for thread in prange(len(bounds) - 1):
         own_grad_hidden = grad_hidden[thread]
         own_grad_hidden[:] = 0
+        loss = 0.0
         for j in range(bounds[thread], bounds[thread + 1]):
             column = columns[j]
             _sddmm_column(outputs, j, (0,), hidden, weights, column)
@@ -142,16 +146,16 @@ def squared_error(
             column_errors[0, column] = errors
             loss += float(squares)
             _spmm_column(outputs, j, (0,), weights, column, own_grad_hidden)
-    return loss
+        losses[thread] = loss
 
 
-@compiled
+@subroutine
 def _span(starts: Indices, j: int) -> range:
     """The j-th listed column's non-zeros. Unsigned indices spare Numba's check for negatives."""
     return range(np.uint64(starts[j]), np.uint64(starts[j + 1]))
 
 
-@compiled
+@subroutine
 def _spmm_column(
     matrix: Csc, j: int, channels: Channels, weights: Floats, column: int, out: Floats
 ) -> None:
@@ -174,7 +178,7 @@ def _spmm_column(
             store(out, rows[k], at, total)
 
 
-@compiled
+@subroutine
 def _transposed_column(
     matrix: Csc, j: int, channels: Channels, hidden: Floats, out: Floats, first: int
 ) -> None:
@@ -193,7 +197,7 @@ def _transposed_column(
             store(out, first + channel, at, sums[channel])
 
 
-@compiled
+@subroutine
 def _sddmm_column(
     out: Csc, j: int, channels: Channels, hidden: Floats, weights: Floats, column: int
 ) -> None:
@@ -219,7 +223,7 @@ def _sddmm_column(
             values[channel, k] = simd.sum_lanes(sums[channel])
 
 
-@compiled
+@subroutine
 def _adam_row(state: State, row: int, gradient: Floats, at: int, step: AdamStep) -> None:
     """Adam's step for one row of weights, along gradient[at]."""
     weights, mean, square = state

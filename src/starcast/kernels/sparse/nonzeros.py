@@ -38,12 +38,17 @@ class NonZeros:
 
     def where(self, keep: Mask) -> tuple[Self, Indices]:
         """Some of the non-zeros, and each one's index among them all."""
-        starts, rows, kept = _select(self.starts, self.rows, keep)
-        return replace(self, starts=starts, rows=rows), kept
+        starts, (rows, kept) = np.zeros_like(self.starts), np.empty((2, len(self)), np.int32)
+        _select(self.starts, self.rows, keep, starts, rows, kept)
+        return replace(self, starts=starts, rows=rows[: starts[-1]]), kept[: starts[-1]]
 
     def all_starts(self) -> Indices:
         """`starts`, as it would be were every column listed."""
-        return _all_starts(self.columns, self.starts, self.shape[1])
+        if len(self.columns) == self.shape[1]:
+            return self.starts
+        starts = np.empty(self.shape[1] + 1, np.int64)
+        _all_starts(self.columns, self.starts, starts)
+        return starts
 
     def column_indices(self) -> Indices:
         """Each non-zero's column."""
@@ -66,20 +71,26 @@ def split_rows(
 
 
 @compiled
-def _select(starts: Indices, rows: Indices, keep: Mask) -> tuple[Indices, Indices, Indices]:
-    new_starts, new_rows, kept = np.zeros_like(starts), np.empty_like(rows), np.empty_like(rows)
+def _select(
+    starts: Indices,
+    rows: Indices,
+    keep: Mask,
+    new_starts: Indices,
+    new_rows: Indices,
+    kept: Indices,
+) -> None:
     n_kept = np.uint64(0)
     for j in range(len(starts) - 1):
         for k in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
             new_rows[n_kept], kept[n_kept] = rows[k], k
             n_kept += np.uint64(keep[k])  # no branch: a random mask would often mispredict
         new_starts[j + 1] = n_kept
-    return new_starts, new_rows[:n_kept], kept[:n_kept]
 
 
 @compiled
-def _all_starts(columns: Indices, starts: Indices, n_columns: int) -> Indices:
-    counts = np.zeros(n_columns + 1, np.int64)
-    for j, column in enumerate(columns):
-        counts[column + 1] = starts[j + 1] - starts[j]
-    return counts.cumsum()
+def _all_starts(columns: Indices, starts: Indices, out: Indices) -> None:
+    j = 0
+    for column in range(len(out)):
+        out[column] = starts[j]
+        if j < len(columns) and columns[j] == column:
+            j += 1

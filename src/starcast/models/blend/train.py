@@ -31,6 +31,7 @@ from starcast.models.blend.timeline import PHASES
 from starcast.models.calibration import shrunk_regression
 from starcast.models.resuming import train_or_resume, updated
 from starcast.training.device import hardware
+from starcast.training.optim import Adam, Trainable
 from starcast.training.run import Progress, Run
 
 WEIGHT_PENALTY = 2.0  # draws the member weights to the first member alone, in units of the noise
@@ -204,16 +205,16 @@ def _cross_fit(
     best = evaluate()
     pools = [np.flatnonzero(folds != fold) for fold in range(FOLDS)]
     if all(len(pool) for pool in pools):
-        adam = torch.optim.AdamW(weights.values(), weight_decay=WEIGHT_DECAY, fused=True)
+        adam = Adam((Trainable(weight, 1.0) for weight in weights.values()), lean=False)
         steps = min(MAX_STEPS, len(x) // 600 + 1)
         rates = LEARNING_RATE * np.linspace(1, 0, EPOCHS * steps, endpoint=False)
         for epoch_rates in rates.reshape(EPOCHS, steps):
             for rate in epoch_rates:
                 batch = torch.from_numpy(np.array([rng.choice(pool, BATCH_SIZE) for pool in pools]))
-                adam.param_groups[0]["lr"] = rate
-                adam.zero_grad()
                 loss(network(weights, x[batch].mT), batch).backward()
-                adam.step()
+                for weight in weights.values():  # decoupled, as in AdamW
+                    weight.detach().mul_(1 - rate * WEIGHT_DECAY)
+                adam.step(rate)
             best = min(best, evaluate(), key=lambda result: result[0])
     return best[1:]
 

@@ -165,18 +165,19 @@ def draw_context(
     low, high = split_range
     context_lengths = (rng.uniform(low, high, len(batch.rows)) * batch.lengths).astype(np.int64)
     draws = rng.bit_generator.random_raw(len(batch.nonzeros) // 2 + 1).view(np.uint32)
-    in_context = _sample(batch.nonzeros.rows, batch.lengths.copy(), context_lengths.copy(), draws)
+    in_context = np.empty(len(batch.nonzeros), bool)
+    _sample(batch.nonzeros.rows, batch.lengths.copy(), context_lengths.copy(), draws, in_context)
     return in_context, context_lengths
 
 
 @compiled
-def _sample(rows: Indices, left: Indices, wanted: Indices, draws: NDArray[np.uint32]) -> Mask:
+def _sample(
+    rows: Indices, left: Indices, wanted: Indices, draws: NDArray[np.uint32], chosen: Mask
+) -> None:
     """Selection sampling: exactly `wanted` of each row's cells, all choices equally likely."""
-    chosen = np.empty(len(rows), np.bool_)
     for cell in range(len(rows)):
         row = np.uint32(rows[cell])
         is_chosen = (draws[cell] * left[row]) >> 32 < wanted[row]
         chosen[cell] = is_chosen
         wanted[row] -= is_chosen
         left[row] -= 1
-    return chosen
