@@ -12,16 +12,29 @@ from numba import prange
 
 from starcast.data.arrays import Floats, Indices
 from starcast.kernels.jit import split_work, subroutine, thread_count, threaded
-from starcast.kernels.simd import NARROW, multiply_add, prefetch_line, store, sum_lanes, with_vector
+from starcast.kernels.simd import (
+    HAS_AVX_512,
+    NARROW,
+    multiply_add,
+    prefetch_line,
+    store,
+    sum_lanes,
+    with_vector,
+)
 from starcast.kernels.simd import load_narrow as load
 from starcast.kernels.simd import splat_narrow as splat
 from starcast.kernels.simd import zero_stack_narrow as zero_stack
 
 BLOCK = 96  # ratings whose columns' vectors are gathered at once, and stay in the L1 cache
-TILE = (0,) * 8  # rows of a Gram matrix that are summed at once, in registers
+TILE = (0,) * (8 if HAS_AVX_512 else 4)  # rows of a Gram matrix whose sums fit in the registers
 EDGE = 2  # a rank such as 16 spills so many columns into a last SIMD vector: the bias and target
 SOLVE_COST = 64  # solving for a row takes about as long as summing this many ratings
 RESIDUAL_COST = 4  # and starting on its residuals, this many
+
+CACHED = 2**20  # floats: a table of up to so many is read no quicker with prefetching
+
+# As long as a row has SIMD vectors. A tuple's length is part of its type, so their loops unroll.
+type _Spans = tuple[int, ...]
 
 
 class Rows(NamedTuple):
@@ -52,6 +65,9 @@ class _Problem(NamedTuple):
     bounds: Indices  # of each thread's rows
     scratch: Floats  # for each thread, a Gram matrix with a block of gathered vectors beneath it
 
+    def spans(self) -> _Spans:
+        return (0,) * (self.fixed.shape[1] // NARROW)
+
 
 def solve(
     rows: Rows, fixed: Floats, vectors: Floats, l2: float, floor: float, sweeps: int
@@ -63,7 +79,7 @@ def solve(
     problem = _problem(rows, _padded(fixed, spare=1), np.ones(len(fixed), np.float32))
     solved = vectors.copy()
     gradients = np.empty((len(problem.scratch), vectors.shape[1] + NARROW))  # apart in the cache
-    _solve(problem, solved, vectors.mean(0), l2, floor, sweeps, gradients)
+    _solve(problem, problem.spans(), solved, vectors.mean(0), l2, floor, sweeps, gradients)
     return solved
 
 
@@ -85,7 +101,16 @@ def draw(
     scales = np.sqrt(column_weights)
     problem = _problem(rows, _padded(np.column_stack([fixed, -shifts]) * scales[:, None]), scales)
     means, draws = np.empty_like(noise), np.empty_like(noise)
-    _draw(problem, row_weights, _padded(precision, spare=1), information, noise, means, draws)
+    _draw(
+        problem,
+        problem.spans(),
+        row_weights,
+        _padded(precision, spare=1),
+        information,
+        noise,
+        means,
+        draws,
+    )
     return means, draws
 
 
@@ -122,6 +147,7 @@ def _zeros(*shape: int) -> Floats:
 @threaded
 def _solve(
     problem: _Problem,
+    spans: _Spans,
     vectors: Floats,
     centre: Floats,
     l2: float,
@@ -135,7 +161,7 @@ def _solve(
         gradient = gradients[thread]
         for row in range(problem.bounds[thread], problem.bounds[thread + 1]):
             gram[:rank] = 0
-            _add_gram(problem, row, rank, gram)
+            _add_gram(problem, row, rank, gram, spans)
             for a in range(rank):
                 gram[a, a] += l2
                 gradient[a] = -l2 * centre[a] - gram[a, rank]
@@ -153,6 +179,7 @@ def _solve(
 @threaded
 def _draw(
     problem: _Problem,
+    spans: _Spans,
     row_weights: Floats,
     precision: Floats,
     information: Floats,
@@ -171,8 +198,8 @@ def _draw(
                     prior = multiply_add(splat(variance), load(precision, a, at), splat(0))
                     store(gram, a, at, prior)
                 gram[a, size] = variance * information[row, a]
-            _add_gram(problem, row, size, gram)
-            _cholesky(gram, size)
+            _add_gram(problem, row, size, gram, spans)
+            _cholesky(gram, size, spans)
             std = np.sqrt(variance)
             for a in range(size):
                 means[row, a] = gram[a, size]
@@ -198,10 +225,10 @@ def _residuals(bounds: Indices, rows: Rows, vectors: Floats, fixed: Floats, out:
 
 
 @subroutine
-def _add_gram(problem: _Problem, row: int, size: int, gram: Floats) -> None:
+def _add_gram(problem: _Problem, row: int, size: int, gram: Floats, spans: _Spans) -> None:
     """gram[:size] += Σ x xᵀ over a row, for x = fixed[column] with target × scale in x[size]."""
     starts, columns, targets, fixed, scales, _, _ = problem
-    width, last = fixed.shape[1], np.uint64(size)
+    width, last = NARROW * len(spans), np.uint64(size)
     tiled_width = width - NARROW if size % NARROW < EDGE else width
     for first in range(starts[row], starts[row + 1], BLOCK):
         n = min(BLOCK, starts[row + 1] - first)
@@ -212,9 +239,9 @@ def _add_gram(problem: _Problem, row: int, size: int, gram: Floats) -> None:
                 store(gram, slot, at, load(fixed, column, at))
             gram[slot, last] = fixed[column, last] + targets[k] * scales[column]
         if tiled_width < width:
-            _add_edge(gram, size, n)
+            _add_edge(gram, size, n, spans)
         tiles = range(0, min(size, tiled_width), len(TILE))
-        coming = first + n
+        coming = first + n if fixed.size > CACHED else len(columns)
         for a in tiles:
             # Each tile prefetches its share of the next block.
             due = min(coming + (n + len(tiles) - 1) // len(tiles), len(columns))
@@ -237,10 +264,10 @@ def _add_gram(problem: _Problem, row: int, size: int, gram: Floats) -> None:
 
 
 @subroutine
-def _add_edge(gram: Floats, size: int, n: int) -> None:
+def _add_edge(gram: Floats, size: int, n: int, spans: _Spans) -> None:
     """Add a block's EDGE last columns. A tile would be mostly padding, so they are summed as rows,
     in spare ones at the bottom of the Gram matrix, and then transposed."""
-    width = gram.shape[1]
+    width = NARROW * len(spans)
     edge, spare = width - NARROW, width - EDGE
     unroll = len(TILE) // EDGE  # ratings that are summed side by side
     gram[width + n : width + n + -n % unroll] = 0
@@ -262,9 +289,9 @@ def _add_edge(gram: Floats, size: int, n: int) -> None:
 
 
 @subroutine
-def _cholesky(gram: Floats, size: int) -> None:
+def _cholesky(gram: Floats, size: int, spans: _Spans) -> None:
     """The upper factor in place, with its diagonal inverted. Later columns are forward-solved."""
-    width = gram.shape[1]
+    width = NARROW * len(spans)
     for a in range(size):
         inverse = np.float32(1) / np.sqrt(gram[a, a])
         for at in range(a - a % NARROW, width, NARROW):
