@@ -15,7 +15,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
 HAS_AVX_512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())
-LANES = 64  # 4 registers of AVX-512, 8 of AVX2 or 16 of NEON
+LANES = 64 if HAS_AVX_512 else 32  # 4 registers of AVX-512 or of AVX2, or 8 of NEON
 NARROW = 16  # one cache line
 
 _INT32 = ir.IntType(32)

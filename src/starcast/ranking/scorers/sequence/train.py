@@ -7,8 +7,10 @@ The blocks' matrices take Muon's steps. An item's vector and bias take Adagrad's
 batch that has the item, so a step's cost does not grow with the catalogue.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -117,8 +119,11 @@ class Trainer:
 
         positives = (hidden * embedding(targets, weights.items).to(self.dtype)).sum(1)
         positives = positives + weights.biases[targets].to(self.dtype)
-        logits = torch.addmm(narrow.biases[negatives], hidden, narrow.items[negatives].T)
-        odds = (logits - positives[:, None]).exp().sum(1).float()
+        # Two more columns on each side make the product s[negative] − s[next item].
+        queries = torch.column_stack([hidden, torch.ones_like(positives), -positives])
+        biases = narrow.biases[negatives]
+        keys = torch.column_stack([narrow.items[negatives], biases, torch.ones_like(biases)])
+        odds = _SumOfExponentials.apply(queries, keys).float()
         return odds.log1p() @ windows.is_real.flatten().float() / BATCH_SIZE
 
     def epoch(self, lr_factors: Floats) -> float:
@@ -286,6 +291,23 @@ class Trainer:
             return is_real[..., None].to(self.dtype)
         start = self.rng.integers(len(self.masks) - shape.numel())
         return self.masks[start : start + shape.numel()].view(shape) * is_real[..., None]
+
+
+class _SumOfExponentials(torch.autograd.Function):
+    """Σ keys exp(query · key), for keys that end in 1. Autograd would pass over every pair five
+    more times."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
+        exponentials = (queries @ (keys / math.log(2)).T).exp2_()
+        weighted_keys = exponentials @ keys
+        ctx.save_for_backward(queries, exponentials, weighted_keys)
+        return weighted_keys[:, -1].clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        queries, exponentials, weighted_keys = ctx.saved_tensors
+        return grad[:, None] * weighted_keys, exponentials.T @ (grad[:, None] * queries)
 
 
 def _norm(x: Tensor) -> Tensor:
