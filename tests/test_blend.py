@@ -42,7 +42,7 @@ def test_the_combiner_learns_what_no_member_knows(timed, error):
 def test_the_features_see_one_users_ratings_near_in_time():
     rows = [(1, 1, 5, 1e9), (1, 2, 1, 1e9 + 10**6), (2, 1, 2, 1e9), (3, 2, 3, 1e9), (3, 1, 4, 1e9)]
     ratings = read_ratings(rows).ratings
-    features = StackingFeatures.of(ratings, Levels.of(ratings), (60,))
+    features = StackingFeatures.of(ratings, Levels.of(ratings), (60,), Run())
     users, times = np.zeros(4, int), np.array([np.nan, 1e9 + 5, 1e9 + 10**6 + 5, 2e9])
     timeline = features.timeline(users, times)
     assert phases(timeline, 4).tolist() == [0, 1, 2, 3]

@@ -25,19 +25,21 @@ class Levels:
     @classmethod
     def of(cls, ratings: Ratings, counted: Mask | None = None) -> Self:
         """The values suit all the ratings. The shares and members are of the `counted` ones."""
-        distinct, frequencies = np.unique(ratings.values, return_counts=True)
+        distinct, frequencies = ratings.value_counts
         are_bins = len(distinct) > MAX_LEVELS
         values = _bins(distinct, frequencies) if are_bins else _with_ends(distinct, ratings.scale)
         values = _as_written(values)
 
-        given = ratings.values if counted is None else ratings.values[counted]
-        distinct, frequencies = np.unique(given, return_counts=True)
+        if counted is not None:
+            left_out = distinct.searchsorted(ratings.values[~counted])
+            frequencies = frequencies - np.bincount(left_out, minlength=len(distinct))
         counts = np.bincount(_nearest(values, distinct), frequencies, len(values))
         members = values[:, None]
         if are_bins:
             from_the_top = counts[:, None] * np.linspace(0.99, 0.01, BIN_MEMBERS)
             places = (counts.cumsum()[:, None] - from_the_top).astype(int)
-            quantiles = _as_written(np.sort(given).take(places, mode="clip"))
+            places = places.clip(max=frequencies.sum() - 1)
+            quantiles = _as_written(distinct[frequencies.cumsum().searchsorted(places, "right")])
             members = np.where(counts[:, None] > 0, quantiles, members)
         return cls(values, (counts + 0.5) / (counts + 0.5).sum(), members)
 
@@ -49,7 +51,7 @@ class Levels:
         return self.members.shape[1] > 1
 
     def can_express(self, ratings: Ratings) -> bool:
-        return self.are_bins or bool(self._are_levels(np.unique(ratings.values)).all())
+        return self.are_bins or bool(self._are_levels(ratings.value_counts[0]).all())
 
     def admit(self, ratings: Floats) -> Mask:
         """Which ratings are levels, or are steps of the scale that nobody has used yet.

@@ -70,6 +70,8 @@ class UserItemMatrix:
 
     def blocks(self, multiple: int = 1) -> list[slice]:
         """Runs of whole users, each of about `multiple` × BLOCK entries."""
+        if len(self) <= multiple * BLOCK:
+            return [slice(0, len(self))]
         starts = np.unique(self.users.searchsorted(self.users[:: multiple * BLOCK])).tolist()
         return list(starmap(slice, pairwise([0, *starts[1:], len(self)])))
 

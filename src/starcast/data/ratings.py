@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -95,6 +96,11 @@ class Ratings(UserItemMatrix):
         n_users = np.count_nonzero(self.user_counts)
         n_items = np.count_nonzero(self.item_counts)
         return len(self) / math.sqrt(n_users * n_items)
+
+    @cached_property
+    def value_counts(self) -> tuple[Floats, Indices]:
+        """The distinct ratings in order, and how often each was given."""
+        return np.unique(self.values, return_counts=True)
 
     def trusted_times(self) -> Floats:
         """When each is known to have been given: −∞ if its time is missing, filled in or to come.

@@ -27,7 +27,7 @@ def validation_cut(ratings: Ratings, seed: int, max_size: int = 30_000) -> Mask:
     is_future[chosen] = latest_cut(ratings[chosen], times[chosen], VALIDATION_SHARE, tie_breaks)
 
     is_newest = times > np.partition(times, -n_future - 1)[-n_future - 1]
-    has_rated_before = ratings[~is_newest].user_counts > 0
+    has_rated_before = ratings.user_counts > ratings[is_newest].user_counts
     is_future |= is_newest & has_rated_before[ratings.users]
     return is_future | random_cut(ratings, max(size - int(is_future.sum()), 0), seed)
 

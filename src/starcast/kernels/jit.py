@@ -52,7 +52,8 @@ def compiled[**P, R](function: Callable[P, R], **options: Any) -> Callable[P, R]
 
 def subroutine[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A part of other kernels, which Python never calls."""
-    return cast(Callable[P, R], numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+    return cast(Callable[P, R], numba.njit(**options)(function))
 
 
 def threaded[**P, R](function: Callable[P, R]) -> Callable[P, R]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import extending, types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
-HAS_AVX_512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())
+HAS_AVX_512 = "+avx512f" in get_host_cpu_features()
 LANES = 64 if HAS_AVX_512 else 32  # 4 registers of AVX-512 or of AVX2, or 8 of NEON
 NARROW = 16  # one cache line
 

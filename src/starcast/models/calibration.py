@@ -55,8 +55,9 @@ class RatingHistograms:
     items: Indices
 
     @classmethod
-    def of(cls, ratings: Ratings, levels: Levels) -> Self:
-        return cls(*(np.pad(counts, [(0, 0), (0, 1)]) for counts in levels.histograms(ratings)))
+    def of(cls, histograms: tuple[Indices, Indices]) -> Self:
+        """From `Levels.histograms`."""
+        return cls(*(np.pad(counts, [(0, 0), (0, 1)]) for counts in histograms))
 
     def at(self, users: Indices, items: Indices) -> Self:
         """With a column for each pair."""

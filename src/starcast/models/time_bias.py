@@ -10,13 +10,15 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from starcast.data.arrays import Floats, Indices
+from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.ratings import DAY, Ratings
 from starcast.models.base import Model
 from starcast.settings import listed
 
 DEFAULT_TIME_BINS = (600, DAY, 91 * DAY)
 TIME_BIAS_VARIANCE = 0.02  # the prior's, for z-scored ratings
+ITEM_BLOCKS = 128  # of `Ratings.blocks`: enough to fill a table of items × seasons
 BIN_BITS = 32  # a key is a user or an item, above so many bits for the bin
 
 
@@ -39,16 +41,20 @@ class Span:
         assert ratings.times is not None
         ids = self.side(ratings.users, ratings.items)
         places = np.empty(len(ratings), np.int32)
-        keys = [np.zeros(0, np.int64)]
-        count = 0
-        # The ratings are in order of user, so users' keys can be sorted a block at a time.
-        for block in ratings.blocks() if self.of_users else [slice(None)]:
-            if len(ids[block]):
-                found, places[block] = _unique_keys(ids[block], self._bins(ratings.times[block]))
-                places[block] += count
-                keys.append(found)
-                count += len(found)
-        return np.concatenate(keys), places
+        # Each block is sorted alone, within the cache.
+        blocks = ratings.blocks(1 if self.of_users else ITEM_BLOCKS) if ratings else []
+        parts = []
+        for block in blocks:
+            found, places[block] = _unique_keys(ids[block], self._bins(ratings.times[block]))
+            parts.append(found)
+        keys = np.concatenate([np.zeros(0, np.int64), *parts])
+        keys = keys if self.of_users else np.unique(keys)  # no user is in two blocks
+        for block, found in zip(blocks, parts, strict=True):
+            if self.of_users:
+                places[block] += keys.searchsorted(found[0])
+            else:
+                places[block] = keys.searchsorted(found)[places[block]]
+        return keys, places
 
     def _bins(self, times: Floats) -> Indices:
         bins = times / self.seconds
@@ -109,7 +115,10 @@ class TimeBias:
     def over(cls, span: Span, ratings: Ratings, old: Self | None = None) -> tuple[Self, Indices]:
         """The bins of these ratings, at their `old` biases or 0, and each rating's bin."""
         keys, bins = span.unique_keys(ratings)
-        biases = np.nan_to_num(old.find(keys)) if old else np.zeros(len(keys), np.float32)
+        biases = np.zeros(len(keys), np.float32)
+        if old:
+            for chunk in slices(len(keys), COUNT_CHUNK):
+                biases[chunk] = np.nan_to_num(old.find(keys[chunk]))
         variance = old.variance if old else TIME_BIAS_VARIANCE
         return cls(span, keys, biases, np.zeros(0, np.float32), variance), bins
 
@@ -121,9 +130,15 @@ class TimeBias:
     def with_biases(self, biases: Floats, bins: Indices, counts: tuple[Indices, Indices]) -> Self:
         """Ready to predict, given each training rating's bin and the users' and items' counts."""
         id_counts = self.span.side(*counts)
-        sizes = np.bincount(bins, minlength=len(biases))
-        sums = np.bincount(self.ids, sizes * biases, len(id_counts))
+        sizes, sums = np.zeros(len(biases), np.int32), np.zeros(len(id_counts))
+        np.add.at(sizes, bins, np.int32(1))
+        for chunk in slices(len(biases), COUNT_CHUNK):
+            sums += np.bincount(
+                self.keys[chunk] >> BIN_BITS, sizes[chunk] * biases[chunk], len(sums)
+            )
         averages = (sums / id_counts.clip(min=1)).astype(np.float32)
+        if sizes.all():
+            return replace(self, biases=biases, averages=averages)
         return replace(self, keys=self.keys[sizes > 0], biases=biases[sizes > 0], averages=averages)
 
     def find(self, keys: Indices) -> Floats:

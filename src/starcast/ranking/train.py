@@ -60,9 +60,8 @@ def fit(
     recounts = int(held_out.sum()) >= REFIT_SHARE * len(histories)
     recounts |= not histories.has_ratings and len(histories) <= SMALL
     if not recounts:  # the counts are final, so no item may lose all its interactions
-        is_safe = (histories[held_out].item_counts < histories.item_counts)[histories.items]
-        held_out = held_out & is_safe
-        holdout = holdout._replace(mask=held_out)
+        is_safe = histories[held_out].item_counts < histories.item_counts
+        held_out[held_out] = is_safe[histories.items[held_out]]
     ranker = _fit_scorers(settings, members, histories[~held_out], lists_repeats, rng, run)
     ranker = replace(ranker, type_weights=_type_weights(ranker, histories, holdout))
     ranker = with_reranker(ranker, histories, holdout, rng)
@@ -115,7 +114,7 @@ def _fit_scorers(
     chosen = [settings.scorers[member] for member in members]
     distinct = histories.distinct()
     popularity = Popular().fit(histories if lists_repeats else distinct, rng)
-    latest = distinct.latest(MAX_HISTORY)
+    latest = distinct.latest(MAX_HISTORY) if recounts else distinct
     fitted: dict[int, FittedScorer] = {}
     ease = next((scorer for scorer in chosen if type(scorer) is EASE), None)
     knn = next((scorer for scorer in chosen if type(scorer) is ItemKNN), None)

@@ -52,12 +52,11 @@ def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
         _begin(model, ratings, run, device.type)
         reporting = run.with_listener(reports.append)
         predictor, prediction = train_or_resume(model, ratings, validation, reporting)
-        calibrators = _calibrators(model, ratings, validation, prediction)
+        calibrators = _calibrators(model, ratings, validation, prediction, run)
     outcome = reports[-1] if reports else None
     origin = Origin(given.model_dump(mode="json"), int(run.seed), len(ratings), outcome)
     _check_finite(predictor.arrays())
-    fallback = Bias().fit(ratings)
-    histograms = RatingHistograms.of(ratings, calibrators[0].levels)
+    fallback, histograms = _summaries(ratings, calibrators[0].levels, run)
     return Trained(model, predictor, fallback, *calibrators, histograms, dataset, encoders, origin)
 
 
@@ -126,7 +125,7 @@ def update(old: Trained, dataset: Dataset, has_deleted: bool, run: Run) -> Train
     memory.check(model, ratings)
     predictor = updated(model, old.predictor, ratings, _new_share(old, dataset), run)
     _check_finite(predictor.arrays())
-    fallback, histograms = Bias().fit(ratings), RatingHistograms.of(ratings, old.levels)
+    fallback, histograms = _summaries(ratings, old.levels, run)
     return replace(
         old, dataset=dataset, predictor=predictor, fallback=fallback, histograms=histograms
     )
@@ -259,13 +258,18 @@ def _check_finite(weights: Arrays) -> None:
         raise diverged()
 
 
+def _summaries(ratings: Ratings, levels: Levels, run: Run) -> tuple[Biases, RatingHistograms]:
+    histograms = RatingHistograms.of(run.once(levels.histograms, ratings))
+    return run.once(Bias().fit, ratings), histograms
+
+
 def _calibrators(
-    model: Model, ratings: Ratings, validation: Mask, prediction: Prediction
+    model: Model, ratings: Ratings, validation: Mask, prediction: Prediction, run: Run
 ) -> tuple[Calibrator, Calibrator]:
     """The model's and the fallback's, from their predictions of the validation ratings."""
     levels, held_out = Levels.of(ratings), ratings[validation]
     training = replace(ratings, times=None)[~validation]
-    histograms = RatingHistograms.of(training, levels)
+    biases, histograms = _summaries(training, levels, run)
     of_pairs = histograms.at(held_out.users, held_out.items)
     own = Calibrator.fit(levels, prediction, of_pairs, held_out, correct_means=not model.is_plain)
     if model.is_plain:  # it keeps any probabilities of its own too
@@ -277,7 +281,7 @@ def _calibrators(
     places = np.arange(len(sample))
     users = np.where(places % 3 == 0, UNKNOWN, sample.users)
     items = np.where(places // 3 % 3 == 0, UNKNOWN, sample.items)
-    fallback = Bias().fit(training).with_cold_start().predict(users, items)
+    fallback = biases.with_cold_start().predict(users, items)
     return own, Calibrator.fit(
         levels, fallback, histograms.at(users, items), sample, correct_means=False
     )

@@ -103,13 +103,17 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
     origin, position = header["origin"], header.get("store")
     calibrator = from_arrays(Calibrator, unnest(arrays, "calibrator"))
     counts = unnest(arrays, "histograms")  # which format 1 lacks
+    if counts:
+        histograms = RatingHistograms(**counts)
+    else:
+        histograms = RatingHistograms.of(calibrator.levels.histograms(ratings))
     return Trained(
         model,
         model.restore(unnest(arrays, "model")).with_ratings(ratings),
         from_arrays(Biases, unnest(arrays, "fallback")),
         calibrator,
         from_arrays(Calibrator, unnest(arrays, "fallback_calibrator")),
-        RatingHistograms(**counts) if counts else RatingHistograms.of(ratings, calibrator.levels),
+        histograms,
         Dataset(log, position=StorePosition(*position) if position else None),
         {name: FeatureEncoder(**fields) for name, fields in header["encoders"].items()},
         Origin(**origin | {"outcome": origin["outcome"] and Progress(**origin["outcome"])}),

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
-from starcast.data.arrays import Arrays
+from starcast.data.arrays import Arrays, checksum
+from starcast.data.ratings import Ratings
 from starcast.errors import check_whole, unknown_name
 from starcast.training.checkpoint import Checkpoint
 from starcast.training.distributed import SINGLE_PROCESS, ProcessGroup
@@ -38,6 +39,7 @@ class Run:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     wants_residuals: bool = False  # in the prediction of the validation ratings, for a blend
     saved: Arrays = field(default_factory=dict)  # a checkpoint to resume, until the loop takes it
+    results: dict[tuple[str, int], Any] = field(default_factory=dict)  # of `once`
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -55,6 +57,14 @@ class Run:
     def report(self, state: Progress) -> None:
         if self.progress:
             self.progress(state)
+
+    def once[T](self, summary: Callable[[Ratings], T], ratings: Ratings) -> T:
+        """Such as the biases, which all of a blend's members need. They must not be changed."""
+        rated = [ratings.users, ratings.items, ratings.values, ratings.n_users, ratings.n_items]
+        key = summary.__qualname__, checksum(rated)
+        if key not in self.results:
+            self.results[key] = summary(ratings)
+        return self.results[key]
 
     def of_part(self, label: str, file: str | None = None) -> Self:
         """The run of one member of a blend, or of a scorer, with a checkpoint file of its own."""

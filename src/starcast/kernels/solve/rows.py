@@ -114,13 +114,15 @@ def draw(
     return means, draws
 
 
-def residuals(rows: Rows, vectors: Floats, fixed: Floats, shifts: Floats) -> Floats:
-    """target − shifts[column] − vectors[row] @ fixed[column], for each rating."""
+def residuals(
+    rows: Rows, vectors: Floats, fixed: Floats, shifts: Floats, out: Floats | None = None
+) -> Floats:
+    """target − shifts[column] − vectors[row] @ fixed[column]. `out` may be the targets."""
     rank = vectors.shape[1]
     vectors, fixed = _padded(vectors, spare=1), _padded(fixed, spare=1)
     vectors[:, rank] = 1
     fixed[:, rank] = shifts
-    out = np.empty_like(rows.targets)
+    out = np.empty_like(rows.targets) if out is None else out
     _residuals(split_work(rows.starts, RESIDUAL_COST, thread_count()), rows, vectors, fixed, out)
     return out
 

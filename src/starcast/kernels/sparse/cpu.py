@@ -98,8 +98,8 @@ def squared_error(
     column_errors = np.zeros((1, n_columns), np.float32)
     bounds, outputs, _ = _operands(nonzeros, grad_outputs)
     losses = np.empty(len(grad_hidden))
-    sums = grad_hidden.numpy(), row_sums, column_errors, losses
-    loops.squared_error(bounds, outputs, nonzeros.columns, layer, labels, sums)
+    sums = grad_hidden.numpy(), row_sums, column_errors
+    loops.squared_error(bounds, outputs, nonzeros.columns, layer, labels, sums, losses)
 
     row_errors, grad_row_bias = torch.from_numpy(row_sums.sum(0)).T[:, None]
     error_sums = row_errors, torch.from_numpy(column_errors)

@@ -119,13 +119,19 @@ def fused_adam_step(
 
 @threaded
 def squared_error(
-    bounds: Indices, outputs: Csc, columns: Indices, layer: Bundle, labels: Bundle, sums: Bundle
+    bounds: Indices,
+    outputs: Csc,
+    columns: Indices,
+    layer: Bundle,
+    labels: Bundle,
+    sums: Bundle,
+    losses: Floats,
 ) -> None:
     """`outputs` holds a column's products at first, and then their gradients."""
     starts, rows, values = outputs
     hidden, weights, row_bias, column_bias = layer
     targets, importance, kinds = labels
-    grad_hidden, row_sums, column_errors, losses = sums
+    grad_hidden, row_sums, column_errors = sums
     for thread in prange(len(bounds) - 1):
         own_grad_hidden = grad_hidden[thread]
         own_grad_hidden[:] = 0

@@ -81,7 +81,7 @@ class AutoRecTrainer(AutoencoderTrainer):
 
     def initialise(self, generator: torch.Generator, old: AutoRecPredictor | None) -> None:
         self.std = old.std if old else float(self.training.values.std(dtype=np.float64)) or 1.0
-        self._set_biases(Bias().fit(self.training))
+        self._set_biases(self.run.once(Bias().fit, self.training))
         self.inputs = self._initial_inputs()
         self.weights = self._initial_weights(generator)
         if old:

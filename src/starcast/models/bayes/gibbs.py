@@ -91,7 +91,7 @@ class Chain:
             for name, span in model.spans().items():
                 bias, bins = TimeBias.over(span, ratings, time_biases.get(name))
                 groups = Segments.of(bins, len(bias.keys))
-                self.time_effects[name] = TimeEffect(bias, groups, bias.biases)
+                self.time_effects[name] = TimeEffect(bias, groups, bias.biases.copy())
         self.z_scores = levels.standardise(ratings.values)
 
         prior = Prior(user_features, ratings.user_counts > 0, rng)
@@ -109,8 +109,7 @@ class Chain:
         self._draw_vectors(items, users, take(self.item_order, targets))
         self._draw_vectors(users, items, targets)
         fixed = regressors(items.vectors), items.vectors[:, -1]
-        errors = rows.residuals(users.rows(targets), users.vectors, *fixed)
-        del targets
+        errors = rows.residuals(users.rows(targets), users.vectors, *fixed, out=targets)
 
         weights = take(items.groups.members, items.weights)  # of each rating
         users.groups.scale(users.weights, weights)
@@ -145,11 +144,19 @@ class Chain:
         """Draw the biases and their variance, and bring the ratings' `errors` up to date."""
         old = effect.draw.biases
         weight_sums, error_sums = effect.groups.weighted_sums(errors, weights)
-        variances = 1 / (weight_sums + 1 / (self.precision * effect.draw.variance))
-        effect.means = (error_sums + weight_sums * old) * variances
-        new = effect.means + self._normal(old.shape, self.precision**-0.5) * np.sqrt(variances)
-        effect.groups.subtract(new - old, errors)
-        variance = (np.square(new).sum() + TIME_BIAS_VARIANCE) / self.rng.chisquare(len(new) + 1)
+        # In place, since there may be nearly as many bins as ratings.
+        means = np.multiply(weight_sums, old, out=effect.means)
+        means += error_sums
+        precisions = np.add(
+            weight_sums, 1 / (self.precision * effect.draw.variance), out=weight_sums
+        )
+        means /= precisions
+        new = self._normal(old.shape, self.precision**-0.5)
+        new /= np.sqrt(precisions, out=precisions)
+        new += means
+        effect.groups.subtract(np.subtract(new, old, out=error_sums), errors)
+        squares = np.square(new, out=error_sums).sum()
+        variance = (squares + TIME_BIAS_VARIANCE) / self.rng.chisquare(len(new) + 1)
         effect.draw = replace(effect.draw, biases=new, variance=float(variance))
 
     def _draw_weights(self, side: Side, squares: Floats, weights: Floats) -> float:

@@ -15,6 +15,7 @@ from torch.linalg import cholesky, solve_triangular
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.ratings import Attributes, Ratings
 from starcast.kernels.linalg import gram, randomised_svd
+from starcast.kernels.segments import take
 from starcast.models.bayes.model import N_ACTIVITY, activity
 
 type Sparse = scipy.sparse.csr_array | scipy.sparse.csc_array
@@ -69,9 +70,13 @@ class PriorFeatures:
 
 
 def _unit_rows(matrix: Sparse, column_weights: Floats) -> Sparse:
-    entries = matrix.tocoo(copy=False)
-    data = entries.data * column_weights[entries.col]
-    data /= np.sqrt(_row_sums(matrix, data**2))[entries.row]
+    def for_each_entry(values: Floats, of_rows: bool) -> Floats:
+        is_outer = of_rows == (matrix.format == "csr")
+        return values.repeat(np.diff(matrix.indptr)) if is_outer else take(matrix.indices, values)
+
+    data = for_each_entry(column_weights, of_rows=False)
+    data *= matrix.data
+    data /= for_each_entry(np.sqrt(_row_sums(matrix, data**2)), of_rows=True)
     return _with_data(matrix, data)
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from starcast.data.arrays import Arrays, Floats, Indices, Mask, nest, to_arrays, unnest
+from starcast.data.arrays import Arrays, Floats, Indices, Mask, nest, slices, to_arrays, unnest
 from starcast.data.distributions import Prediction
 from starcast.data.levels import Levels
+from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.random import seeded_rng
 from starcast.data.ratings import Attributes, Ratings
 from starcast.models.bayes.gibbs import Chain
@@ -99,13 +100,14 @@ class Averager:
         self.chain = Chain(
             self.model, ratings, self.levels, self.start, rng, self.device, self.run.process_group
         )
+        self.start = self.start[0], {}  # the chain has its own time biases now
 
     def sweep(self) -> None:
         self.chain.sweep()
 
     def keep(self, progress: float) -> None:
         users, items = self.chain.users, self.chain.items
-        sample = {name: effect.means for name, effect in self.chain.time_effects.items()} | {
+        sample = {
             "sweeps": np.ones(()),
             "users": users.means,
             "items": items.means,
@@ -118,6 +120,11 @@ class Averager:
             self.sums.append({name: np.zeros_like(value) for name, value in sample.items()})
         for name, value in sample.items():
             self.sums[-1][name] += value
+        for (
+            name,
+            effect,
+        ) in self.chain.time_effects.items():  # these need no blocks
+            self.sums[0][name] = self.sums[0].get(name, np.float32(0)) + effect.means
 
     def predict(self, is_final: bool) -> Prediction:
         posterior = self.posterior()
@@ -138,8 +145,11 @@ class Averager:
 
     def posterior(self) -> Posterior:
         counts = self.chain.users.counts, self.chain.items.counts
+        n_sweeps = sum(sums["sweeps"].item() for sums in self.sums)
         time_biases = {
-            name: effect.draw.with_biases(self._means(name).mean(1), effect.groups.members, counts)
+            name: effect.draw.with_biases(
+                self.sums[0][name] / n_sweeps, effect.groups.members, counts
+            )
             for name, effect in self.chain.time_effects.items()
         }
         return Posterior(
@@ -181,7 +191,9 @@ def _evidence(ratings: Ratings) -> tuple[Floats, Floats]:
         ids: Indices, counts: Indices, event_ids: Indices | None, attributes: Attributes | None
     ) -> Floats:
         n = len(counts)
-        rows = np.array([counts, np.bincount(ids, ratings.values, n), np.zeros(n)])
+        rows = np.array([counts, np.zeros(n), np.zeros(n)])
+        for chunk in slices(len(ids), COUNT_CHUNK):
+            rows[1] += np.bincount(ids[chunk], ratings.values[chunk], n)
         if event_ids is not None:
             rows[0] += np.bincount(event_ids, minlength=n) / 4
         if attributes is not None:

@@ -14,6 +14,7 @@ from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
 from starcast.models.bias import Bias, Biases
 from starcast.models.blend.timeline import Timeline
+from starcast.training.run import Run
 
 PSEUDO_COUNT = 4  # ratings, spread as everyone's are, that are added to each histogram
 
@@ -28,16 +29,9 @@ class StackingFeatures:
     ratings: Ratings | None  # they are not stored here: see `Predictor.with_ratings`
 
     @classmethod
-    def of(
-        cls,
-        ratings: Ratings,
-        levels: Levels,
-        windows: tuple[int, ...],
-        biases: Biases | None = None,
-    ) -> Self:
-        """The biases are fitted to the ratings, unless they are given."""
-        biases = biases or Bias().fit(ratings)
-        users, items = (counts.astype(np.float32) for counts in levels.histograms(ratings))
+    def of(cls, ratings: Ratings, levels: Levels, windows: tuple[int, ...], run: Run) -> Self:
+        biases = run.once(Bias().fit, ratings)
+        users, items = (x.astype(np.float32) for x in run.once(levels.histograms, ratings))
         return cls(levels, biases, windows, users, items, ratings)
 
     def fold_in(self, ratings: Ratings) -> Self:

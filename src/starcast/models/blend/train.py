@@ -65,7 +65,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     member_weights = _shrunk_weights(members[:-1], actual, users)
     blended = member_weights @ members[:-1]
 
-    features = StackingFeatures.of(training, levels, blend.time_windows)
+    features = StackingFeatures.of(training, levels, blend.time_windows, run)
     with hardware(run):
         neighbours = _neighbours(blend, training, predictions[0].residuals, levels)
     of_neighbours, slopes = [], None
@@ -100,7 +100,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
         weights=weights,
         input_ranges=np.stack([x.min(1, initial=0), x.max(1, initial=0)])[..., None],
         shrinkage=shrinkage,
-        features=StackingFeatures.of(ratings, levels, blend.time_windows),
+        features=StackingFeatures.of(ratings, levels, blend.time_windows, run),
         neighbours=neighbours,
         neighbour_slopes=slopes,
         user_gates=(ratings.user_counts > 0).astype(np.float32),
@@ -119,7 +119,7 @@ def update(blend: Blend, old: Blended, ratings: Ratings, new_share: float, run: 
         )
         for n, model in enumerate(blend.models())
     ]
-    features = StackingFeatures.of(ratings, old.features.levels, blend.time_windows)
+    features = StackingFeatures.of(ratings, old.features.levels, blend.time_windows, run)
     user_gates = (ratings.user_counts > 0).astype(np.float32)
     return old.with_members(members, features, inputs[0], user_gates)
 

@@ -70,7 +70,7 @@ class PlainTrainer(CategoricalTrainer[CFNade]):
         hidden, row_biases = self.encode_rows(self.weights, context_batch)
         outputs = self.outputs(self.weights, target_nonzeros, hidden, row_biases)
         outputs = self.with_time_biases(outputs, batch, target_cells)
-        costs = self.cost(outputs, pick(batch.targets, target_cells))
+        costs = self.cost(outputs, pick(batch.targets, target_cells).long())
 
         # D / (D − d) makes the targets stand for the whole row.
         scaling = batch.lengths / np.maximum(batch.lengths - context_lengths, 1)
@@ -93,7 +93,7 @@ class PlainTrainer(CategoricalTrainer[CFNade]):
 
     def input_sums(self, weights: PlainWeights, batch: Batch) -> Tensor:
         coding = weights.input_coding
-        inputs = coding.gather(1, batch.targets.expand(len(coding), -1))
+        inputs = coding.gather(1, batch.targets.long().expand(len(coding), -1))
         return encode(batch.nonzeros, inputs, weights.encoder)
 
     def column_biases(self, weights: Any) -> Tensor:
@@ -104,7 +104,7 @@ class PlainTrainer(CategoricalTrainer[CFNade]):
         return outputs
 
     def inputs_and_targets(self, ratings: Ratings) -> tuple[Floats, Indices]:
-        return ratings.values, self.levels.nearest(ratings.values).astype(np.int64)
+        return ratings.values, self.levels.nearest(ratings.values)
 
     def initial_weights(self, generator: torch.Generator) -> PlainWeights:
         """The biases start at the columns' counts of the levels, as the authors' do."""

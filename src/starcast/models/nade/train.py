@@ -64,7 +64,7 @@ class NadeTrainer(PlainTrainer):
         _, columns = self.model.orient(ratings.users, ratings.items)
         baseline = to_array(self.weights.baseline)[columns]
         residuals = self.levels.standardise(ratings.values) - baseline
-        return residuals, self.levels.nearest(ratings.values).astype(np.int64)
+        return residuals, self.levels.nearest(ratings.values)
 
     def initial_weights(self, generator: torch.Generator) -> NadeWeights:
         model, parameter = self.model, self.parameter
@@ -116,12 +116,12 @@ class NadeTrainer(PlainTrainer):
         for weights in (self.weights, self.averaged):
             weights.column_means.add_(self.tensor(baseline) - weights.baseline)
             weights.baseline.copy_(self.tensor(baseline))
-        self.features.training = np.arange(len(self.ratings))
+        self.features.train_on(np.ones(len(self.ratings), bool))
         super().include_validation()
 
     def _baseline(self, ratings: Ratings) -> tuple[Floats, float, float]:
         """From the `bias` model: the columns' standardised ratings, and both sides' shrinkage."""
-        biases = Bias().fit(ratings)
+        biases = self.run.once(Bias().fit, ratings)
         _, column_biases = self.model.orient(biases.users, biases.items)
         shrinkages = self.model.orient(biases.user_shrinkage, biases.item_shrinkage)
         return self.levels.standardise(biases.mean + column_biases), *shrinkages
@@ -149,7 +149,11 @@ class FeatureInputs:
         spans = model.spans() if isinstance(model, CFNsvade) and ratings.times is not None else {}
         # For each kind of time bin: the bins, and the bin of each rating.
         self.time_biases = {name: TimeBias.over(span, ratings) for name, span in spans.items()}
-        self.training = np.flatnonzero(~validation)  # the training ratings, among all
+        self.train_on(~validation)
+
+    def train_on(self, is_training: Mask) -> None:
+        """Note the training ratings' places among all, which only the time biases need."""
+        self.training = np.flatnonzero(is_training if self.time_biases else [])
 
     def initial_weights(
         self, parameter: Callable[..., Tensor], width: int, rate: float, l2: float

@@ -55,7 +55,7 @@ class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
         assert model.batch_size
         self.model = model
         self.device = device
-        self.process_group = run.process_group
+        self.run, self.process_group = run, run.process_group
         self.rng = self.shared_rng = seeded_rng(run.seed, "network")
         self.ratings = ratings
         self.validation = validation

@@ -92,8 +92,9 @@ def gap_buckets(seconds: Floats) -> Indices:
 def gaps_before(histories: Histories, is_timed: bool) -> Indices:
     """The gap before each entry."""
     if is_timed and histories.times is not None:
+        seconds = (np.diff(histories.times[block], prepend=0) for block in histories.blocks())
         with np.errstate(invalid="ignore"):
-            gaps = gap_buckets(np.diff(histories.times, prepend=0))
+            gaps = np.concatenate([gap_buckets(each) for each in seconds])
     else:
         gaps = histories.starts_basket.astype(np.int8)
     gaps[histories.user_bounds()[:-1][histories.user_counts > 0]] = NO_GAP
