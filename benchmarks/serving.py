@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import starcast
 
@@ -64,10 +65,19 @@ def measure(model: Path, users: list[str], items: list[str], long: float) -> lis
     return rows
 
 
+def shared_memory(model: Path, users: list[str], workers: int) -> float:
+    """The bytes of all a server's processes after a load of lists, with shared pages once."""
+    with started(model, "--workers", str(workers)) as (pid, port):
+        for _ in range(SHORT):  # new connections, which each worker gets some of
+            asyncio.run(_load(port, lambda: _list_for(random.choice(users)), 1))
+        server = psutil.Process(pid)
+        return sum(x.memory_full_info().pss for x in (server, *server.children(recursive=True)))
+
+
 @contextmanager
-def started(model: Path) -> Iterator[tuple[int, int]]:
+def started(model: Path, *options: str) -> Iterator[tuple[int, int]]:
     """A server's process id and port, once it answers."""
-    command = [sys.executable, "-m", "starcast", "serve", model, "--port", "0"]
+    command = [sys.executable, "-m", "starcast", "serve", model, "--port", "0", *options]
     environment = os.environ | {"STARCAST_TOKEN": "benchmark"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         try:

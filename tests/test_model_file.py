@@ -42,7 +42,7 @@ def test_no_damage_goes_unnoticed(saved):
         for content in (flipped, whole[:place]):
             saved.write_bytes(content)
             with pytest.raises(StarcastError, match=r"damaged|not a Starcast model|newer"):
-                starcast.load(saved)
+                starcast.load(saved, mmap=place % 2 == 1)
 
 
 @pytest.mark.parametrize(
@@ -87,3 +87,30 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, 
 def test_a_stored_file_of_format_2_keeps_its_deletions():
     with pytest.warns(starcast.StarcastWarning, match="Left out 1 rating, deleted"):
         starcast.load(STORED / "format-2-bias.starcast").update([(2, 1, 5)])
+
+
+def other_model():
+    return starcast.train([(1, 1, 1), (1, 2, 2), (2, 1, 2)], "bias")
+
+
+def test_a_mapped_file_answers_the_same_even_once_it_is_replaced(saved):
+    expected, mapped = starcast.load(saved).recommend(2), starcast.load(saved, mmap=True)
+    other_model().save(saved)
+    assert mapped.recommend(2).equals(expected)
+    assert not starcast.load(saved, mmap=True).recommend(2).equals(expected)
+
+
+def test_a_mapped_file_that_is_overwritten_gives_no_answer(saved, tmp_path):
+    in_memory, mapped = starcast.load(saved), starcast.load(saved, mmap=True)
+    expected = in_memory.predict([(2, 2)])
+    with saved.open("r+b") as file:
+        file.write(saved.read_bytes())
+    os.utime(saved, ns=(0, 0))  # the clock may not have ticked
+    for ask in (
+        lambda: mapped.predict([(2, 2)]),
+        lambda: mapped.recommend(2, output=tmp_path / "lists.csv"),
+        lambda: mapped.save(tmp_path / "copy"),
+    ):
+        with pytest.raises(StarcastError, match="overwritten while it was in use"):
+            ask()
+    assert in_memory.predict([(2, 2)]).equals(expected)

@@ -17,12 +17,14 @@ import httpx
 import polars as pl
 import psutil
 import pytest
-from serving import AS_PUBLIC, PUBLIC, TOKEN, get, in_process, rate, served, wait_until
+from polars.testing import assert_frame_equal
+from serving import AS_PUBLIC, PUBLIC, TOKEN, delete, get, in_process, rate, served, wait_until
 
 import starcast
 from starcast.data.ids import Ids
 from starcast.io.store import open_store, read_store
 from starcast.recommender.trained import Trained
+from starcast.server.listing import Lister
 
 KILLS = 4
 
@@ -281,9 +283,46 @@ def test_workers_share_a_generated_token_and_the_database(small):
     assert small.with_name("small.db").stat().st_mode & 0o777 == 0o600
 
 
+def test_workers_map_one_copy_and_outlast_the_overwriting_of_its_file(small):
+    with served(small, "--workers", "2") as api:
+        api.headers["Connection"] = "close"
+        children = psutil.Process(api.process.pid).children(recursive=True)
+
+        def copies():
+            return [x.path for each in children for x in each.memory_maps() if ".copy" in x.path]
+
+        wait_until(lambda: len(copies()) == 2)
+        assert len(set(copies())) == 1
+        before = get(api, "recommend", user=1, at="last")
+        small.write_bytes(small.read_bytes()[:5000])
+        wait_until(lambda: 'refused"} 2.0' in api.get("/metrics").text)
+        assert all(get(api, "recommend", user=1, at="last") == before for _ in range(8))
+
+
+def test_lists_that_wait_together_are_those_that_each_would_get_alone(small, monkeypatch):
+    sizes, replies = [], Lister.replies
+
+    def slowly(lister, users):
+        sizes.append(len(users))
+        time.sleep(0.05)
+        return replies(lister, users)
+
+    with in_process(small) as api, ThreadPoolExecutor(12) as pool:
+        rate(api, (2, 7, 5), (2, 9, 1), ("new", 3, 5), (4, 30, 2))
+        delete(api, user=3)
+        users = [1, 2, 3, 4, 5, "new", "nobody", 2, "2.0", 6, 7, 1]
+        ask = partial(get, api, "recommend", at="2030-01-01")
+        alone = [ask(user=user) for user in users]
+        monkeypatch.setattr(Lister, "replies", slowly)
+        together = list(pool.map(lambda user: ask(user=user), users))
+    assert max(sizes) > 2
+    for rows, expected in zip(together, alone, strict=True):
+        assert_frame_equal(pl.DataFrame(rows), pl.DataFrame(expected), rel_tol=1e-3)
+
+
 def test_workers_stop_when_their_parent_is_killed(small):
     with served(small, "--workers", "2") as api:
-        workers = psutil.Process(api.process.pid).children()
+        workers = psutil.Process(api.process.pid).children(recursive=True)
         api.process.kill()
         try:
             wait_until(lambda: not is_listening(api.base_url.port))

@@ -1,6 +1,6 @@
 """The cores, memory and thread pools that this process may use: in a container, or after a fork.
 
-`starcast` imports this first, so that it sees every fork. Its own imports therefore wait for use.
+`starcast` imports this first, so that it sees every fork. Its own imports are therefore lazy.
 """
 
 import math
@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+lazy import ctypes
 lazy from multiprocessing import parent_process
 
 lazy import polars as pl
@@ -71,6 +72,12 @@ def memory_limit() -> float:
     machine = psutil.virtual_memory().total + psutil.swap_memory().total
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([machine, *(limit for (limit,) in limits)])
+
+
+def release_memory() -> None:
+    """After a large job. glibc would keep what it has freed in small blocks, and reuse little."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def prepare_threads() -> None:

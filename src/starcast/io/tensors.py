@@ -16,7 +16,9 @@ from starcast.io.files import MODEL_KEY, atomic_path, kind_of
 from starcast.io.mapping import MappedFile
 
 FORMAT_VERSION = 2
-KINDS = {"BOOL": "?", "F": "<f", "I": "<i", "U": "<u"}  # NumPy's letters for those of safetensors
+DTYPES = {"BOOL": "?"} | {  # NumPy's names for those of safetensors
+    f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)
+}
 
 
 def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
@@ -86,9 +88,7 @@ def _parts(content: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
 
 
 def _view(data: np.ndarray, dtype: str, shape: list[int], data_offsets: list[int]) -> np.ndarray:
-    kind = dtype.rstrip("0123456789")
-    size = int(dtype.removeprefix(kind) or 0) // 8
     start, end = data_offsets
     if not 0 <= start <= end <= len(data):
         raise ValueError("It lies outside the file.")
-    return data[start:end].view(f"{KINDS[kind]}{size or ''}").reshape(shape)
+    return data[start:end].view(DTYPES[dtype]).reshape(shape)

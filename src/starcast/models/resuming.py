@@ -10,6 +10,7 @@ from starcast.data.distributions import Prediction
 from starcast.data.ratings import Ratings
 from starcast.data.vectors import quantised, widened
 from starcast.models.base import Model, Predictor
+from starcast.resources import release_memory
 from starcast.training.run import Progress, Run
 
 
@@ -31,6 +32,7 @@ def train_or_resume(
     run = replace(run.with_listener(reports.append), saved=saved)
     predictor, prediction = model.train(ratings, validation, run)
     predictor = quantised(predictor)
+    release_memory()
 
     def result() -> Arrays:
         last_report = json.dumps([astuple(report) for report in reports[-1:]])

@@ -1,5 +1,6 @@
 """The application: the API, the page, health and metrics."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -22,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from starcast.errors import StarcastError
 from starcast.io.store import StoreError, open_store
 from starcast.server import openapi
-from starcast.server.metrics import LIST_DAYS, SHARED_FOLDER, ListMetrics, Metrics
+from starcast.server.metrics import LIST_DAYS, SHARED_FOLDER, ListMetrics, Metrics, share_through
 from starcast.server.middleware import Authentication, Timing
 from starcast.server.queues import Queues
 from starcast.server.reloader import Reloader
@@ -32,11 +33,10 @@ from starcast.server.tracking import Tracker, today
 PAGE = Path(__file__).with_name("page")
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 DOCS_POLICY = f"{POLICY}; img-src 'self' data:; style-src 'self' 'unsafe-inline'"  # for Swagger UI
-CONFIG_VARIABLE = "STARCAST_WORKER_CONFIG"
 
 
 class Config(BaseModel, frozen=True):
-    """What a worker needs to know, in a form that passes through the environment."""
+    """What a worker needs to know."""
 
     model: Path
     db: str = Field(repr=False)  # a path or a URL
@@ -104,9 +104,11 @@ def create_app(config: Config) -> FastAPI:
     return app
 
 
-def worker() -> FastAPI:
+def worker(config: Config, shared_folder: str) -> FastAPI:
+    gc.freeze()  # or the collector would copy the pages that it shares with the others
+    share_through(shared_folder)
     threading.Thread(target=_stop_with_the_parent, daemon=True).start()
-    return create_app(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
+    return create_app(config)
 
 
 def _stop_with_the_parent() -> None:

@@ -1,10 +1,13 @@
 """`serve`: checks, tokens, and the workers."""
 
+import multiprocessing
 import os
 import secrets
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from numbers import Real
 from tempfile import TemporaryDirectory
 
@@ -16,8 +19,7 @@ from starcast.io.files import FilePath, as_path
 from starcast.io.store import open_store
 from starcast.io.tabular.sql import is_url
 from starcast.recommender.api import load
-from starcast.server.app import CONFIG_VARIABLE, Config, create_app
-from starcast.server.metrics import SHARED_FOLDER
+from starcast.server.app import Config, create_app, worker
 from starcast.server.tracking import SHARE_UNITS
 
 WORKER_TIMEOUT = 120  # seconds in which a worker may be too busy loading to answer its parent
@@ -83,9 +85,9 @@ def _listener(host: str, port: int) -> socket.socket:
 
 
 def _run(config: Config, listener: socket.socket, workers: int) -> None:
-    settings = uvicorn.Config(
-        create_app(config) if workers == 1 else "starcast.server.app:worker",
-        factory=workers > 1,
+    settings = partial(
+        uvicorn.Config,
+        factory=True,
         workers=workers,
         lifespan="on",
         log_level="warning",
@@ -95,12 +97,15 @@ def _run(config: Config, listener: socket.socket, workers: int) -> None:
         timeout_worker_healthcheck=WORKER_TIMEOUT,
     )
     if workers == 1:
-        return uvicorn.Server(settings).run([listener])
+        return uvicorn.Server(settings(partial(create_app, config))).run([listener])
+    if sys.platform == "linux":
+        _share_libraries()
     with TemporaryDirectory(prefix="starcast-") as folder:
-        inherited = {CONFIG_VARIABLE: config.model_dump_json(), SHARED_FOLDER: folder}
-        os.environ.update(inherited)
-        try:
-            return Multiprocess(settings, [listener]).run()
-        finally:
-            for name in inherited:
-                del os.environ[name]
+        return Multiprocess(settings(partial(worker, config, folder)), [listener]).run()
+
+
+def _share_libraries() -> None:
+    """Fork the workers from one process that has imported them. Uvicorn has no setting for it."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([worker.__module__])
+    vars(uvicorn._subprocess)["spawn"] = context

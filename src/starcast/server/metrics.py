@@ -3,6 +3,7 @@
 import os
 
 import polars as pl
+import prometheus_client.values
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -13,6 +14,12 @@ from starcast.server.statistics import with_labels
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 LIST_DAYS = 7
+
+
+def share_through(folder: str) -> None:
+    """Call this in each of several workers, before it has any `Metrics`."""
+    os.environ[SHARED_FOLDER] = folder
+    prometheus_client.values.ValueClass = prometheus_client.values.MultiProcessValue()  # type: ignore[no-untyped-call]
 
 
 class Metrics:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from starcast.io.mapping import version_of
 from starcast.io.store import Store, StoreError
+from starcast.resources import release_memory
 from starcast.server.deletions import SeenDeletions
 from starcast.server.metrics import Metrics
 from starcast.server.service import Service
@@ -54,6 +55,7 @@ class Reloader:
         service.warm_up()
         with self._replacing:
             self._service = service
+        release_memory()
         self.metrics.loads.labels("live").inc()
         self.metrics.written.set(self._tried[0] / 1e9)
 

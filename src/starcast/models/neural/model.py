@@ -23,11 +23,11 @@ from pydantic import (
     model_validator,
 )
 
-from starcast.data.arrays import Floats, Indices
+from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.distributions import Prediction, softmax
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
-from starcast.data.vectors import Vectors, pair_dots
+from starcast.data.vectors import FEW_ROWS, Vectors, pair_dots
 from starcast.models.base import Predictor, TrainedApart
 from starcast.models.fold_in import history_weight, ridge
 from starcast.models.time_bias import TimeBias, total_time_bias
@@ -310,26 +310,26 @@ class CategoricalPredictor(Predictor):
             name: bins for name, bins in self.time_biases.items() if not bins.span.of_users
         }
         network = replace(network, time_biases=item_bins)
-        user_factors = _fit_user_factors(network, self._item_factors, ratings)
-        return FoldedIn(network, user_factors, self._item_factors)
+        return FoldedIn(network, _fit_user_factors(network, ratings))
 
     def fold_in_weight(self, counts: Indices) -> Floats:
         return history_weight(counts)
 
-    @cached_property
-    def _item_factors(self) -> Floats:
+    def item_factors(self, items: Indices | slice) -> Floats:
         """Each item's vector and a constant, scaled so that user factors have a unit prior."""
-        vectors = self._item_weights
+        vectors = self.model.orient(self.hidden, self.weights.decoder)[1][items]
         if self.model.side == "user":  # the part of the decoder that moves the rating up or down
             slopes = self.weights.output_slopes[:, 0]
             channel_weights = self.weights.output_coding @ slopes / (slopes @ slopes or 1)
             vectors = channel_weights @ vectors
-        vectors = vectors * self.prior_variance**0.5
-        return np.pad(vectors, [(0, 0), (0, 1)], constant_values=USER_BIAS_STD)
+        constants = np.full(len(vectors), USER_BIAS_STD, np.float32)
+        return np.column_stack([vectors * self.prior_variance**0.5, constants])
 
     @cached_property
     def _mean_decoder(self) -> Floats:
-        return np.mean(self.weights.decoder, 0)
+        decoder = self.weights.decoder
+        parts = (decoder[chunk].sum(0) for chunk in slices(len(decoder), FEW_ROWS))
+        return sum(parts) / np.float32(len(decoder))
 
     @cached_property
     def _item_weights(self) -> Floats:
@@ -346,14 +346,14 @@ class FoldedIn(Predictor):
 
     network: CategoricalPredictor
     user_factors: Floats
-    item_factors: Floats
 
     def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
-        tilts = np.vecdot(self.user_factors[users], self.item_factors[items])
+        tilts = np.vecdot(self.user_factors[users], self.network.item_factors(items))
         return self._tilted(self.network.logits(users, items, times), tilts)
 
     def predict_all(self, users: Indices, n_items: int) -> Floats:
-        means = self.user_factors[users] @ self.item_factors.T  # each row holds its tilts at first
+        item_factors = self.network.item_factors(slice(None))
+        means = self.user_factors[users] @ item_factors.T  # each row holds its tilts at first
         for row, user in enumerate(users):
             means[row] = self._tilted(self.network.user_logits(user), means[row]).means
         return means
@@ -363,14 +363,12 @@ class FoldedIn(Predictor):
         return Prediction.from_logits(levels, logits + levels.z_scores * tilts)
 
 
-def _fit_user_factors(
-    network: CategoricalPredictor, item_factors: Floats, ratings: Ratings
-) -> Floats:
+def _fit_user_factors(network: CategoricalPredictor, ratings: Ratings) -> Floats:
     """The most probable factors under a standard normal prior, by Newton's method (IRLS)."""
-    user_factors = np.zeros((ratings.n_users, item_factors.shape[1]), np.float32)
+    user_factors = np.zeros((ratings.n_users, network.hidden.shape[1] + 1), np.float32)
     z_scores = network.levels.z_scores[:, 0]
     for user, entries in ratings.by_user():
-        features = item_factors[ratings.items[entries]]
+        features = network.item_factors(ratings.items[entries])
         actual = network.levels.standardise(ratings.values[entries])
         logits = network.logits(ratings.users[entries], ratings.items[entries])
         for _ in range(NEWTON_STEPS):

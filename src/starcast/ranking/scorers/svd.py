@@ -70,7 +70,8 @@ class SVD(ItemScorer):
     def fit(self, histories: Histories, rng: np.random.Generator) -> Embeddings:
         user_scales = (histories.user_counts + SMOOTHING).astype(np.float32) ** -self.alpha
         item_scales = (histories.item_counts + SMOOTHING).astype(np.float32) ** -self.alpha
-        values = user_scales.repeat(histories.user_counts) * item_scales[histories.items]
+        values = item_scales[histories.items]
+        values *= user_scales.repeat(histories.user_counts)
         matrix = histories.matrix(values)
         rank = min(self.resolved(histories).rank or 0, *matrix.shape)
         basis, projections = randomised_svd(matrix, rank, rng)

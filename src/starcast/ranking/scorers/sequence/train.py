@@ -207,7 +207,8 @@ class Trainer:
         set_rng_state(self.rng, state["rng"])
 
     def network(self) -> SequenceNetwork:
-        often = np.flatnonzero(np.bincount(self.gaps, minlength=N_GAPS)[:NO_GAP] >= MIN_GAP_COUNT)
+        gaps, gap_counts = np.unique(self.gaps, return_counts=True)
+        often = gaps[(gap_counts >= MIN_GAP_COUNT) & (gaps != NO_GAP)]
         weights, longest_gap = tree_map(to_array, self.weights), int(often.max(initial=0))
         counts = self.histories.user_counts.astype(np.int32)
         return SequenceNetwork(
