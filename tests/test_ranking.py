@@ -20,6 +20,7 @@ from starcast.data.vectors import quantised
 from starcast.kernels.cooccurrence import Sequences, cooccurrences
 from starcast.ranking import train
 from starcast.ranking.base import FittedScorer
+from starcast.ranking.scorers import cooccurrence
 from starcast.ranking.scorers.transitions import recency
 from starcast.training.run import Run
 
@@ -89,6 +90,21 @@ def test_the_closed_form_is_each_items_ridge_regression_on_the_others():
     weights, others = starcast.EASE(l2=3).solve(histories, x.T @ x), x[:, 1:]
     expected = np.linalg.solve(others.T @ others + 3 * np.eye(5), others.T @ x[:, 0])
     np.testing.assert_allclose(weights.weights_to(0, np.arange(6)), [0, *expected], atol=0.003)
+
+
+@given(st.integers(0, 1000))
+def test_with_few_users_the_smaller_form_of_ease_is_the_same_model(seed):
+    histories, ease = random_histories(np.random.default_rng(seed), 5, 40), starcast.EASE(l2=3)
+    small = ease.fit(histories, None)
+    dense = ease.solve(histories, cooccurrence(histories, head=ease.head(histories))[2])
+    assert small.weights.shape[1] == 5 < dense.weights.shape[1]
+    query, items = Query.of_histories(histories, np.zeros(5)), np.arange(40)
+    for answer in (
+        lambda fitted: fitted.score(query),
+        lambda fitted: fitted.weights_to(fitted.head[0], items),
+        lambda fitted: fitted.factors()[1],
+    ):
+        np.testing.assert_allclose(answer(small), answer(dense), atol=0.01)
 
 
 def test_recency_is_shared_by_ties_and_blind_to_the_future():

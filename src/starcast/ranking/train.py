@@ -119,7 +119,9 @@ def _fit_scorers(
     ease = next((scorer for scorer in chosen if type(scorer) is EASE), None)
     knn = next((scorer for scorer in chosen if type(scorer) is ItemKNN), None)
     if ease and knn and recounts:  # they share the costliest step
-        neighbours, sums, gram = cooccurrence(latest, knn.k(latest), knn.alpha, ease.head(latest))
+        neighbours, sums, gram = cooccurrence(
+            latest, knn.k(latest), knn.alpha, ease.counted_items(latest)
+        )
         fitted[id(knn)] = knn.normalise(latest, neighbours, sums)
         fitted[id(ease)] = ease.solve(latest, gram)
         del gram

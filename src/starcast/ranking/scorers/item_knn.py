@@ -18,7 +18,7 @@ from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.data.vectors import Vectors, scaled_rows
 from starcast.ranking.base import ItemScorer, LinearScorer
-from starcast.ranking.scorers import SMOOTHING, cooccurrence, size_for
+from starcast.ranking.scorers import SMOOTHING, cooccurrence, neighbours_for
 from starcast.settings import Around, Between, SearchSpace
 
 
@@ -64,7 +64,7 @@ class ItemKNN(ItemScorer):
     beta: float = Field(0.75, ge=0, le=2, description="Weights a history's popular items down.")
 
     def resolved(self, histories: Histories) -> Self:
-        return self.with_defaults(neighbours=size_for(96, histories.n_items))
+        return self.with_defaults(neighbours=neighbours_for(96, histories))
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> SparseWeights:
         neighbours, sums, _ = cooccurrence(histories, self.k(histories), self.alpha)

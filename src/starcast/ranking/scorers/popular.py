@@ -112,4 +112,5 @@ class Popular(ItemScorer):
             counts += np.bincount(cells, minlength=len(counts))
         by_bucket = counts.reshape(-1, n_items).clip(max=MAX_COUNT)
         trend_life = TREND_LIFE * max(float(ends[-1] - sample[0]), MIN_SPAN)
-        return Popularity(self, totals, ends, by_bucket.astype(np.float16), trend_life)
+        narrow = np.uint8 if by_bucket.max() < 256 else np.float16
+        return Popularity(self, totals, ends, by_bucket.astype(narrow), trend_life)

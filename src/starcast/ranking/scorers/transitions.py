@@ -17,7 +17,7 @@ from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.data.ratings import DAY, HOUR
 from starcast.ranking.base import FittedScorer, ItemScorer, root_mean_square, with_weights
-from starcast.ranking.scorers import NO_ITEMS, SMOOTHING, size_for
+from starcast.ranking.scorers import NO_ITEMS, SMOOTHING, neighbours_for
 from starcast.ranking.scorers.item_knn import SparseWeights
 from starcast.settings import Around, SearchSpace, listed
 lazy from starcast.kernels.cooccurrence import Sequences, cooccurrences
@@ -106,7 +106,7 @@ class Transitions(ItemScorer):
         return histories.is_ordered
 
     def resolved(self, histories: Histories) -> Self:
-        return self.with_defaults(neighbours=size_for(128, histories.n_items))
+        return self.with_defaults(neighbours=neighbours_for(128, histories))
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> FittedTransitions:
         is_timed = histories.times is not None

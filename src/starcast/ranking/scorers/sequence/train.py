@@ -57,7 +57,7 @@ ITEM_RATE, BIAS_RATE = 20, 10  # times the learning rate
 TOTAL_DECAY, DECAY_INTERVAL = 2.0, 16  # a training shrinks an unused vector by e^−TOTAL_DECAY
 MIN_GAP_COUNT = 100
 UPDATE_RATE, UPDATE_EPOCHS = 0.15, 2
-UPDATE_CONTEXT = 32  # known interactions, which an update reads before the new ones
+UPDATE_CONTEXT = 16  # known interactions, which an update reads before the new ones
 
 Spans = tuple[Indices, Indices]  # each window's last target, and its length
 
