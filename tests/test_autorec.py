@@ -5,7 +5,7 @@ import torch
 
 import starcast
 from starcast import AutoRec, StarcastError
-from starcast.data.vectors import widened
+from starcast.data.splits import validation_cut
 from starcast.io.readers import read_ratings
 from starcast.models.autorec.model import NUMPY_ACTIVATIONS
 from starcast.models.autorec.plain import TORCH_ACTIVATIONS
@@ -29,7 +29,7 @@ def test_recommends_the_planted_taste(ratings, films, side):
 
 def test_the_output_follows_the_equations(ratings):
     data = read_ratings(ratings).ratings
-    fitted = widened(starcast.train(ratings, "autorec").trained.predictor)
+    fitted, _ = AutoRec().resolved(data).train(data, validation_cut(data, 0), Run())
     x = np.zeros((data.n_items, data.n_users))
     x[data.items, data.users] = fitted.inputs.of(data)[0]
     encoder, bias = fitted.encoder[:, 0], fitted.layers[0].bias

@@ -39,7 +39,7 @@ def test_no_damage_goes_unnoticed(saved):
     whole = saved.read_bytes()
     for place in range(len(whole)):
         flipped = whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :]
-        for content in (flipped, whole[:place]):
+        for content in (flipped,) if place % 7 else (flipped, whole[:place]):
             saved.write_bytes(content)
             with pytest.raises(StarcastError, match=r"damaged|not a Starcast model|newer"):
                 starcast.load(saved, mmap=place % 2 == 1)

@@ -131,18 +131,18 @@ def in_a_new_process(script):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory as Linux reports it")
 def test_memory_follows_the_ratings_not_users_times_items():
-    """A dense matrix of this shape would take 40 GB, and one batch of it 5."""
+    """A dense matrix of this shape would take 10 GB, and one batch of it over 1."""
     script = """
 import resource, numpy as np, polars as pl, starcast
-ids = np.arange(200_000)
-table = pl.DataFrame({"user": ids // 2, "item": ids % 100_000, "rating": 1 + ids % 5})
+ids = np.arange(100_000)
+table = pl.DataFrame({"user": ids // 2, "item": ids % 50_000, "rating": 1 + ids % 5})
 for name in ("autorec", "cf-nade", "rbm", "nmf"):
     recommender = starcast.train(table, f"{name} epochs=1", ranker="popular")
     assert len(recommender.recommend(range(30))) == 300
 assert len(starcast.train(table, "bayes effort=quick sweeps=1").recommend(range(30))) == 300
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
-    assert int(in_a_new_process(script)) < 2.5e6  # kB
+    assert int(in_a_new_process(script)) < 2e6  # kB
 
 
 def test_the_thread_limit_holds_from_the_first_run():

@@ -20,6 +20,8 @@ from starcast.cli.reading import reading_options
 from starcast.errors import count
 lazy from starcast.cli.output import destination
 
+type Chunks = Iterable[pl.DataFrame]  # an alias, since a dataclass would import Polars to read it
+
 
 @reading_options
 def predict(
@@ -189,11 +191,11 @@ def announce(link: str, browse: bool = False) -> None:
 class FallbackCounter:
     """Passes a result's chunks on to `write`, and counts the rows that are fallbacks."""
 
-    write: Callable[[Iterable[pl.DataFrame]], None]
+    write: Callable[[Chunks], None]
     rows: int = 0
     fallbacks: int = 0
 
-    def __call__(self, chunks: Iterable[pl.DataFrame]) -> None:
+    def __call__(self, chunks: Chunks) -> None:
         self.write(map(self._count, chunks))
 
     @property
