@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import accuracy
+import footprint
 import headline
 import inputs
 import limits
@@ -39,6 +40,9 @@ TABLES = {
     "sweeps": speed.sweeps,
     "epochs": speed.epochs,
     "sizes": scale.whole,
+    "footprint": footprint.footprint,
+    "worker memory": footprint.worker_memory,
+    "start and update": footprint.start_and_update,
     "untimed": scale.untimed,
     "passes": scale.passes,
     "smurff": scale.smurff,

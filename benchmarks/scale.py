@@ -41,14 +41,11 @@ def whole_run(size: int, model: str) -> dict[str, str]:
         file, lists = Path(folder, "m.starcast"), Path(folder, "lists.csv")
         training = measured(*STARCAST, "train", data / "train.csv", "--model", model, "-o", file)
         listing = measured(*STARCAST, "recommend", file, "--all", "-o", lists)
-        one = measured(*STARCAST, "recommend", file, "--user", 1)
         return {
             "ratings": sizes.name(size),
             "model": f"`{model}`",
-            "`train`": str(training),
-            "`recommend --all`": str(listing),
-            "`--user`": duration(one.seconds),
-            "file": f"{file.stat().st_size / 1e9:.2g} GB",
+            "`train`": duration(training.seconds),
+            "`recommend --all`": duration(listing.seconds),
         } | _gap(file, data)
 
 
