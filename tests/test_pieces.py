@@ -8,7 +8,7 @@ import pytest
 
 from starcast import Input, StarcastError
 from starcast.io.readers import read_interactions
-from starcast.io.tabular import archives, content, pieces
+from starcast.io.tabular import archives, pieces
 
 HEADER = "user,item,rating,timestamp\n"
 LINES = [f"{k // 9 + 1},{k * 7 % 101},{k % 5 + 1},{1_600_000_000 + 977 * k}\n" for k in range(1200)]
@@ -19,6 +19,7 @@ REVIEWS = [
     line[:-1] + (',"good,\nor ""not""\nat all"\n' if k % 3 else ",dull\n")
     for k, line in enumerate(LINES)
 ]
+REVIEWED = HEADER[:-1] + ",review\n" + "".join(REVIEWS)
 BLOCKS = "".join(
     f"{item}:\n" + "".join(f"{user},{user % 5 + 1},2005-09-06\n" for user in range(1, 9 * item))
     for item in range(1, 20)
@@ -34,10 +35,17 @@ TEXTS = {
     "no header or last line end": "".join(LINES)[:-1],
     "a title, blank lines and CRLF": SPACED.replace("\n", "\r\n"),
     "double colons": "".join(LINES).replace(",", "::"),
-    "lines within quotes": HEADER[:-1] + ",review\n" + "".join(REVIEWS),
+    "lines within quotes": REVIEWED,
     "a fault after those": with_line("1,2,x,5,y\n", REVIEWS, HEADER[:-1] + ",review\n"),
     "a stray quote": with_line('7,12" pizza,3,1600000000\n').replace(",", "\t"),
+    "a quote in a title": '# Export\n# of 12" records\n' + TEXT.replace("user,item", "item,user"),
+    "a quote that opens a title": '# "Export\n' + REVIEWED,
+    "an escaped quote": REVIEWED.replace(",dull\n", ',"a 12\\" disc"\n', 1),
     "blocks": BLOCKS,
+    "blocks after a byte order mark": "\ufeff" + BLOCKS,
+    "little early evidence of the encoding": (
+        TEXT.replace("\n9,", "\n①,") + "山田太郎,これは日本語の映画です,3,1600000000\n" * 40
+    ).encode("cp932"),
     "a fault in blocks": BLOCKS + "5,x,2005-09-06\n",
     "a late accent": with_line("Zoë Müller,crème brûlée,3,1600000000\n").encode("cp1252"),
     "UTF-16": TEXT.encode("utf-16"),
@@ -72,7 +80,7 @@ def in_pieces(monkeypatch):
     def read(source, size):
         with monkeypatch.context() as patch:
             patch.setattr(archives, "CHUNK_BYTES", size)
-            patch.setattr(content, "HEAD_BYTES", 2500)
+            patch.setattr(pieces, "HEAD_BYTES", 2500)
             return outcome(source)
 
     return read
@@ -104,6 +112,6 @@ def test_only_a_piece_of_the_text_is_parsed_at_a_time(tmp_path, in_pieces, monke
         return parse(text, *others)
 
     monkeypatch.setattr(pieces.RawTable, "parse", noting)
-    (tmp_path / "ratings").write_text("Exported\nby hand\n" + TEXT)
+    (tmp_path / "ratings").write_text('Exported\n12" discs\n' + TEXT)
     assert len(in_pieces(Input(tmp_path / "ratings", skip_rows=2), 3000)) == len(LINES)
     assert max(sizes) < len(TEXT) / 4

@@ -3,6 +3,7 @@
 import operator
 from dataclasses import replace
 from functools import reduce
+from operator import matmul
 
 import numpy as np
 import polars as pl
@@ -105,6 +106,29 @@ def test_with_few_users_the_smaller_form_of_ease_is_the_same_model(seed):
         lambda fitted: fitted.factors()[1],
     ):
         np.testing.assert_allclose(answer(small), answer(dense), atol=0.01)
+
+
+@given(st.integers(0, 1000))
+def test_the_order_of_a_users_ties_is_the_same_beside_any_other_users(seed):
+    histories = random_histories(np.random.default_rng(seed))
+    columns = histories.users, histories.items, np.ones(len(histories), np.float32)
+    ratings = Ratings(*columns, 12, 15, Scale(1, 5), histories.times)
+    for user in np.arange(12)[:, None]:
+        alone = Histories.of(ratings.of_users(user), None, Levels.of(ratings))
+        assert np.array_equal(alone.items, histories.of_users(user).items)
+
+
+@given(st.integers(0, 1000))
+def test_the_graph_filter_of_a_high_degree_is_a_ridge_regression(seed):
+    histories = random_histories(np.random.default_rng(seed))
+    fitted = starcast.GraphFilter(alpha=0, degree=7, l2=0.5).fit(histories, None)
+    x = histories.matrix(np.ones(len(histories))).toarray()
+    r = x / np.sqrt(np.outer(x.sum(1), x.sum(0))).clip(min=1)
+    weights = np.linalg.solve(r.T @ r + 0.5 * np.eye(15), r.T @ r)
+    query = Query.of_histories(histories, np.zeros(12))
+    np.testing.assert_allclose(fitted.score(query), histories.matrix() @ weights, atol=2e-3)
+    np.testing.assert_allclose(fitted.weights_to(3, np.arange(15)), weights[:, 3], atol=1e-3)
+    np.testing.assert_allclose(reduce(matmul, fitted.factors(), np.eye(15)), weights, atol=1e-3)
 
 
 def test_recency_is_shared_by_ties_and_blind_to_the_future():

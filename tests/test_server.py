@@ -320,6 +320,13 @@ def test_lists_that_wait_together_are_those_that_each_would_get_alone(small, mon
         assert_frame_equal(pl.DataFrame(rows), pl.DataFrame(expected), rel_tol=1e-3)
 
 
+def test_no_copy_of_the_model_goes_to_a_folder_of_the_users(small, tmp_path, monkeypatch):
+    (folder := tmp_path / "metrics").mkdir()
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(folder))
+    with in_process(small):
+        assert not list(folder.glob("*copy*"))
+
+
 def test_workers_stop_when_their_parent_is_killed(small):
     with served(small, "--workers", "2") as api:
         workers = psutil.Process(api.process.pid).children(recursive=True)

@@ -142,10 +142,11 @@ class Histories(UserItemMatrix):
                 if key is not None:
                     distinct, ranks = np.unique(key[block], return_inverse=True)
                     keys = keys * len(distinct) + ranks
-            if self.times is not None and self.positions is not None:  # to leave 16 bits free
-                _, keys = np.unique(keys, return_inverse=True)
-            tie_breaks = (self.items[block] + users).astype(np.uint16) * np.uint16(40503)
-            order = (keys << 16 | tie_breaks).argsort()
+            _, baskets = np.unique(keys, return_inverse=True)
+            items = self.items[block]
+            salts = np.bincount(baskets, items).astype(np.int64)  # the same in any query
+            tie_breaks = (items + salts[baskets]).astype(np.uint16) * np.uint16(40503)
+            order = (baskets << 16 | tie_breaks).argsort(kind="stable")
             for name, column in columns.items():
                 ordered[name][block] = column[block][order]
         return self._with(ordered)

@@ -23,6 +23,10 @@ class MappedFile:
             pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         self.content = np.frombuffer(pages, np.uint8)
 
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """It unpickles as None, since the arrays that were views of it are then copies."""
+        return type(None), ()
+
     def check_unchanged(self) -> None:
         """Call this between using the content and giving the result."""
         with suppress(FileNotFoundError):

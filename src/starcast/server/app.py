@@ -45,7 +45,7 @@ class Config(BaseModel, frozen=True):
     public_token: str | None = Field(None, repr=False)
 
 
-def create_app(config: Config) -> FastAPI:
+def create_app(config: Config, shared_folder: Path | None = None) -> FastAPI:
     metrics = Metrics()
 
     @asynccontextmanager
@@ -54,7 +54,9 @@ def create_app(config: Config) -> FastAPI:
             threadpool_limits(1, "blas"),  # an answer is too small to share among threads
             closing(open_store(config.db, to_serve=True)) as store,
             closing(
-                Reloader(config.model, store, Tracker(store, config.control), metrics)
+                Reloader(
+                    config.model, store, Tracker(store, config.control), metrics, shared_folder
+                )
             ) as reloader,
             Queues() as queues,
         ):
@@ -108,7 +110,7 @@ def worker(config: Config, shared_folder: str) -> FastAPI:
     gc.freeze()  # or the collector would copy the pages that it shares with the others
     share_through(shared_folder)
     threading.Thread(target=_stop_with_the_parent, daemon=True).start()
-    return create_app(config)
+    return create_app(config, Path(shared_folder))
 
 
 def _stop_with_the_parent() -> None:

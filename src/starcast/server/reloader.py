@@ -22,7 +22,11 @@ log = logging.getLogger("uvicorn.error")
 class Reloader:
     _service: Service
 
-    def __init__(self, path: Path, store: Store, tracker: Tracker, metrics: Metrics) -> None:
+    def __init__(
+        self, path: Path, store: Store, tracker: Tracker, metrics: Metrics, shared: Path | None
+    ) -> None:
+        """`shared` is the folder of several workers."""
+        self._shared = shared
         self.path, self.store, self.tracker, self.metrics = path, store, tracker, metrics
         self.deletions = SeenDeletions(store)
         self._stopping, self._replacing = threading.Event(), threading.Lock()
@@ -51,7 +55,7 @@ class Reloader:
         return self._service
 
     def _load(self) -> None:
-        service = Service(self.path, self.store, self.deletions).with_stored_items()
+        service = Service(self.path, self.store, self.deletions, self._shared).with_stored_items()
         service.warm_up()
         with self._replacing:
             self._service = service

@@ -1,7 +1,6 @@
 """The model that is serving, with the database's interactions and items on top."""
 
 import copy
-import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +26,6 @@ from starcast.recommender.recommender import Recommender
 from starcast.recommender.trained import Trained
 from starcast.server.access import Access
 from starcast.server.deletions import SeenDeletions
-from starcast.server.metrics import SHARED_FOLDER
 from starcast.server.pages import hashes_of
 
 CACHED_USERS = 4096  # whose stored ratings have been folded in
@@ -39,10 +37,12 @@ Rows = list[dict[str, Any]]
 class Service:
     """One model file and one state of the catalogue, ready to answer."""
 
-    def __init__(self, path: Path, store: Store, deletions: SeenDeletions) -> None:
+    def __init__(
+        self, path: Path, store: Store, deletions: SeenDeletions, shared: Path | None
+    ) -> None:
         self.store, self.deletions, self.checksum = store, deletions, checksum_of(path) or 0
         self.items_revision = 0
-        self._adopt(_sharing_future_times(_loaded(path), store), has_new_content=True)
+        self._adopt(_sharing_future_times(_loaded(path, shared), store), has_new_content=True)
 
     def with_stored_items(self) -> Self:
         """With the items that have been put since."""
@@ -217,12 +217,12 @@ def _stored_query(
     return prepared(trained, _as_ids([user]), store.interactions([user]))
 
 
-def _loaded(path: Path) -> Recommender:
+def _loaded(path: Path, shared_folder: Path | None) -> Recommender:
     """Workers share the pages of one copy. Where there is no room for it, each has its own."""
-    if folder := os.environ.get(SHARED_FOLDER):
+    if shared_folder:
         check_is_model(path)
         with suppress(OSError):
-            return Recommender._read(path, shared_copy(path, Path(folder)))
+            return Recommender._read(path, shared_copy(path, shared_folder))
     return load(path)
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from starcast.errors import StarcastError
 from starcast.io.tabular import archives
 
-HEAD_BYTES = 2**16  # of a text's start: more than any guess at its layout reads
+QUOTES, BEFORE_A_VALUE = re.compile(rb'"+'), b"\n,;\t| "
 NETFLIX_BLOCK = r"\s*\d+:\s*"  # a line such as "17:", above that item's ratings
 
 
@@ -47,12 +47,9 @@ class Content:
         text = archives.whole(self.name, (part.data for part in parts))
         return replace(self, data=text, facts=_facts(parts), origins=tuple(origins), rest=None)
 
-    def head(self, skipped_lines: int) -> Self:
-        """The rows on which the guesses are made."""
-        start = len(self.data) - len(self.data.split(b"\n", skipped_lines)[-1])
-        text = self.data[: self.data.find(b"\n", start + HEAD_BYTES) + 1 or None]
-        text = text[: _end_of_quotes(text)]
-        origins = tuple(x for x in self._origins if x.start <= text.count(b"\n"))
+    def first_lines(self, n: int) -> Self:
+        text = self.data.removesuffix(self.data.split(b"\n", n)[-1])
+        origins = tuple(x for x in self._origins if x.start <= n)
         return replace(self, data=text, origins=origins, rest=None)
 
     @property
@@ -65,7 +62,7 @@ def at_row_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
     text = next(chunks)
     for chunk in chunks:
         end = _end_of_quotes(text)
-        if re.match(rf"{NETFLIX_BLOCK}\n".encode(), text):
+        if re.match(rb"(\xef\xbb\xbf)?%b\n" % NETFLIX_BLOCK.encode(), text):
             last_block = max(text.rfind(b":\n"), text.rfind(b":\r\n"), 0)
             end = text.rfind(b"\n", 0, last_block) + 1
         if end:
@@ -136,11 +133,14 @@ def _facts(parts: list[Content]) -> list[str]:
 
 
 def _end_of_quotes(text: bytes) -> int:
-    """The last line's end that is outside quotes. One that opened long before is a stray mark."""
-    end, is_open = len(text), b'"' in text and text.count(b'"') % 2 == 1
-    while is_open:
-        start = text.rfind(b"\n", 0, text.rfind(b'"', 0, end)) + 1
-        if not start or len(text) - start > archives.MAX_LINE_BYTES:
-            return len(text)
-        end, is_open = start, text.count(b'"', start, end) % 2 == 0
+    """The last line's end that is outside quotes, since the mark before it opens no value."""
+    end, start = len(text), max(len(text) - archives.MAX_LINE_BYTES, 0)
+    for marks in reversed(list(QUOTES.finditer(text, start))):
+        before = text[marks.start() - 1 : marks.start()]
+        is_escaped = len(marks[0]) % 2 == 0 or before == b"\\"
+        if marks.start() >= end or is_escaped:
+            continue
+        if before not in BEFORE_A_VALUE:
+            break
+        end = text.rfind(b"\n", 0, marks.start()) + 1
     return end

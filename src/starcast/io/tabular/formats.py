@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import polars as pl
@@ -58,17 +58,21 @@ def _decode(name: str, chunks: Iterator[bytes], given: Input, schema: Schema) ->
     elif first.endswith(b"\n") and b"\0" not in first and not JSON_START.match(first):
         yield from _texts(name, at_row_ends(chunks), given, schema)
     else:  # such as JSON or UTF-16, where a row does not end at that byte
-        yield from _texts(name, [archives.whole(name, chunks)], given, schema)
+        yield from _texts(name, iter([archives.whole(name, chunks)]), given, schema)
 
 
-def _texts(name: str, pieces: Iterable[bytes], given: Input, schema: Schema) -> Iterator[Content]:
-    """The first piece that is not ASCII decides the encoding."""
+def _texts(name: str, pieces: Iterator[bytes], given: Input, schema: Schema) -> Iterator[Content]:
+    """A guess at any encoding but UTF-8 takes all the rest of the text as its evidence."""
     encoding, line, before = given.encoding, 1, b""
     for data in pieces:
         line += before.count(b"\n")
         facts = []
         if encoding or b"\0" in data or not data.isascii():
-            encoding = encoding or _detect_encoding(data)
+            if not encoding:
+                encoding = _detect_encoding(data)
+                if encoding not in UTF_8 and (rest := archives.whole(name, pieces)):
+                    data += rest
+                    encoding = _detect_encoding(data)
             data = _as_utf_8(name, data, encoding, given, schema)
             if not given.encoding and encoding not in UTF_8:
                 remedy = schema.option("encoding", "NAME")

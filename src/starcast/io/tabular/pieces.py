@@ -17,6 +17,8 @@ from starcast.io.tabular.content import Content
 from starcast.io.tabular.raw import RawTable
 from starcast.io.tabular.roles import is_wide
 
+HEAD_BYTES = 2**16  # of a table's start: more than any guess at its layout reads
+
 
 @dataclass
 class Pieces:
@@ -75,9 +77,18 @@ def _parsed(first: RawTable, given: Input, schema: Schema) -> Iterator[tuple[Raw
     """Each piece, and how many of its lines are the copy of the head."""
     assert first.content.rest
     yield first, 0
-    head = first.content.head(given.skip_rows or 0)
+    head = _head(first)
     for piece in first.content.rest:
         yield RawTable.parse(head.followed_by([piece]), given, schema), head.data.count(b"\n")
+
+
+def _head(first: RawTable) -> Content:
+    """The lines above the table, and the whole rows on which the guesses are made."""
+    assert first.file
+    lines = first.file.lines(len(first.frame))
+    last_read = first.file.skipped_lines + first.file.data.count(b"\n", 0, HEAD_BYTES) + 1
+    next_row = min(bisect_right(lines, last_read), len(lines) - 1)
+    return first.content.first_lines(lines[next_row] - 1)
 
 
 def _compact(cells: pl.DataFrame, kinds: dict[str, pl.Categorical], given: Input) -> pl.DataFrame:
