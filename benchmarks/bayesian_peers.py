@@ -1,10 +1,15 @@
 """SMURFF and myFM, in the form that `starcast.evaluate` takes."""
 
+import pickle
+import subprocess
+from functools import cache
+from pathlib import Path
+
 import myfm
 import numpy as np
 import scipy.sparse
-import smurff
 import torch
+from processes import SMURFF_PYTHON
 
 import starcast
 
@@ -28,37 +33,32 @@ class Smurff:
         self.ratings = ratings
 
     def score(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        shape = self.ratings.n_users, self.ratings.n_items
-        pairs = scipy.sparse.coo_matrix((np.ones(len(users)), (users, items)), shape)
-        session = self.session(self.ratings, pairs)
-        session.init()
-        while session.step():
-            pass
-        found = {tuple(each.coords): each.pred_avg for each in session.getTestPredictions()}
-        return self.ratings.values.mean() + np.array(
-            [found[pair] for pair in zip(users, items, strict=True)]
-        )
+        self.start(self.ratings, (users, items))
+        return self.ratings.values.mean() + _call("predict", users, items)
 
-    def session(
-        self, ratings: starcast.Ratings, pairs: scipy.sparse.coo_matrix | None
-    ) -> smurff.TrainSession:
-        session = smurff.TrainSession(
-            ["macau" if self.features else "normal"] * 2,
-            self.rank,
-            burnin=self.burn_in,
-            nsamples=self.samples,
-            seed=0,
-            verbose=0,
-        )
-        centred, shape = (
-            ratings.values.astype(float) - ratings.values.mean(),
+    def start(self, ratings: starcast.Ratings, pairs: tuple | None = None) -> None:
+        centred = ratings.values.astype(float) - ratings.values.mean()
+        features = list(map(_features, who_rated_what(ratings))) if self.features else []
+        settings, shape = (
+            (self.rank, self.burn_in, self.samples),
             (ratings.n_users, ratings.n_items),
         )
-        matrix = scipy.sparse.coo_matrix((centred, (ratings.users, ratings.items)), shape)
-        session.addTrainAndTest(matrix, pairs, smurff.FixedNoise(2 / centred.var()))
-        for side, rated in enumerate(who_rated_what(ratings)) if self.features else ():
-            session.addSideInfo(side, _features(rated), direct=True)
-        return session
+        _call("start", *settings, shape, (ratings.users, ratings.items, centred), pairs, features)
+
+    def sweep(self) -> None:
+        _call("sweep")
+
+
+@cache
+def _worker() -> subprocess.Popen:
+    script = Path(__file__).with_name("smurff_worker.py")
+    return subprocess.Popen([SMURFF_PYTHON, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def _call(*name_and_arguments: object) -> np.ndarray:
+    pickle.dump(name_and_arguments, _worker().stdin)
+    _worker().stdin.flush()
+    return pickle.load(_worker().stdout)
 
 
 def _features(rated: scipy.sparse.csr_matrix) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The time and peak memory of a command, in a process of its own."""
 
+import os
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 STARCAST = sys.executable, "-m", "starcast"
+SMURFF_PYTHON = os.environ.get("SMURFF_PYTHON", sys.executable)
 
 
 class Cost(NamedTuple):

@@ -43,8 +43,8 @@ def race(files: list[Path]) -> list[dict[str, str]]:
             "fit and predict": f"{seconds:.3g} s",
             **dict(
                 zip(
-                    ("`starcast train`", "peak memory", "model file"),
-                    ours.get(name, [""] * 3),
+                    ("`starcast train`", "peak memory"),
+                    ours.get(name, [""] * 2),
                     strict=True,
                 )
             ),
@@ -53,17 +53,13 @@ def race(files: list[Path]) -> list[dict[str, str]]:
     ]
 
 
-def _command(folder: Path, model: str) -> tuple[str, str, str]:
-    """The whole command's time, peak memory and file size."""
+def _command(folder: Path, model: str) -> tuple[str, str]:
+    """The whole command's time and peak memory."""
     command = [sys.executable, "-m", "starcast", "train", "train.csv", "-o", "m", "--model", model]
     timed, started = ["/usr/bin/time", "--format=%M", "--output=kB", *command], time.perf_counter()
     subprocess.run(timed, cwd=folder, check=True, capture_output=True)
     seconds, peak = time.perf_counter() - started, int((folder / "kB").read_text()) * 1024
-    return (
-        f"{seconds:.3g} s",
-        f"{peak / 1e6:.0f} MB",
-        f"{(folder / 'm').stat().st_size / 1e6:.0f} MB",
-    )
+    return f"{seconds:.3g} s", f"{peak / 1e6:.0f} MB"
 
 
 def _plot(ours: dict[str, tuple[float, float]], theirs: dict[str, tuple[float, float]]) -> None:

@@ -92,7 +92,6 @@ def machine() -> str:
             "scikit-surprise",
             "lenskit",
             "cmfrec",
-            "smurff",
             "myfm",
             "implicit",
         )

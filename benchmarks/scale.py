@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 import sizes
 from limits import seconds
-from processes import STARCAST, duration, measured
+from processes import SMURFF_PYTHON, STARCAST, duration, measured
 
 import starcast
 from starcast.io.readers import read_ratings
@@ -92,7 +92,7 @@ def _bias_seconds(size: int) -> float:
 
 def smurff(_: list[Path]) -> list[dict[str, str]]:
     train, test = (sizes.folder(10**7) / name for name in ("train.csv", "test.csv"))
-    peer = measured(sys.executable, HERE / "plain_smurff.py", train, test)
+    peer = measured(SMURFF_PYTHON, HERE / "plain_smurff.py", train, test)
     rows = [("SMURFF, rank 16, 20 + 40 sweeps", float(peer.output), peer, 0.0)]
     with TemporaryDirectory() as folder:
         for model in (QUICK, "bayes"):

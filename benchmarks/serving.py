@@ -20,7 +20,7 @@ import psutil
 import starcast
 
 CONNECTIONS, WRITES = 16, 0.1
-SHORT, LONG = 15, 600  # seconds
+SHORT, LONG = 15, 90  # seconds
 HEADERS = "HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer benchmark\r\n"
 
 

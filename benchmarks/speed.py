@@ -57,9 +57,9 @@ def sweeps(files: list[Path]) -> list[dict[str, str]]:
         model, rng = starcast.Bayes(rank=rank).resolved(ratings), np.random.default_rng(0)
         start = initial_draw(model, ratings, rng), {}
         chain = Chain(model, ratings, Levels.of(ratings), start, rng, CPU, SINGLE_PROCESS)
-        session = Smurff(rank, 10**3, 1).session(ratings, None)
-        session.init()
-        ours, theirs = _in_turns(chain.sweep, session.step, repeats=10)
+        peer = Smurff(rank, 10**3, 1)
+        peer.start(ratings)
+        ours, theirs = _in_turns(chain.sweep, peer.sweep, repeats=10)
         rows.append({"rank": str(rank)} | _compare(("Starcast", ours), ("SMURFF", theirs)))
     return rows
 

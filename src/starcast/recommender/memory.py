@@ -13,7 +13,7 @@ from starcast.resources import GB, MEMORY_VARIABLE, memory_limit
 # Bytes, as measured on generated ratings.
 LIBRARIES = 0.45 * GB
 PER_RATING, PER_TIMESTAMP, PER_EVENT = 12, 8, 250
-RANKER_PER_RATING, RANKER_PER_USER, RANKER_PER_ITEM, RANKER_PER_HEAD_PAIR = 42, 1800, 4000, 16
+RANKER_PER_RATING, RANKER_PER_USER, RANKER_PER_ITEM, RANKER_PER_HEAD_PAIR = 62, 1800, 4000, 16
 
 
 def needed(model: Model, ratings: Ratings) -> float:

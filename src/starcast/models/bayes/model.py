@@ -160,7 +160,7 @@ class Posterior(Predictor):
             for name, solved in zip(bins, biases, strict=True):
                 time_biases[name].biases[bins[name][entries]] = solved * time_stds[name]
 
-        counts = ratings.user_counts, ratings.item_counts
+        counts = ratings.user_counts, np.zeros(0, int)  # no span here is of the items
         for name in bins:
             bias = time_biases[name]
             time_biases[name] = bias.with_biases(bias.biases, bins[name], counts)

@@ -50,8 +50,8 @@ class NeighbourResiduals:
     def of(cls, items: ItemNeighbours, ratings: Ratings, residuals: Floats) -> Self:
         """From the z-scored residual of each rating. Items that are new have no neighbours."""
         outside = len(items.neighbours) - 1
-        n_new = max(ratings.n_items - len(items.places), 0)
-        items = replace(items, places=np.pad(items.places, (0, n_new), constant_values=outside))
+        if (n_new := ratings.n_items - len(items.places)) > 0:
+            items = replace(items, places=np.pad(items.places, (0, n_new), constant_values=outside))
         units = np.ceil(np.abs(residuals) / RESIDUAL_UNIT).clip(1, 127)
         units = np.copysign(units, residuals).astype(np.int8)
         return cls(items, ratings.user_bounds(), items.places[ratings.items], units)

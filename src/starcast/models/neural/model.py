@@ -149,9 +149,8 @@ class RowNetwork(TrainedApart):
         hidden = 4 * n_rows * max(self.hidden)
         step = min(self.batch_size / n_rows, 1) * (100 * len(ratings) + 8 * hidden)
         batches = len(ratings) * (42 if ratings.times is None else 96)
-        unreleased = 14 * len(ratings)  # of the batches, which the allocator does not give back
         copies = 7 if self.is_plain else 4  # with second moments, and an average and its best
-        return batches + copies * weights + 3 * hidden + step, weights + hidden + unreleased
+        return batches + copies * weights + 3 * hidden + step, weights + hidden
 
     def memory_advice(self) -> str:
         return "lower hidden, or change the side"
