@@ -11,7 +11,7 @@ import pytest
 import starcast
 from starcast.training.checkpoint import STATE
 
-MEMBERS = "bayes,autorec,cf-nade,cf-nsvade,rbm"
+MEMBERS = "bayes(sweeps=24),autorec,cf-nade(epochs=20),cf-nsvade(epochs=20),rbm(epochs=20)"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 TRAIN = [
     *TORCHRUN,

@@ -327,8 +327,8 @@ class CategoricalPredictor(Predictor):
     @cached_property
     def _mean_decoder(self) -> Floats:
         decoder = self.weights.decoder
-        parts = (decoder[chunk].sum(0) for chunk in slices(len(decoder), FEW_ROWS))
-        return sum(parts) / np.float32(len(decoder))
+        parts = [decoder[chunk].sum(0) for chunk in slices(len(decoder), FEW_ROWS)]
+        return np.sum(parts, axis=0) / len(decoder)
 
     @cached_property
     def _item_weights(self) -> Floats:
