@@ -50,6 +50,30 @@ sys.meta_path.insert(0, Interrupter())
 from starcast.cli import main
 main()
 """
+FREEING = """
+import os, signal, time
+import llvmlite.binding
+import starcast.cli.app
+
+class Handle(llvmlite.binding.ffi.ObjectRef):
+    def _dispose(self):
+        os.kill(os.getpid(), signal.SIGINT)
+        (lambda: None)()
+        print("freed")
+
+class HalfMade:
+    def __del__(self):
+        self.missing
+
+def run():
+    half_made = HalfMade()
+    Handle(1).close()
+    time.sleep(60)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+starcast.cli.app.run = run
+starcast.cli.main()
+"""
 
 
 def python(code, *arguments):
@@ -161,3 +185,10 @@ def test_ctrl_c_during_an_import_stops_cleanly(run, module):
     ran = python(INTERRUPTING.format(module=module), "train", "r.csv", "-o", "x")
     assert ran.returncode == 128 + signal.SIGINT
     assert "Stopped" in ran.stderr and "Traceback" not in ran.stderr
+
+
+def test_ctrl_c_waits_while_the_compiler_frees_memory():
+    ran = python(FREEING)
+    assert ran.returncode == 128 + signal.SIGINT
+    assert ran.stdout == "freed\n"
+    assert ran.stderr == "Stopped. No file was left half written.\n"

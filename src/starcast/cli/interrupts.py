@@ -1,4 +1,4 @@
-"""Ctrl-C, deferred while it would be lost or would break a library that is half imported."""
+"""Ctrl-C, deferred while it would be lost, or would leave a library broken."""
 
 import _thread
 import signal
@@ -10,6 +10,8 @@ from types import FrameType
 
 INTERRUPTED = 130  # the exit status
 RETRY_DELAY = 0.05  # seconds
+# An interrupted import leaves half a module, and llvmlite may free its memory twice.
+UNINTERRUPTIBLE = ("importlib._bootstrap", "llvmlite.binding")
 
 
 @contextmanager
@@ -24,15 +26,18 @@ def deferred_interrupts() -> Iterator[None]:
     def interrupt(_: int, frame: FrameType | None) -> None:
         nonlocal was_interrupted
         was_interrupted = True
-        if not _is_importing(frame):
+        if _can_interrupt(frame):
             raise KeyboardInterrupt
         _interrupt_soon()
 
     def retry(lost: sys.UnraisableHookArgs) -> None:
-        """Interrupt again if one was lost in a callback from compiled code, such as Numba's."""
+        """Interrupt again if one was lost in a callback from compiled code, such as Numba's.
+
+        After an interrupt, objects that it left half made may fail as they are freed.
+        """
         if lost.exc_type is KeyboardInterrupt:
             _interrupt_soon()
-        else:
+        elif not was_interrupted:
             previous_hook(lost)
 
     signal.signal(signal.SIGINT, interrupt)
@@ -44,15 +49,17 @@ def deferred_interrupts() -> Iterator[None]:
             raise KeyboardInterrupt from None
         raise
     finally:
-        sys.unraisablehook = previous_hook
-        handler = signal.SIG_IGN if was_interrupted else signal.default_int_handler
-        signal.signal(signal.SIGINT, handler)
+        if was_interrupted:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        else:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            sys.unraisablehook = previous_hook
 
 
-def _is_importing(frame: FrameType | None) -> bool:
-    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+def _can_interrupt(frame: FrameType | None) -> bool:
+    while frame and not frame.f_globals.get("__name__", "").startswith(UNINTERRUPTIBLE):
         frame = frame.f_back
-    return frame is not None
+    return frame is None
 
 
 def _interrupt_soon() -> None:
