@@ -15,9 +15,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from pytorch_lightning import Trainer
 from rectools.dataset import Dataset
 from rectools.models import HSTUModel, SASRecModel
+from rectools.models.nn.transformers.lightning import TransformerLightningModule
+
+
+class UnpaddedSoftmax(TransformerLightningModule):
+    """RecTools' own loss, with no logits for the padding, which makes an epoch far quicker."""
+
+    def training_step(self, batch: dict[str, torch.Tensor], batch_idx: int) -> torch.Tensor:
+        items = self.torch_model.item_model.get_all_embeddings()
+        states = self.torch_model.encode_sessions(batch, items)
+        is_event = batch["y"] > 0
+        return torch.nn.functional.cross_entropy(states[is_event] @ items.T, batch["y"][is_event])
+
 
 SHARED = {"session_max_len": 200, "n_heads": 2, "dropout_rate": 0.2}
 MODELS = {
@@ -26,7 +39,16 @@ MODELS = {
         {"n_blocks": 8, "n_factors": 50, "loss": "sampled_softmax", "n_negatives": 128},
     ),
     # A higher rate and smaller batches than its defaults, with which it converges far sooner.
-    "sasrec": (SASRecModel, {"n_blocks": 2, "n_factors": 64, "lr": 0.004, "batch_size": 32}),
+    "sasrec": (
+        SASRecModel,
+        {
+            "n_blocks": 2,
+            "n_factors": 64,
+            "lr": 0.004,
+            "batch_size": 32,
+            "lightning_module_type": UnpaddedSoftmax,
+        },
+    ),
 }
 
 

@@ -60,6 +60,7 @@ def test_transitions_find_a_planted_order():
         "item-knn neighbours=3",
         "item-knn alpha=0",
         "item-knn beta=0",
+        "item-knn power=2",
         "svd rank=2",
         "svd alpha=0",
         "svd power=1",

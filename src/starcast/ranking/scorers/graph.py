@@ -23,9 +23,9 @@ from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.ranking.base import ItemScorer, LinearScorer
+from starcast.ranking.scorers import is_sparse
 from starcast.settings import Between, SearchSpace
 
-MIN_ITEMS, MAX_USERS_PER_ITEM = 5000, 60  # for the data to count as sparse
 MAX_INTERACTIONS = 3_000_000  # a query takes time in step with them
 
 
@@ -95,8 +95,7 @@ class GraphFilter(ItemScorer):
         return self.with_defaults(degree=1 if histories.is_ordered else 3)
 
     def suits(self, histories: Histories) -> bool:
-        is_sparse = len(histories) < MAX_USERS_PER_ITEM * histories.n_items
-        return is_sparse and histories.n_items > MIN_ITEMS and len(histories) <= MAX_INTERACTIONS
+        return is_sparse(histories) and len(histories) <= MAX_INTERACTIONS
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Graph:
         item_counts = histories.item_counts.clip(min=1).astype(np.float32)

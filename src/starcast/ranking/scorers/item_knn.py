@@ -1,8 +1,9 @@
 """Item-kNN: each item keeps the few others that most often share its users.
 
-    W[i, j] = C[i, j] / (count[i]^beta × count[j]^alpha)       for i's nearest neighbours j
+    W[i, j] = (C[i, j] / (count[i]^beta × count[j]^alpha))^power      for i's nearest neighbours j
 
-C is the items' co-occurrence. With both exponents at 0.5, W is about their cosine.
+C is the items' co-occurrence. With alpha and beta at 0.5, W is about their cosine. A power above 1
+lets one strong tie outweigh many weak ones, which in sparse data are mostly chance.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.data.vectors import Vectors, scaled_rows
 from starcast.ranking.base import ItemScorer, LinearScorer
-from starcast.ranking.scorers import SMOOTHING, cooccurrence, neighbours_for
+from starcast.ranking.scorers import SMOOTHING, cooccurrence, is_sparse, neighbours_for
 from starcast.settings import Around, Between, SearchSpace
 
 
@@ -57,11 +58,17 @@ class ItemKNN(ItemScorer):
         "neighbours": Around(0.25, 5),
         "alpha": Between(0, 1),
         "beta": Between(0, 1),
+        "power": Between(0.5, 3),
     }
 
     neighbours: PositiveInt | None = Field(None, description="For each item. By default 96.")
     alpha: float = Field(0.7, ge=0, le=2, description="Weights popular neighbours down.")
     beta: float = Field(0.75, ge=0, le=2, description="Weights a history's popular items down.")
+    power: float = Field(1, gt=0, le=4, description="Above 1, favours the nearest neighbours.")
+
+    def suits(self, histories: Histories) -> bool:
+        """With an order, the transitions already favour strong ties."""
+        return self.power == 1 or (is_sparse(histories) and not histories.is_ordered)
 
     def resolved(self, histories: Histories) -> Self:
         return self.with_defaults(neighbours=neighbours_for(96, histories))
@@ -75,8 +82,8 @@ class ItemKNN(ItemScorer):
 
     def own_weights(self, counts: Floats) -> Floats:
         """W[i, i], which the neighbours leave out."""
-        return counts * (counts + SMOOTHING) ** -(self.alpha + self.beta)
+        return (counts * (counts + SMOOTHING) ** -(self.alpha + self.beta)) ** self.power
 
     def normalise(self, histories: Histories, neighbours: Indices, sums: Floats) -> SparseWeights:
         counts = (histories.item_counts + SMOOTHING).astype(np.float32)
-        return SparseWeights(neighbours, sums * counts[:, None] ** -self.beta)
+        return SparseWeights(neighbours, (sums * counts[:, None] ** -self.beta) ** self.power)
