@@ -19,7 +19,6 @@ from starcast.models.autorec.train import AutoRecTrainer
 from starcast.models.bayes.gibbs import Chain
 from starcast.models.bayes.train import initial_draw
 from starcast.models.nade.train import NadeTrainer
-from starcast.training.distributed import SINGLE_PROCESS
 from starcast.training.run import Run
 
 ROUNDS = 5
@@ -56,7 +55,7 @@ def sweeps(files: list[Path]) -> list[dict[str, str]]:
     for rank in (16, 32):
         model, rng = starcast.Bayes(rank=rank).resolved(ratings), np.random.default_rng(0)
         start = initial_draw(model, ratings, rng), {}
-        chain = Chain(model, ratings, Levels.of(ratings), start, rng, CPU, SINGLE_PROCESS)
+        chain = Chain(model, ratings, Levels.of(ratings), start, rng, CPU)
         peer = Smurff(rank, 10**3, 1)
         peer.start(ratings)
         ours, theirs = _in_turns(chain.sweep, peer.sweep, repeats=10)

@@ -51,6 +51,14 @@ class Settings(BaseModel):
     registry: ClassVar[dict[str, type[Any]]]  # the named classes of this kind
     name: ClassVar[str]
     search_space: ClassVar[SearchSpace] = {}  # what `tune` tries for each setting
+    can_shard: ClassVar[bool] = False  # whether it can train on the workers' shards of the users
+
+    def check_can_shard(self) -> None:
+        if not self.can_shard:
+            raise StarcastError(
+                f"{self.name} cannot be sharded by user. Train it without torchrun, or choose "
+                f"another {self.kind}."
+            )
 
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:

@@ -65,8 +65,9 @@ def root(
     ] = False,
 ) -> None:
     """Learn from ratings, predict the missing ones and recommend what to try next."""
-    if "TORCHELASTIC_RUN_ID" in os.environ and context.invoked_subcommand != "train":
-        raise BadParameter("only train can use several workers. Run this without torchrun.")
+    is_for_workers = context.invoked_subcommand in ("train", "recommend")
+    if "TORCHELASTIC_RUN_ID" in os.environ and not is_for_workers:
+        raise BadParameter("only train and recommend --all take torchrun. Run this without it.")
 
 
 def run() -> None:

@@ -46,8 +46,7 @@ def noting_what_is_read() -> Iterator[None]:
 def note_training(trained: Trained, db: str | None, output: Path) -> None:
     """Say what a model was trained on, besides the ratings file, and what it did not use."""
     if db:
-        rows = trained.ratings or trained.interactions.events or ()
-        total = count(len(rows), "rating" if trained.ratings else "event")
+        total = count(trained.origin.ratings, "rating" if trained.ratings else "event")
         note(f"With the database, that makes {total}.")
     elif Path(f"{output}.db").exists():
         note(f"{output}.db was not used. Give it as --db, for its ratings and deletions to count.")

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 lazy import webbrowser
 
 from typer import Argument, BadParameter, Option
@@ -17,8 +18,11 @@ from starcast.cli.notes import note
 from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
 from starcast.cli.reading import reading_options
-from starcast.errors import count
+from starcast.errors import StarcastError, count
 lazy from starcast.cli.output import destination
+lazy from starcast.io import tensors
+lazy from starcast.io.shards import parquet_part
+lazy from starcast.training.distributed import connected, torchrun_group
 
 type Chunks = Iterable[pl.DataFrame]  # an alias, since a dataclass would import Polars to read it
 
@@ -79,6 +83,13 @@ def recommend(
         user or all or history or events or only or at not in ("now", "last")
     ):
         raise BadParameter("say whose list you want: --user ID, --all or --history RATINGS.")
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        if not (all and output) or history or events:
+            raise BadParameter(
+                "under torchrun, give --all and -o FOLDER, and no history or events."
+            )
+        _recommend_in_parts(model, output, keywords | {"all": False})
+        return
     write = FallbackCounter(destination(output, [model, history, events, only, exclude, at]))
     recommender = starcast.load(model, mmap=not all)  # a long job must outlast any overwriting
     with ProgressDisplay(beside_output=output is None) as display:
@@ -96,6 +107,22 @@ def recommend(
             f"Fallback stars, for users with no ratings: {write.share}. Their lists follow "
             f"what they have viewed, or else what is popular.{advice}"
         )
+
+
+def _recommend_in_parts(model: Path, folder: Path, keywords: dict[str, Any]) -> None:
+    """Each worker lists for its share of the users, and writes a Parquet file of its own."""
+    group = torchrun_group()
+    with connected(group, keywords["device"]), parquet_part(folder, group) as path:
+        recommender = starcast.load(model, mmap=True)
+        if len(set(group.gather(tensors.checksum_of(model)))) > 1:
+            raise StarcastError("The workers differ in their model. Give each of them the same.")
+        users = recommender.trained.interactions.all_users.labels()
+        with ProgressDisplay() as display:
+            progress = partial(display.on_count, "users") if group.is_leader else None
+            own = users[group.share(len(users))]
+            recommender.recommend(own, output=path, progress=progress, **keywords)
+    if group.is_leader:
+        note(f"Listed for {count(len(users), 'user')}, in {count(group.size, 'part')} in {folder}.")
 
 
 @reading_options

@@ -102,7 +102,7 @@ def train(
     ] = None,
 ) -> None:
     """Learn from ratings, events or both, and write a model file."""
-    keywords = library_keywords(locals(), omit=["output", "model", "settings"])
+    keywords = library_keywords(locals(), omit=["model", "settings"])
     started = time.perf_counter()
     if not (ratings or events or db):
         raise BadParameter("give RATINGS, --events or --db.")
@@ -115,15 +115,11 @@ def train(
     # Under torchrun every worker trains, but only the first writes the model and the notes.
     group = torchrun_group()
     role = _sole_writer(output, folder, resume) if group.is_leader else _silenced()
-    with connected(group, device), role:
-        if group.is_leader:
-            check_output(output, [ratings, items, users, events, db], "model")
-        with ProgressDisplay() as display:
-            progress = partial(display.on_epoch, chosen.name if ratings or db else "lists")
-            recommender = starcast.train(model=chosen, progress=progress, **keywords)
-        if not group.is_leader:
-            return
-        recommender.save(output)
+    with connected(group, device), role, ProgressDisplay() as display:
+        progress = partial(display.on_epoch, chosen.name if ratings or db else "lists")
+        recommender = starcast.train(model=chosen, progress=progress, **keywords)
+    if not group.is_leader:
+        return
     note_training(recommender.trained, db, output)
     workers = f" on {group.size} workers" if group.size > 1 else ""
     seconds = time.perf_counter() - started

@@ -36,7 +36,7 @@ def padded(array: NDArray[Any], width: int) -> NDArray[Any]:
     return wider
 
 
-def nest(**groups: Arrays) -> Arrays:
+def nest[T](**groups: dict[str, T]) -> dict[str, T]:
     """Several groups of arrays as one, under names such as `group.name`."""
     return {f"{group}.{name}": a for group, arrays in groups.items() for name, a in arrays.items()}
 

@@ -22,11 +22,13 @@ from starcast.data.features import (
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings, SideFeatures
+from starcast.data.workers import ProcessGroup
 from starcast.errors import StarcastError
 
 type Encoders = dict[str, FeatureEncoder]  # of "users" and of "items"
 
 NO_IDS = pl.Series(dtype=pl.String)
+MAX_GATHERED_USERS = 2**20  # from whose attributes the workers fit an encoder
 
 
 class StorePosition(NamedTuple):
@@ -73,23 +75,25 @@ class Dataset:
     def side_information(self, uses: Set[str] | None = None) -> dict[str, pl.DataFrame]:
         """The attributes and events that can predict ratings, or those that a model `uses`."""
         tables = {name: self.tables.get(name) for name in ("items", "users")}
-        tables["events"] = self.interactions.events.table if self.interactions.events else None
+        log = self.interactions
+        tables["events"] = None if log.events is None else log.events.table
         if tables["items"] is not None:
             for_lists = AVAILABLE, *vector_names(tables["items"])
             tables["items"] = tables["items"].drop(*for_lists, strict=False)
         return {
             name: table.drop(TITLE, strict=False)
             for name, table in tables.items()
-            if table is not None and len(table) and attribute_names(table)
+            if table is not None and attribute_names(table)
+            if len(table) or log.group.size > 1  # another worker's then has rows
             if uses is None or name in uses
         }
 
     def with_cold_start_ids(self, uses: Set[str]) -> Self:
         """With the users and items that have no ratings, but attributes or events to go by."""
-        interactions = self.interactions
+        interactions, group = self.interactions, self.interactions.group
         for name, table in self.side_information(uses).items():
             if name == "events":
-                interactions = interactions.extended(table["user"], table["item"])
+                interactions = interactions.extended(table["user"], _of_group(table["item"], group))
             elif name == "users":
                 interactions = interactions.extended(table[ID], NO_IDS)
             else:
@@ -98,8 +102,12 @@ class Dataset:
 
     def encoders(self, uses: Set[str]) -> Encoders:
         ratings = self.interactions.ratings
-        is_rated = {"users": ratings.user_counts > 0, "items": ratings.item_counts > 0}
+        is_rated = {"users": ratings.user_counts > 0, "items": ratings.total_item_counts() > 0}
         tables = self._aligned(uses)
+        if "users" in tables and ratings.group.size > 1:
+            step = ratings.total_users() // MAX_GATHERED_USERS + 1
+            tables["users"] = pl.concat(ratings.group.gather(tables["users"][::step]))
+            is_rated["users"] = ratings.group.concatenate(is_rated["users"][::step])
         return {name: FeatureEncoder.fit(table, is_rated[name]) for name, table in tables.items()}
 
     def ratings_with_features(self, uses: Set[str], encoders: Encoders) -> Ratings:
@@ -108,7 +116,7 @@ class Dataset:
         events = self.interactions.event_strengths() if "events" in uses else None
         if events is not None:
             is_unrated = ~np.isin(events.pair_codes(), ratings.pair_codes())
-            events = events[is_unrated & ends_of_pairs(events)]
+            events = events[is_unrated & ends_of_pairs(events)].in_group(ratings.group)
         return replace(ratings, features=SideFeatures(**attributes, events=events))
 
     def check_ids(self, rated: Interactions, is_update: bool = False) -> None:
@@ -117,9 +125,12 @@ class Dataset:
         In an update, a small one may well hold only new ids.
         """
 
+        group = self.interactions.group
+
         def check(name: str, role: str, column: pl.Series, ids: Ids) -> None:
             plausibly_new = max(len(ids) // 2, 10) if is_update else 0
-            if column.n_unique() > plausibly_new and (ids.numbers(column) == UNKNOWN).all():
+            has_many = group.any(column.n_unique() > plausibly_new)
+            if has_many and not group.any((ids.numbers(column) != UNKNOWN).any()):
                 raise StarcastError(
                     f"The table of {name} has none of the rated {role}s. "
                     f"Its {role} ids must be written as they are in the ratings."
@@ -130,7 +141,7 @@ class Dataset:
         for role, ids in (("item", rated.items), ("user", rated.users)):
             if f"{role}s" in self.tables:
                 check(f"{role}s", role, self.tables[f"{role}s"][ID], ids)
-        if events := self.interactions.events:
+        if (events := self.interactions.events) is not None:
             check("events", "item", events.table["item"], rated.items)
 
     def _aligned(self, uses: Set[str]) -> dict[str, pl.DataFrame]:
@@ -143,6 +154,10 @@ class Dataset:
         if deletions and "users" in tables:
             tables["users"] = tables["users"].filter(~deletions.cover_users(tables["users"][ID]))
         return tables
+
+
+def _of_group(ids: pl.Series, group: ProcessGroup) -> pl.Series:
+    return pl.concat(group.gather(ids.unique()))
 
 
 def same_tables(one: dict[str, pl.DataFrame], other: dict[str, pl.DataFrame]) -> bool:

@@ -6,7 +6,10 @@ from typing import Self
 import numpy as np
 
 from starcast.data.arrays import Arrays, Floats, Indices
+from starcast.data.layouts import Layout, Layouts
 from starcast.data.levels import Levels
+from starcast.data.ratings import Ratings
+from starcast.data.workers import ProcessGroup
 
 MAX_NEWTON_STEPS = 60
 TILT_TOLERANCE = 1e-6  # standard deviations of the ratings
@@ -24,6 +27,21 @@ class Prediction:
     @classmethod
     def from_logits(cls, levels: Levels, logits: Floats) -> Self:
         return cls(levels.mean + levels.std * (levels.z_scores[:, 0] @ softmax(logits)), logits)
+
+    def of_group(self, group: ProcessGroup) -> Self:
+        """For the pairs of all the workers, without the residuals."""
+        arrays = {name: x for name, x in self.arrays().items() if name != "residuals"}
+        return type(self)(**{name: group.concatenate(x, -1) for name, x in arrays.items()})
+
+    @staticmethod
+    def layouts_for(held_out: Ratings, ratings: Ratings | None = None) -> Layouts:
+        """Of a prediction of the `held_out` ones among the `ratings`."""
+        counts = held_out.user_counts
+        layouts = {"means": Layout(0, counts), "logits": Layout(1, counts)}
+        layouts["timing"] = layouts["means"]
+        if ratings is not None:
+            layouts["residuals"] = Layout(0, ratings.user_counts - counts)
+        return layouts
 
     def arrays(self) -> Arrays:
         """`Prediction(**arrays)` gives it back."""

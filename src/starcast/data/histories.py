@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.content import ItemContent
 from starcast.data.levels import Levels
-from starcast.data.matrix import UserItemMatrix, concatenated
+from starcast.data.matrix import ABSENT, UserItemMatrix, concatenated
 from starcast.data.ratings import Ratings
+from starcast.data.workers import ProcessGroup
 
 DISLIKE_DECAY = 0.6  # a rating z standard deviations below the mean weighs exp(−DISLIKE_DECAY z²)
 MIN_WEIGHT = 0.02
@@ -46,6 +47,16 @@ class Histories(UserItemMatrix):
             entries, values=entries.values.clip(MIN_WEIGHT, 1), has_ratings=bool(ratings)
         )
         return entries._in_order()
+
+    def in_group(self, group: ProcessGroup) -> Self:
+        """As a shard, with each column and flag that any worker's has."""
+        own = self.columns()
+        columns: dict[str, Any] = {
+            name: np.full(len(self), absent, np.int32 if name == "types" else float)
+            for name, absent in ABSENT.items()
+            if group.any(name in own) and name not in own
+        }
+        return replace(self, **columns, has_repeats=group.any(self.has_repeats), group=group)
 
     @property
     def is_ordered(self) -> bool:

@@ -23,6 +23,7 @@ from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.merge import latest_of_each_pair, merge_ratings
 from starcast.data.packed import unpacked
 from starcast.data.ratings import DAY, NO_TIMES, Ratings, Scale, trusted
+from starcast.data.workers import ProcessGroup
 
 # What a column's timestamps count: seconds since 1970 or since a start of their own, or only steps.
 Clock = Literal["calendar", "relative", "counter"]
@@ -207,26 +208,41 @@ class Interactions:
         """`users`, and then those who have only events."""
         return self.users.extended(self.events.table["user"]) if self.events else self.users
 
+    @property
+    def group(self) -> ProcessGroup:
+        """The workers, if this is a shard."""
+        return self.ratings.group
+
+    @property
+    def has_events(self) -> bool:
+        """A shard has a table of events, though it may be empty, if any worker has some."""
+        return bool(self.events) or (self.group.size > 1 and self.events is not None)
+
     @cached_property
     def event_types(self) -> Ids:
-        types = self.events.table["type"] if self.events else pl.Series(dtype=pl.String)
-        return Ids(types.drop_nulls().unique().sort())
+        return self._event_types()
+
+    def _event_types(self) -> Ids:
+        types = self.events.table["type"] if self.events else pl.Series("type", dtype=pl.String)
+        return Ids(pl.concat(self.group.gather(types.drop_nulls().unique())).unique().sort())
 
     def event_totals(self) -> Histories | None:
         """Of `all_users`: see `Events.histories`."""
-        if not self.events:
+        if self.events is None or not self.has_events:
             return None
-        events = self.events
-        return events.histories(self.all_users, self.items, self.event_types, events.median_weight)
+        weights = self.group.sample(self.events.table["weight"].drop_nulls().to_numpy())
+        median_weight = float(np.median(weights)) if len(weights) else None
+        return self.events.histories(self.all_users, self.items, self._event_types(), median_weight)
 
     def event_strengths(self) -> Histories | None:
         totals = self.event_totals()
-        return None if totals is None else strengths(totals, _median(totals))
+        return None if totals is None else strengths(totals, _median(totals, self.group))
 
     @cached_property
     def median_event_total(self) -> float:
         """The summed weights of a usual pair."""
-        return _median(self.event_totals())
+        totals = self.event_totals()
+        return 1.0 if totals is None else _median(totals, self.group)
 
     def table(self) -> pl.DataFrame:
         """The ratings: `user, item, rating` and any `timestamp`. Without any, the events."""
@@ -253,8 +269,9 @@ class Interactions:
         return pl.DataFrame(columns)
 
 
-def _median(totals: Histories | None) -> float:
-    return float(np.median(totals.values[ends_of_pairs(totals)])) if totals else 1.0
+def _median(totals: Histories, group: ProcessGroup) -> float:
+    of_pairs = group.sample(totals.values[ends_of_pairs(totals)])
+    return float(np.median(of_pairs)) if len(of_pairs) else 1.0
 
 
 def _whole_as_integers(values: Floats) -> pl.Series:

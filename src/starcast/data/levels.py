@@ -25,14 +25,16 @@ class Levels:
     @classmethod
     def of(cls, ratings: Ratings, counted: Mask | None = None) -> Self:
         """The values suit all the ratings. The shares and members are of the `counted` ones."""
-        distinct, frequencies = ratings.value_counts
+        distinct, frequencies = ratings.total_value_counts()
         are_bins = len(distinct) > MAX_LEVELS
         values = _bins(distinct, frequencies) if are_bins else _with_ends(distinct, ratings.scale)
         values = _as_written(values)
 
         if counted is not None:
             left_out = distinct.searchsorted(ratings.values[~counted])
-            frequencies = frequencies - np.bincount(left_out, minlength=len(distinct))
+            frequencies = frequencies - ratings.group.sum(
+                np.bincount(left_out, minlength=len(distinct))
+            )
         counts = np.bincount(_nearest(values, distinct), frequencies, len(values))
         members = values[:, None]
         if are_bins:
@@ -82,7 +84,7 @@ class Levels:
             for counts, ids in ((users, ratings.users[chunk]), (items, ratings.items[chunk])):
                 cells = given * counts.shape[1] + ids
                 counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
-        return users, items
+        return users, ratings.group.sum(items)
 
     def names(self) -> list[str]:
         return [np.format_float_positional(value + 0.0, trim="-") for value in self.values]

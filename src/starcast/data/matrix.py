@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise, starmap
 from typing import Any, Self
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 lazy from scipy.sparse import csr_array
 
 from starcast.data.arrays import Floats, Indices, Mask, slices
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 
 BLOCK = 2**15  # entries that can be sorted within the cache
 COUNT_CHUNK = 2**21  # entries that are counted at a time, since NumPy makes a wider copy of them
@@ -34,13 +35,18 @@ class PackedColumn(ABC):
 
 @dataclass(frozen=True)
 class UserItemMatrix:
-    """Its entries, in parallel arrays and sorted by user. Users and items are numbered from 0."""
+    """Its entries, in parallel arrays and sorted by user. Users and items are numbered from 0.
+
+    Under `torchrun` it is a shard, with one worker's users. The methods that start with `total` or
+    name the `group` are then collective operations: see `workers.py`.
+    """
 
     users: Indices
     items: Indices
     values: Floats
     n_users: int
     n_items: int
+    group: ProcessGroup = field(default=SINGLE_PROCESS, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,6 +65,32 @@ class UserItemMatrix:
         for chunk in slices(len(self), COUNT_CHUNK):
             counts += np.bincount(self.items[chunk], minlength=self.n_items)
         return counts
+
+    def total_size(self) -> int:
+        return self.group.sum(len(self))
+
+    def total_users(self) -> int:
+        return self.group.sum(self.n_users)
+
+    def total_item_counts(self) -> Indices:
+        return self.group.sum(self.item_counts)
+
+    def mean_over_entries(self, of_users: Floats) -> float:
+        """Of a number for each user, over the entries of the `group`."""
+        return self.group.sum((of_users * self.user_counts).sum()) / self.total_size()
+
+    def group_checksum(self) -> int:
+        columns = {name: x for name, x in self.columns().items() if name != "users"}
+        return self.group.checksum(self.user_counts, *columns.values())
+
+    def of_group(self) -> Self:
+        """The entries of all the workers, for when they are few."""
+        if self.group.size == 1:
+            return self
+        own, n_users = self.group.place(self.n_users)
+        columns = self.columns() | {"users": self.users + own.start}
+        columns = {name: self.group.concatenate(column) for name, column in columns.items()}
+        return self._with(columns | {"n_users": n_users, "group": SINGLE_PROCESS})
 
     def user_bounds(self) -> Indices:
         """Where each user's entries start, and where the last end: a CSR matrix's `indptr`."""
@@ -97,7 +129,7 @@ class UserItemMatrix:
     @classmethod
     def stacked(cls, parts: Sequence[UserItemMatrix]) -> Self:
         """The rows of each part, below those of the one before, with this class's columns."""
-        columns = concatenated(parts, {field.name for field in fields(cls)})
+        columns = concatenated(parts, {each.name for each in fields(cls)})
         firsts = np.cumsum([0, *(part.n_users for part in parts)], dtype=np.int32)
         columns["users"] += firsts[:-1].repeat([len(part) for part in parts])
         return cls(**columns, n_users=int(firsts[-1]), n_items=parts[0].n_items)
@@ -129,7 +161,7 @@ class UserItemMatrix:
 
     def columns(self) -> dict[str, Any]:
         """The parallel arrays, by name."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: x for name, x in values.items() if isinstance(x, np.ndarray | PackedColumn)}
 
     def _with(self, columns: dict[str, Any]) -> Self:

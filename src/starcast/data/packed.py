@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from starcast.data.arrays import Arrays, Indices, slices, to_arrays, unnest
+from starcast.data.layouts import BOUNDS, Layout, Layouts
 from starcast.data.matrix import COUNT_CHUNK, PackedColumn
 from starcast.data.ratings import Ratings, Scale
+from starcast.data.workers import ProcessGroup
 
 NARROW_TYPES = (np.uint8, np.uint16, np.float16, np.uint32)
 
@@ -52,8 +54,18 @@ class Runs(PackedColumn):
 
 
 def pack(ratings: Ratings) -> Arrays:
-    columns = {name: _narrowed(x) for name, x in ratings.columns().items() if name != "users"}
+    columns = {
+        name: _narrowed(x, ratings.group)
+        for name, x in ratings.columns().items()
+        if name != "users"
+    }
     return to_arrays(columns | {"users": Runs(np.append(0, ratings.user_counts.cumsum()))})
+
+
+def layouts(ratings: Ratings) -> Layouts:
+    """Of the arrays of `pack`."""
+    columns = dict.fromkeys(ratings.columns(), Layout(0, ratings.user_counts))
+    return columns | {"users": BOUNDS}
 
 
 def restore(arrays: Arrays, n_users: int, n_items: int, scale: Scale) -> Ratings:
@@ -71,15 +83,17 @@ def unpacked(ratings: Ratings) -> Ratings:
     return replace(ratings, **columns) if columns else ratings
 
 
-def _narrowed(column: Any) -> Any:
+def _narrowed(column: Any, group: ProcessGroup) -> Any:
     """In the first of the narrow types that loses nothing, if any does."""
     if isinstance(column, PackedColumn) or not len(column):
         return column
+    lowest = np.asarray(min(group.gather(column.min())))
     for dtype in NARROW_TYPES:
         if np.dtype(dtype).itemsize >= column.itemsize:
             break
-        narrow = Narrow(np.empty(len(column), dtype), np.asarray(column.min()))
-        if all(_fits(narrow, column, chunk) for chunk in slices(len(column), COUNT_CHUNK)):
+        narrow = Narrow(np.empty(len(column), dtype), lowest)
+        fits = all(_fits(narrow, column, chunk) for chunk in slices(len(column), COUNT_CHUNK))
+        if not group.any(not fits):
             return narrow
     return column
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.matrix import UserItemMatrix
+from starcast.data.workers import ProcessGroup
 from starcast.errors import StarcastError, option
 
 type Ends = Sequence[float] | str | None  # of a scale: (1, 5) or "1,5"
@@ -23,6 +24,12 @@ NO_TIMES: Floats = np.zeros(0)
 def trusted(times: Floats, future_times: Floats = NO_TIMES) -> Floats:
     """The times, with −∞ for each that is missing, is in the future, or was when it was read."""
     return np.where((times <= time.time()) & ~np.isin(times, future_times), times, -np.inf)
+
+
+def summed_counts(values: Any, counts: Indices, group: ProcessGroup) -> tuple[Any, Indices]:
+    """From each worker's distinct values and their counts, those of them all."""
+    distinct, places = np.unique(group.concatenate(values), return_inverse=True)
+    return distinct, np.bincount(places, group.concatenate(counts)).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -93,14 +100,17 @@ class Ratings(UserItemMatrix):
     @property
     def support(self) -> float:
         """The ratings of a typical user or item: how much evidence each weight has."""
-        n_users = np.count_nonzero(self.user_counts)
-        n_items = np.count_nonzero(self.item_counts)
-        return len(self) / math.sqrt(n_users * n_items)
+        n_users = self.group.sum(np.count_nonzero(self.user_counts))
+        n_items = np.count_nonzero(self.total_item_counts())
+        return self.total_size() / math.sqrt(n_users * n_items)
 
     @cached_property
     def value_counts(self) -> tuple[Floats, Indices]:
         """The distinct ratings in order, and how often each was given."""
         return np.unique(self.values, return_counts=True)
+
+    def total_value_counts(self) -> tuple[Floats, Indices]:
+        return summed_counts(*self.value_counts, self.group)
 
     def trusted_times(self) -> Floats:
         """When each is known to have been given: −∞ if its time is missing, filled in or to come.
@@ -130,5 +140,6 @@ class Ratings(UserItemMatrix):
         """Users, items and times to predict. Real pairs often lack times, so half are NaN."""
         if self.times is None:
             return self.users, self.items, None
-        keeps_time = np.arange(len(self)) % 2 == 0
+        own, _ = self.group.place(len(self))
+        keeps_time = np.arange(own.start, own.stop) % 2 == 0
         return self.users, self.items, np.where(keeps_time, self.times, np.nan)

@@ -14,27 +14,38 @@ def validation_cut(ratings: Ratings, seed: int, max_size: int = 30_000) -> Mask:
     """The validation ratings: random ones and, with times, two kinds that real queries are about.
 
     Those are the latest ratings of some users, and the newest of all by users who came back.
+    They are the same for any number of workers.
     """
-    size = min(int(VALIDATION_SHARE * len(ratings)), max_size)
+    group, n_ratings = ratings.group, ratings.total_size()
+    size = min(int(VALIDATION_SHARE * n_ratings), max_size)
     n_future = int(FUTURE_SHARE * size)
     if ratings.times is None or not n_future:
         return random_cut(ratings, size, seed)
     rng, times = seeded_rng(seed, "future"), ratings.times
-    is_chosen = rng.random(ratings.n_users) < n_future / (VALIDATION_SHARE * len(ratings))
+    own, n_users = group.place(ratings.n_users)
+    is_chosen = rng.random(n_users)[own] < n_future / (VALIDATION_SHARE * n_ratings)
     chosen = np.flatnonzero(is_chosen[ratings.users])
-    tie_breaks = rng.permutation(len(chosen))
+    own, n_chosen = group.place(len(chosen))
+    tie_breaks = rng.permutation(n_chosen)[own]
     is_future = np.zeros(len(ratings), bool)
     is_future[chosen] = latest_cut(ratings[chosen], times[chosen], VALIDATION_SHARE, tie_breaks)
 
-    is_newest = times > np.partition(times, -n_future - 1)[-n_future - 1]
+    newest = _highest(group.concatenate(_highest(times, n_future + 1)), n_future + 1)
+    is_newest = times > newest.min()
     has_rated_before = ratings.user_counts > ratings[is_newest].user_counts
     is_future |= is_newest & has_rated_before[ratings.users]
-    return is_future | random_cut(ratings, max(size - int(is_future.sum()), 0), seed)
+    return is_future | random_cut(ratings, max(size - group.sum(int(is_future.sum())), 0), seed)
+
+
+def _highest(values: Floats, n: int) -> Floats:
+    return np.partition(values, -n)[-n:] if len(values) > n else values
 
 
 def random_cut(ratings: Ratings, size: int, seed: int) -> Mask:
+    own, n_ratings = ratings.group.place(len(ratings))
+    chosen = seeded_rng(seed, "validation").choice(n_ratings, size, replace=False)
     held_out = np.zeros(len(ratings), bool)
-    held_out[seeded_rng(seed, "validation").choice(len(ratings), size, replace=False)] = True
+    held_out[chosen[(own.start <= chosen) & (chosen < own.stop)] - own.start] = True
     return held_out
 
 

@@ -47,9 +47,9 @@ def make_folder(path: Path) -> None:
 def kind_of(path: Path) -> Kind | None:
     """What a file holds, by its first bytes and whatever its name. None if absent or empty."""
     sidecar = re.fullmatch("(.+)-(?:wal|shm|journal)", path.name)
-    if sidecar and _first_bytes(path.with_name(sidecar[1])).startswith(SQLITE_MAGIC):
+    if sidecar and first_bytes(path.with_name(sidecar[1])).startswith(SQLITE_MAGIC):
         return "database"
-    start = _first_bytes(path)
+    start = first_bytes(path)
     if start.startswith(SQLITE_MAGIC):
         return "database"
     # A safetensors file starts with the length of its JSON header, in 8 bytes.
@@ -64,7 +64,7 @@ def check_output(path: Path, inputs: Iterable[object] = (), kind: Kind = "other"
         if path.exists() and path.samefile(file):
             raise StarcastError(f"{path} is also an input. Choose another name for the output.")
     _check_replaceable(path, kind)
-    with _write_errors(path), tempfile.TemporaryFile(dir=path.resolve().parent):
+    with write_errors(path), tempfile.TemporaryFile(dir=path.resolve().parent):
         pass
 
 
@@ -78,7 +78,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def atomic_path(path: Path, kind: Kind) -> Iterator[Path]:
     """Like `atomic_write`, for a library that writes to a path."""
-    with temp_dir(path) as folder, _write_errors(path):
+    with temp_dir(path) as folder, write_errors(path):
         temp = folder / "output"
         target = path.resolve()
         _check_replaceable(path, kind)
@@ -97,7 +97,7 @@ def temp_dir(path: Path) -> Iterator[Path]:
     folder = _temp_dir_of(path)
     with locked(path):
         try:
-            with _write_errors(path):
+            with write_errors(path):
                 shutil.rmtree(folder, ignore_errors=True)
                 remove_stale_temp_dirs(folder.parent)
                 folder.mkdir(0o700)
@@ -122,7 +122,7 @@ def remove_stale_temp_dirs(parent: Path) -> None:
 def locked(path: Path, on_busy: Callable[[], object] = lambda: None) -> Iterator[None]:
     """Keep other writers from `path`. If one has it, call `on_busy`, and then wait for it."""
     with ExitStack() as stack:
-        with _write_errors(path):
+        with write_errors(path):
             stack.enter_context(_lock(_temp_dir_of(path), on_busy))
         yield
 
@@ -158,7 +158,7 @@ def _temp_dir_of(path: Path) -> Path:
     return target.parent / TEMP_DIR.format(digest[:16])
 
 
-def _first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():  # reading from a pipe would use up its start
             return b""
@@ -215,7 +215,7 @@ def _fsync(path: Path, flags: int) -> None:
 
 
 @contextmanager
-def _write_errors(path: Path) -> Iterator[None]:
+def write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

@@ -1,18 +1,21 @@
 """From sources to `Interactions`: ratings, events, and a whole data set."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from starcast.data.arrays import Indices
 from starcast.data.dataset import Dataset
 from starcast.data.events import Events
+from starcast.data.features import ID
 from starcast.data.ids import Ids
 from starcast.data.interactions import Clock, Interactions, Reading
 from starcast.data.merge import latest_of_each_pair
 from starcast.data.ratings import Ratings, Scale
+from starcast.data.workers import ProcessGroup, too_many_workers
 from starcast.errors import EmptySource, count, option
 from starcast.io.attributes import read_attributes
 from starcast.io.sources import Input, Source
@@ -22,7 +25,8 @@ from starcast.io.tabular.columns import EVENTS, RATINGS, normalise
 from starcast.io.tabular.raw import RawTable
 from starcast.io.tabular.roles import holds_times, is_event_log
 from starcast.io.tabular.scales import check_scale
-from starcast.io.tabular.table import NO_VALUE, Table
+from starcast.io.tabular.sharding import ALL_USERS, Shard, Survey
+from starcast.io.tabular.table import GUESTS, NO_VALUE, Table
 
 ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d+$"  # as a spreadsheet writes a long number
 QUANTITIES = ("quantity", "qty")  # headings under which a negative weight is a cancellation
@@ -35,6 +39,7 @@ def read_dataset(
     events: Source = None,
     scale: Scale | None = None,
     known: Interactions | None = None,
+    shard: Shard = ALL_USERS,
 ) -> Dataset:
     """All the inputs of a training, or of an update of a model that has the `known` interactions.
 
@@ -43,7 +48,7 @@ def read_dataset(
     log = Interactions.from_rows()
     try:
         if ratings is not None:
-            log = read_interactions(ratings, scale, known)
+            log = read_interactions(ratings, scale, known, shard)
     except EmptySource:
         if not known:  # a day may bring no ratings
             raise
@@ -52,45 +57,81 @@ def read_dataset(
         clock = known.clock("events") if known else None
         if not known and log.clocks.get("ratings") in ("relative", "counter"):
             clock = "relative"
-        given = read_events(events, clock)
+        given = read_events(events, clock, shard)
         if not log.ratings and not log.events:
             log = given
         else:
             joined = log.events.merged(given.events, "add") if log.events and given.events else None
-            log = replace(log, events=joined or given.events, clocks=given.clocks | log.clocks)
+            log = replace(
+                log, events=joined or given.events or log.events, clocks=given.clocks | log.clocks
+            )
     tables = {}
     if items is not None:
         tables["items"] = read_attributes(items, "item")
     elif path and holds(path, "items"):
         tables["labels"] = read_attributes(path, "item")
     if users is not None:
-        tables["users"] = read_attributes(users, "user")
+        table = read_attributes(users, "user")
+        tables["users"] = table.filter(shard.holds(table[ID]))
     return Dataset(log, tables)
 
 
+def find_shard(
+    ratings: Source, events: Source, stored: Dataset | None, group: ProcessGroup
+) -> Shard:
+    """This worker's users, so that each has as much of the ratings, or else of the events."""
+    if group.size == 1:
+        return ALL_USERS
+    surveys = []
+    for source, read in ((ratings, _table_of_interactions), (events, _table_of_events)):
+        if source is not None:
+            surveys.append(Survey(group))
+            read(source, None, surveys[-1])
+            surveys[-1].check_same_everywhere()
+    if stored and (stored.interactions.ratings or not surveys) and ratings is None:
+        surveys.insert(0, Survey(group))
+        surveys[0].kept(pl.DataFrame({"user": stored.interactions.all_users.text}))
+    return surveys[0].shard(NO_VALUE + GUESTS)
+
+
 def read_interactions(
-    source: Source, scale: Scale | None = None, known: Interactions | None = None
+    source: Source,
+    scale: Scale | None = None,
+    known: Interactions | None = None,
+    shard: Shard = ALL_USERS,
 ) -> Interactions:
     """Ratings; or events, if no column could be a rating."""
-    given = Input.of(source)
-    content = formats.load(given, RATINGS)
-    raw = RawTable.parse(content, given, RATINGS)
-    if is_event_log(raw, given):
-        table = Table.of(RawTable.parse(content, given, EVENTS), given, EVENTS)
-        table.facts.append("No column could be a rating, so these are events")
-        return events_of(replace(table, clock=known.clock("events") if known else None))
     # Text takes far more memory than numbers, so nothing here may keep it.
-    tables = [Table.of(raw, given, RATINGS, known.clock("ratings") if known else None)]
-    del content, raw
-    return ratings_of(tables.pop(), scale)
+    tables = [_table_of_interactions(source, known, shard)]
+    return (
+        events_of(tables.pop()) if tables[0].schema is EVENTS else ratings_of(tables.pop(), scale)
+    )
+
+
+def _table_of_interactions(source: Source, known: Interactions | None, shard: Shard) -> Table:
+    given = Input.of(source)
+    content = formats.load(given, RATINGS, shard.group.size > 1)
+    raw = RawTable.parse(content, given, RATINGS)
+    if not is_event_log(raw, given):
+        return Table.of(raw, given, RATINGS, known.clock("ratings") if known else None, shard)
+    clock = known.clock("events") if known else None
+    table = Table.of(RawTable.parse(content, given, EVENTS), given, EVENTS, clock, shard)
+    table.facts.append("No column could be a rating, so these are events")
+    return table
+
+
+def _table_of_events(source: Source, clock: Clock | None, shard: Shard) -> Table:
+    return Table.read(source, EVENTS, clock, shard)
 
 
 def read_ratings(source: Source, scale: Scale | None = None) -> Interactions:
     return ratings_of(Table.read(source, RATINGS), scale)
 
 
-def read_events(source: Source, clock: Clock | None = None) -> Interactions:
-    return events_of(Table.read(source, EVENTS, clock))
+def read_events(
+    source: Source, clock: Clock | None = None, shard: Shard = ALL_USERS
+) -> Interactions:
+    return events_of(_table_of_events(source, clock, shard))
 
 
 def ratings_of(table: Table, scale: Scale | None, is_whole: bool = True) -> Interactions:
@@ -132,19 +173,25 @@ def ratings_of(table: Table, scale: Scale | None, is_whole: bool = True) -> Inte
     stars = values.to_numpy()
     rows = Ratings(user_numbers, item_numbers, stars, len(users), len(items), Scale(0, 0), times)
     ratings = latest_of_each_pair(rows)
-    n_repeats = len(rows) - len(ratings)
+    n_repeats = table.group.sum(len(rows) - len(ratings))
     reading = Reading(table.path, bool(table.header), table.columns(), n_repeats, n_empty, n_marked)
     log = Interactions(users, items, ratings, clocks=clocks, reading=reading).with_scale(scale)
     if n_repeats:
         table.facts.append(f"Dropped {count(n_repeats, 'repeated rating')}: a pair's latest counts")
     if is_whole:
-        if stars.min() == stars.max():
+        found = Scale.of(table.group.concatenate(np.array([stars.min(), stars.max()])))
+        if found.low == found.high:
             table.facts.append("Every rating is the same, so there are no tastes to learn")
-        table.report(
-            f"Read {count(len(ratings), 'rating')} from {log.ratings.scale}, "
-            f"by {count(len(users), 'user')} of {count(len(items), 'item')}."
-        )
+        n_ratings, ids = table.group.sum(len(ratings)), _counted(table, users.text, items.text)
+        ends = Scale.of(table.group.concatenate(np.array(astuple(log.ratings.scale))))
+        table.report(f"Read {count(n_ratings, 'rating')} from {ends}, {ids}.")
     return log
+
+
+def _counted(table: Table, users: pl.Series, items: pl.Series) -> str:
+    """From each worker's distinct ids."""
+    n_users, n_items = table.group.sum(len(users)), pl.concat(table.group.gather(items)).n_unique()
+    return f"by {count(n_users, 'user')} of {count(n_items, 'item')}"
 
 
 def _rated_rows(table: Table, is_unrated: pl.Series) -> Table:
@@ -153,8 +200,10 @@ def _rated_rows(table: Table, is_unrated: pl.Series) -> Table:
         is_short = table.cells["row"].is_in(table.short_rows())
         complaint = "is missing: the row is too short. Complete it"
         table.refuse(is_unrated & is_short, "rating", complaint)
-    if is_unrated.all():
+    if not table.group.any(not is_unrated.all()):
         raise EmptySource(f"{table.name} holds no ratings.")
+    if is_unrated.all():
+        raise too_many_workers(table.group)
     return table.without(is_unrated, "with an empty rating", is_expected=True)
 
 
@@ -212,10 +261,8 @@ def events_of(table: Table, is_whole: bool = True) -> Interactions:
     distinct = {role: events.table[role].unique() for role in ("user", "item")}
     for role, ids in distinct.items():
         _check_not_rounded(table, role, ids)
-    table.report(
-        f"Read {count(len(events), 'event')}, by {count(len(distinct['user']), 'user')} "
-        f"of {count(len(distinct['item']), 'item')}."
-    )
+    n_events = table.group.sum(len(events))
+    table.report(f"Read {count(n_events, 'event')}, {_counted(table, *distinct.values())}.")
     users, items = (
         replace(empty.users, integer=None if table.file else columns[role].dtype == pl.Int64)
         for role in ("user", "item")

@@ -3,15 +3,19 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from numba import prange
 
-from starcast.data.arrays import Floats, Indices
+from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.matrix import UserItemMatrix
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.kernels.jit import subroutine, thread_count, threaded
 from starcast.kernels.segments import counting_sort
 from starcast.kernels.simd import NARROW, prefetch_line
 
 PREFETCH_AHEAD = 8  # occurrences of an item
+SHORTLIST = 3  # times k: the neighbours of which a worker reports its counts
+MERGE_CHUNK = 2**20  # neighbours
 
 _Weights = tuple[Floats, ...]  # of users, lags and items
 
@@ -40,6 +44,7 @@ def cooccurrences(
     item_scales: Floats,
     k: int,
     head: Indices,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> tuple[Indices, Floats, Floats]:
     """Parts of the items × items co-occurrence matrix C, which is never stored whole:
 
@@ -48,10 +53,14 @@ def cooccurrences(
     `lag_weights` has 2 × window + 1 values, and every weight must be above 0. Returns each item's
     `k` other items with the largest C[a, b] × item_scales[b], in no order; those similarities,
     which are 0 where it has fewer; and the dense block of C among the items `head`.
+
+    Workers sum their blocks exactly. For the neighbours they sum their longer shortlists, so a pair
+    loses the counts of any worker for which it is a weak one.
     """
     n_items = len(item_scales)
-    neighbours = np.zeros((n_items, k), np.int32)
-    similarities = np.zeros((n_items, k), np.float32)
+    n_listed = k if group.size == 1 else min(SHORTLIST * k, n_items)
+    neighbours = np.zeros((n_items, n_listed), np.int32)
+    similarities = np.zeros((n_items, n_listed), np.float32)
     block = np.zeros((len(head), len(head)), np.float32)
     block_rows = np.full(n_items, -1)
     block_rows[head] = np.arange(len(head))
@@ -61,7 +70,28 @@ def cooccurrences(
     scratch = np.zeros(shape, np.float32), np.empty(shape, np.int32)
     out = neighbours, similarities, block
     _cooccurrences(sequences, weights, is_flat, head, block_rows, scratch, out)
+    if group.size > 1:
+        chunks = slices(n_items, MERGE_CHUNK // (n_listed + 1))
+        merged = [_merged(neighbours[x], similarities[x], k, group) for x in chunks]
+        neighbours, similarities = map(np.concatenate, zip(*merged, strict=True), strict=False)
+        group.all_reduce(torch.from_numpy(block))
     return neighbours.astype(np.min_scalar_type(-n_items)), similarities, block
+
+
+def _merged(
+    neighbours: Indices, similarities: Floats, k: int, group: ProcessGroup
+) -> tuple[Indices, Floats]:
+    """The best `k` in each row, by the sum over the workers. Each merges its share of the rows."""
+    items, values = (
+        torch.cat(list(group.all_to_all(torch.from_numpy(each))), dim=1)
+        for each in (neighbours, similarities)
+    )
+    items, order = items.sort(dim=1)
+    slots = (items.diff(dim=1, prepend=items[:, :1]) > 0).cumsum(1)  # one for each distinct item
+    sums = torch.zeros_like(values).scatter_add_(1, slots, values.gather(1, order))
+    sums, best = sums.topk(k, sorted=False)
+    items = torch.zeros_like(items).scatter_(1, slots, items).gather(1, best)
+    return group.concatenate(items.numpy()), group.concatenate(sums.numpy())
 
 
 @threaded

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from starcast.data.arrays import Floats
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.kernels.sparse import cpu
 from starcast.kernels.sparse.nonzeros import NonZeros
 
@@ -18,22 +19,35 @@ ROW_CHUNK = 2**13
 
 
 def randomised_svd(
-    matrix: scipy.sparse.sparray, size: int, rng: np.random.Generator
+    matrix: scipy.sparse.sparray,
+    size: int,
+    rng: np.random.Generator,
+    rows: ProcessGroup = SINGLE_PROCESS,
+    columns: ProcessGroup = SINGLE_PROCESS,
 ) -> tuple[Tensor, Tensor]:
-    """The `size` leading right singular vectors V, as columns, and matrix @ V."""
-    oversampled = size + size // 8
-    basis = torch.from_numpy(rng.standard_normal((matrix.shape[1], oversampled), np.float32))
+    """The `size` leading right singular vectors V, as columns, and matrix @ V.
+
+    Either the `rows` or the `columns` of the matrix may be sharded among workers.
+    """
+    shape = matrix.shape[1], size + size // 8
+    basis = torch.from_numpy(columns.worker_rng(rng).standard_normal(shape, np.float32))
     if not size:
         return basis, basis.new_zeros(matrix.shape[0], 0)
     times, transpose_times = _products(matrix)
+
+    def spectrum(squares: Tensor) -> tuple[Tensor, Tensor]:
+        """The leader's, since another processor may give the eigenvectors other signs."""
+        values, vectors = rows.broadcast(columns.broadcast(tuple(torch.linalg.eigh(squares))))
+        return values.flip(0), vectors.flip(1)
+
     for _ in range(POWER_ITERATIONS):
-        basis = transpose_times(times(basis))
+        basis = rows.all_reduce(transpose_times(columns.all_reduce(times(basis))))
         # Orthonormalise. Directions past the matrix's rank become 0.
-        squares, vectors = _spectrum(basis)
+        squares, vectors = spectrum(columns.all_reduce(gram(basis)))
         scales = torch.where(squares > 1e-9 * squares[0], squares.rsqrt(), 0)
         basis = basis @ (vectors * scales).float()
-    projected = times(basis)
-    _, vectors = _spectrum(projected)
+    projected = columns.all_reduce(times(basis))
+    _, vectors = spectrum(rows.all_reduce(gram(projected)))
     leading = vectors[:, :size].float()
     return basis @ leading, projected @ leading
 
@@ -52,12 +66,6 @@ def gram(matrix: Tensor) -> Tensor:
     for chunk in map(Tensor.double, matrix.split(ROW_CHUNK)):
         total.addmm_(chunk.T, chunk)
     return total
-
-
-def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The squared singular values, descending, and the right singular vectors."""
-    squares, vectors = torch.linalg.eigh(gram(matrix))
-    return squares.flip(0), vectors.flip(1)
 
 
 def _products(matrix: scipy.sparse.sparray) -> tuple[Product, Product]:

@@ -17,7 +17,9 @@ lazy from scipy.sparse import csr_array
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import ROWS, Layouts
 from starcast.data.ratings import Ratings
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.models.base import Model, Predictor
 from starcast.settings import Between, SearchSpace
 
@@ -47,6 +49,9 @@ class Biases(Predictor):
         users = sums / (ratings.user_counts + self.user_shrinkage)
         return replace(self, users=users.astype(np.float32))
 
+    def layouts(self) -> Layouts:
+        return {"users": ROWS}
+
     def residuals(self, ratings: Ratings) -> Floats:
         user_means = (self.mean + self.users).repeat(ratings.user_counts)
         return ratings.values - user_means - self.items.take(ratings.items)
@@ -58,11 +63,13 @@ class Biases(Predictor):
 
     def with_better_users(self, ratings: Ratings, sums: Floats) -> Self:
         """The best user biases, given each user's sum of residuals under the present ones."""
-        shift, users = _solve(self.users, sums, ratings.user_counts, self.user_shrinkage)
+        shift, users = _solve(
+            self.users, sums, ratings.user_counts, self.user_shrinkage, ratings.group
+        )
         return replace(self, mean=self.mean + shift, users=users)
 
     def with_better_items(self, ratings: Ratings, sums: Floats) -> Self:
-        shift, items = _solve(self.items, sums, ratings.item_counts, self.item_shrinkage)
+        shift, items = _solve(self.items, sums, ratings.total_item_counts(), self.item_shrinkage)
         return replace(self, mean=self.mean + shift, items=items)
 
 
@@ -70,6 +77,7 @@ class Bias(Model):
     """The mean rating, plus a regularised bias for the user and one for the item."""
 
     name: ClassVar[str] = "bias"
+    can_shard = True
     fitted: ClassVar[type[Predictor]] = Biases
     search_space: ClassVar[SearchSpace] = {
         "user_shrinkage": Between(0.1, 30),
@@ -83,7 +91,8 @@ class Bias(Model):
 
     def fit(self, ratings: Ratings, rng: np.random.Generator | None = None) -> Biases:
         """Alternating least squares, from sums alone: no residual is ever stored."""
-        mean = float(ratings.values.mean(dtype=np.float64))
+        group = ratings.group
+        mean = group.mean(ratings.values)
         biases = Biases(
             mean,
             np.zeros(ratings.n_users, np.float32),
@@ -91,7 +100,7 @@ class Bias(Model):
             self.user_shrinkage or PRIOR_SHRINKAGE,
             self.item_shrinkage or PRIOR_SHRINKAGE,
         )
-        user_counts, item_counts = ratings.user_counts, ratings.item_counts
+        user_counts, item_counts = ratings.user_counts, ratings.total_item_counts()
         rated = RatedMatrix(ratings)
         user_sums, item_sums, total_squares = rated.centred_sums(mean)
         for _ in range(SWEEPS):
@@ -105,45 +114,60 @@ class Bias(Model):
             biases = biases.with_better_items(ratings, sums_less_users - item_counts * biases.items)
 
             items = biases.items + np.float64(biases.mean - mean_before)
-            explained = users @ (2 * user_sums - user_counts * users)
+            explained = group.sum(users @ (2 * user_sums - user_counts * users))
             explained += items @ (2 * sums_less_users - item_counts * items)
             biases = self._reestimated(biases, ratings, max(total_squares - float(explained), 0))
-        user = _cold_start_bias(biases.users, user_counts, biases.user_shrinkage)
+        user = _cold_start_bias(biases.users, user_counts, biases.user_shrinkage, group)
         item = _cold_start_bias(biases.items, item_counts, biases.item_shrinkage)
         return replace(biases, cold_start=(user, item))
 
     def _reestimated(self, biases: Biases, ratings: Ratings, squared_error: float) -> Biases:
         """MacKay's update of each shrinkage that was not given."""
         # Degrees of freedom: how many of the biases the ratings determine, and not the shrinkage.
-        user_dof = np.sum(ratings.user_counts / (ratings.user_counts + biases.user_shrinkage))
-        item_dof = np.sum(ratings.item_counts / (ratings.item_counts + biases.item_shrinkage))
-        noise = squared_error / max(len(ratings) - user_dof - item_dof, 1)
+        group, user_counts, item_counts = (
+            ratings.group,
+            ratings.user_counts,
+            ratings.total_item_counts(),
+        )
+        user_dof = group.sum(np.sum(user_counts / (user_counts + biases.user_shrinkage)))
+        item_dof = np.sum(item_counts / (item_counts + biases.item_shrinkage))
+        noise = squared_error / max(ratings.total_size() - user_dof - item_dof, 1)
+        user_squares = group.sum(np.square(biases.users).sum())
+        item_squares = np.square(biases.items).sum()
         return replace(
             biases,
-            user_shrinkage=self.user_shrinkage or _shrinkage(biases.users, user_dof, noise),
-            item_shrinkage=self.item_shrinkage or _shrinkage(biases.items, item_dof, noise),
+            user_shrinkage=self.user_shrinkage or _shrinkage(user_squares, user_dof, noise),
+            item_shrinkage=self.item_shrinkage or _shrinkage(item_squares, item_dof, noise),
         )
 
 
-def _solve(biases: Floats, sums: Floats, counts: Indices, shrinkage: float) -> tuple[float, Floats]:
+def _solve(
+    biases: Floats,
+    sums: Floats,
+    counts: Indices,
+    shrinkage: float,
+    group: ProcessGroup = SINGLE_PROCESS,
+) -> tuple[float, Floats]:
     """A shift of the mean, which is not shrunk, and the biases that go best with it."""
     sums = sums + counts * biases
     shares = 1 / (counts + shrinkage)
-    shift = float(np.sum(sums * shares) / np.sum(counts * shares))
+    shift = float(group.sum(np.sum(sums * shares)) / group.sum(np.sum(counts * shares)))
     return shift, ((sums - shift * counts) * shares).astype(np.float32)
 
 
-def _shrinkage(biases: Floats, dof: float, noise: float) -> float:
+def _shrinkage(squares: float, dof: float, noise: float) -> float:
     if noise == 0:
         return PRIOR_SHRINKAGE
-    variance = (np.square(biases).sum() + noise / PRIOR_SHRINKAGE) / (dof + 1)
+    variance = (squares + noise / PRIOR_SHRINKAGE) / (dof + 1)
     return max(float(noise / variance), 0.1)
 
 
-def _cold_start_bias(biases: Floats, counts: Indices, shrinkage: float) -> float:
+def _cold_start_bias(
+    biases: Floats, counts: Indices, shrinkage: float, group: ProcessGroup = SINGLE_PROCESS
+) -> float:
     """The mean residual of those with one rating, who were unknown until that rating came."""
     residuals = biases[counts == 1] * (1 + shrinkage)
-    return float(residuals.sum() / (len(residuals) + COLD_START_SHRINKAGE))
+    return float(group.sum(residuals.sum()) / (group.sum(len(residuals)) + COLD_START_SHRINKAGE))
 
 
 class RatedMatrix:
@@ -176,7 +200,7 @@ class RatedMatrix:
         total = np.zeros(self.ratings.n_items)
         for _, users, _, columns in self.chunks:
             total += columns @ user_values[users].astype(np.float32)
-        return total
+        return self.ratings.group.sum(total)
 
     def centred_sums(self, mean: float) -> tuple[Floats, Floats, float]:
         """Sums of the ratings less the mean: by user, by item, and of all their squares."""
@@ -188,4 +212,4 @@ class RatedMatrix:
             user_sums[users] = centred.sum(1)
             item_sums += centred.sum(0)
             squares += np.einsum("k,k", centred.data, centred.data)
-        return user_sums, item_sums, squares
+        return user_sums, self.ratings.group.sum(item_sums), self.ratings.group.sum(squares)

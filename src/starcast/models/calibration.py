@@ -16,6 +16,7 @@ import numpy as np
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction, softmax, tilted
+from starcast.data.layouts import Layout, Layouts
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
 
@@ -59,6 +60,9 @@ class RatingHistograms:
         """From `Levels.histograms`."""
         return cls(*(np.pad(counts, [(0, 0), (0, 1)]) for counts in histograms))
 
+    def layouts(self) -> Layouts:
+        return {"users": Layout(axis=1, has_end=True)} if self.users.size else {}
+
     def at(self, users: Indices, items: Indices) -> Self:
         """With a column for each pair."""
         return type(self)(self.users.take(users, axis=1), self.items.take(items, axis=1))
@@ -81,6 +85,11 @@ class Calibrator:
         correct_means: bool = True,
     ) -> Self:
         """From a prediction of the `actual` ratings that was made without them."""
+        group = actual.group
+        prediction, actual = prediction.of_group(group), actual.of_group()
+        histograms = RatingHistograms(
+            group.concatenate(histograms.users, 1), group.concatenate(histograms.items, 1)
+        )
         correction = np.zeros(3)
         if correct_means:
             z = levels.standardise(prediction.means)

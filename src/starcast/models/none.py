@@ -25,6 +25,7 @@ class NoPredictor(Predictor):
 class NoModel(Model):
     name: ClassVar[str] = "none"
     fitted = NoPredictor
+    can_shard = True
 
     @property
     def uses(self) -> frozenset[str]:

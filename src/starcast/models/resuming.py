@@ -5,8 +5,9 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from starcast.data.arrays import Arrays, Mask, from_arrays, nest, to_arrays, unnest
+from starcast.data.arrays import Arrays, Mask, checksum, from_arrays, nest, to_arrays, unnest
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import Layouts, layouts_of
 from starcast.data.ratings import Ratings
 from starcast.data.vectors import quantised, widened
 from starcast.models.base import Model, Predictor
@@ -21,7 +22,10 @@ def train_or_resume(
     if model.has_members:  # it calls this for each member, and saves nothing more
         return model.train(ratings, validation, run)
 
-    saved = run.checkpoint.load(run.process_group)
+    # A default may follow the number of workers, so the file is named for the settings.
+    part = f"{run.checkpoint.part}-{checksum(None, str(model)):08x}"
+    run = replace(run, checkpoint=replace(run.checkpoint, part=part))
+    saved = run.checkpoint.load(ratings.n_users)
     if "reports" in saved:
         for report in json.loads(saved["reports"].tobytes()):
             run.report(Progress(*report))
@@ -34,10 +38,12 @@ def train_or_resume(
     predictor = quantised(predictor)
     release_memory()
 
-    def result() -> Arrays:
+    def result() -> tuple[Arrays, Layouts]:
         last_report = json.dumps([astuple(report) for report in reports[-1:]])
         arrays = nest(result=predictor.arrays(), prediction=to_arrays(prediction))
-        return arrays | {"reports": np.frombuffer(last_report.encode(), np.uint8)}
+        of_prediction = Prediction.layouts_for(ratings[validation], ratings)
+        layouts = nest(result=layouts_of(predictor), prediction=of_prediction)
+        return arrays | {"reports": np.frombuffer(last_report.encode(), np.uint8)}, layouts
 
     run.checkpoint.finish(result)
     return predictor, prediction

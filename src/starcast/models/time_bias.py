@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from starcast.data.arrays import Floats, Indices, slices
+from starcast.data.layouts import ROWS, Layout, Layouts
 from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.ratings import DAY, Ratings
 from starcast.models.base import Model
@@ -48,7 +49,8 @@ class Span:
             found, places[block] = _unique_keys(ids[block], self._bins(ratings.times[block]))
             parts.append(found)
         keys = np.concatenate([np.zeros(0, np.int64), *parts])
-        keys = keys if self.of_users else np.unique(keys)  # no user is in two blocks
+        if not self.of_users:  # no user is in two blocks, or in two shards
+            keys = np.unique(ratings.group.concatenate(np.unique(keys)))
         for block, found in zip(blocks, parts, strict=True):
             if self.of_users:
                 places[block] += keys.searchsorted(found[0])
@@ -127,11 +129,24 @@ class TimeBias:
         """The user or the item of each bin."""
         return self.keys >> BIN_BITS
 
-    def with_biases(self, biases: Floats, bins: Indices, counts: tuple[Indices, Indices]) -> Self:
-        """Ready to predict, given each training rating's bin and the users' and items' counts."""
-        id_counts = self.span.side(*counts)
-        sizes, sums = np.zeros(len(biases), np.int32), np.zeros(len(id_counts))
+    def layout(self, n_users: int) -> Layout | None:
+        """Of an array with a number for each bin."""
+        if not self.span.of_users:
+            return None
+        return Layout(0, np.diff(self.keys.searchsorted(np.arange(n_users + 1) << BIN_BITS)))
+
+    def layouts(self) -> Layouts:
+        if not (bins := self.layout(len(self.averages))):
+            return {}
+        return {"keys": replace(bins, user_unit=1 << BIN_BITS), "biases": bins, "averages": ROWS}
+
+    def with_biases(self, biases: Floats, bins: Indices, ratings: Ratings) -> Self:
+        """Ready to predict, given the bin of each of the training `ratings`."""
+        sizes, id_counts = np.zeros(len(biases), np.int32), ratings.user_counts
         np.add.at(sizes, bins, np.int32(1))
+        if not self.span.of_users:
+            sizes, id_counts = ratings.group.sum(sizes), ratings.total_item_counts()
+        sums = np.zeros(len(id_counts))
         for chunk in slices(len(biases), COUNT_CHUNK):
             sums += np.bincount(
                 self.keys[chunk] >> BIN_BITS, sizes[chunk] * biases[chunk], len(sums)

@@ -89,6 +89,10 @@ class RankerSettings(Settings):
         """These settings, with each that follows the data filled in."""
         return self
 
+    def check_can_shard(self) -> None:
+        for scorer in self.scorers:
+            Settings.check_can_shard(scorer)
+
     def needs_order(self) -> StarcastError:
         return StarcastError(
             f"{self} needs timestamps or positions, and in an evaluation a split by time. Choose "

@@ -10,6 +10,7 @@ from starcast.data.histories import Histories
 
 MIN_QUERIES, MAX_QUERIES, MAX_SCORES = 3200, 10_000, 10**8  # the last is of queries × items
 HOLDOUT_SHARE = 0.1  # of a user's interactions, where more than their next basket is wanted
+MAX_SESSIONS = 2**18  # that are drawn from
 
 
 class Holdout(NamedTuple):
@@ -37,29 +38,35 @@ def hold_out(histories: Histories, session_gap: float, rng: np.random.Generator)
 
     Their last is a share for ratings, and their last basket for events. For some users it is all
     from the start of a late session, so that the re-ranker also meets users who come back.
+    With an order, they are the same for any number of workers.
     """
-    counts, starts = histories.user_counts, histories.user_bounds()[:-1]
-    users = rng.permutation(np.flatnonzero(counts > 1))
+    group, counts, starts = histories.group, histories.user_counts, histories.user_bounds()[:-1]
+    own, _ = group.place(histories.n_users)
+
+    def among_own(users: Indices) -> Indices:
+        """From numbers among all the workers' users."""
+        return users[(own.start <= users) & (users < own.stop)] - own.start
+
+    users = rng.permutation(np.flatnonzero(group.concatenate(counts > 1)))
     n_seen = counts - np.ceil(HOLDOUT_SHARE * counts).astype(int)
     if not histories.is_ordered:
-        return _at_random(histories, users[:MIN_QUERIES], n_seen, rng)
+        return _at_random(histories, among_own(users[:MIN_QUERIES]), n_seen, group.worker_rng(rng))
 
     n_queries, is_next_basket = MIN_QUERIES, False
     if not histories.has_ratings:
         n_queries = int(np.clip(MAX_SCORES // histories.n_items, MIN_QUERIES, MAX_QUERIES))
         baskets = histories.starts_basket.cumsum()
         before_last = baskets.searchsorted(baskets[(starts + counts - 1).clip(min=0)]) - starts
-        with_several = users[before_last[users] > 0]
+        with_several = users[group.concatenate(before_last > 0)[users]]
         is_next_basket = len(with_several) > len(users) / 10  # unless nearly all have just one
         if is_next_basket:
             users, n_seen = with_several, before_last
     if histories.times is not None:
-        sessions = _late_sessions(histories, histories.times, session_gap, rng)
-        sessions = sessions[: min(n_queries, len(users)) // (2 if histories.has_ratings else 8)]
-        returning = histories.users[sessions]
-        n_seen[returning] = sessions - starts[returning]
+        n_returning = min(n_queries, len(users)) // (2 if histories.has_ratings else 8)
+        returning, n_before = _late_sessions(histories, session_gap, rng)[:, :n_returning]
+        n_seen[among_own(returning)] = n_before[(own.start <= returning) & (returning < own.stop)]
         users = np.append(returning, users[~np.isin(users, returning)])
-    users = users[:n_queries]
+    users = among_own(users[:n_queries])
 
     held_out, is_positive = np.zeros((2, len(histories)), bool)
     firsts = starts[users] + n_seen[users]
@@ -69,7 +76,8 @@ def hold_out(histories: Histories, session_gap: float, rng: np.random.Generator)
     times = np.zeros(len(users))
     if histories.times is not None:
         times = histories.times[firsts]
-        times[~np.isfinite(times)] = histories.times.max(initial=0)  # for a history with no times
+        latest = max(group.gather(histories.times.max(initial=0)))
+        times[~np.isfinite(times)] = latest  # for a history with no times
     return Holdout(users, times, held_out, is_positive)
 
 
@@ -83,13 +91,24 @@ def _at_random(
     return Holdout(users, np.zeros(len(users)), held_out, held_out)
 
 
-def _late_sessions(
-    histories: Histories, times: Floats, gap: float, rng: np.random.Generator
-) -> Indices:
-    """In random order and one a user: entries that start a session in a history's second half."""
+def _late_sessions(histories: Histories, gap: float, rng: np.random.Generator) -> Indices:
+    """Sessions that start in a history's second half, in random order and one a user.
+
+    The rows are their users, numbered among all the workers', and those users' earlier entries.
+    """
+    group, times = histories.group, histories.times
+    assert times is not None
     firsts = np.flatnonzero(times[1:] > times[:-1] + gap) + 1
     users = histories.users[firsts]
-    is_late = 2 * (firsts - histories.user_bounds()[users]) >= histories.user_counts[users]
-    firsts = rng.permutation(firsts[is_late])
-    _, one_each = np.unique(histories.users[firsts], return_index=True)
-    return firsts[np.sort(one_each)]
+    n_before = firsts - histories.user_bounds()[users]
+    is_late = 2 * n_before >= histories.user_counts[users]
+    sessions = np.stack([users + group.place(histories.n_users)[0].start, n_before])[:, is_late]
+
+    own, total = group.place(sessions.shape[1])
+    drawn = rng.permutation(total) if total < MAX_SESSIONS else rng.choice(total, MAX_SESSIONS)
+    is_own = (own.start <= drawn) & (drawn < own.stop)
+    chosen = np.zeros((2, len(drawn)), int)
+    chosen[:, is_own] = sessions[:, drawn[is_own] - own.start]
+    chosen = group.sum(chosen)
+    _, one_each = np.unique(chosen[0], return_index=True)
+    return chosen[:, np.sort(one_each)]

@@ -63,7 +63,8 @@ def with_reranker(
         rows = is_network.repeat([len(scorer.features()) for scorer in ranker.scorers])
         fewer = examples._replace(inputs=np.delete(examples.inputs, np.flatnonzero(rows), axis=0))
         simpler = _fit_mlp(fewer, histories.n_items, rng)
-        if _mean_loss(simpler, fewer) - _mean_loss(weights, examples) < MIN_GAIN:
+        gain = _mean_loss(simpler, fewer) - _mean_loss(weights, examples)
+        if histories.group.broadcast(gain < MIN_GAIN):
             scorers = [each for each in ranker.scorers if not isinstance(each, SequenceNetwork)]
             ranker, weights = (
                 replace(ranker, scorers=scorers, members=ranker.members[~is_network]),
@@ -88,6 +89,7 @@ def _sample(
     A model is often asked long after its data ends, and must then trust recency less.
     """
     assert isinstance(ranker.settings, Hybrid)
+    group, rng = histories.group, histories.group.worker_rng(rng)
     seen, positives = holdout.parts(histories)
     positives = positives.distinct()
     if histories.has_repeats and not ranker.lists_repeats:
@@ -112,8 +114,8 @@ def _sample(
     chunks = slices(len(users), max(SCORE_CHUNK // seen.n_items, 8))
     with ThreadPoolExecutor(thread_count()) as pool:
         parts = list(pool.map(sample_chunk, chunks, rng.spawn(len(chunks))))
-    examples = Examples(*map(np.hstack, zip(*parts, strict=True)))
-    if not len(users):
+    examples = Examples(*(group.concatenate(np.hstack(x), -1) for x in zip(*parts, strict=True)))
+    if not examples.context.size:
         return examples._replace(context=np.zeros((len(examples.context), 1), np.float32))
     return examples
 

@@ -54,13 +54,13 @@ def fit(
         return _fit_scorers(settings, members, histories, lists_repeats, rng, run)
 
     holdout = hold_out(histories, settings.session_gap, rng)
-    held_out = holdout.mask
-    if histories.times is not None and not np.isfinite(histories.times[~held_out]).any():
+    held_out, group, size = holdout.mask, histories.group, histories.total_size()
+    if histories.times is not None and not group.any(np.isfinite(histories.times[~held_out]).any()):
         return fit(settings, replace(histories, times=None), run)
-    recounts = int(held_out.sum()) >= REFIT_SHARE * len(histories)
-    recounts |= not histories.has_ratings and len(histories) <= SMALL
+    recounts = group.sum(int(held_out.sum())) >= REFIT_SHARE * size
+    recounts |= not histories.has_ratings and size <= SMALL
     if not recounts:  # the counts are final, so no item may lose all its interactions
-        is_safe = histories[held_out].item_counts < histories.item_counts
+        is_safe = histories[held_out].total_item_counts() < histories.total_item_counts()
         held_out[held_out] = is_safe[histories.items[held_out]]
     ranker = _fit_scorers(settings, members, histories[~held_out], lists_repeats, rng, run)
     ranker = replace(ranker, type_weights=_type_weights(ranker, histories, holdout))
@@ -72,8 +72,8 @@ def _without_stray_times(histories: Histories) -> Histories:
     """A few timed events, as from a server, do not give a clock to a log that has none."""
     if histories.times is None:
         return histories
-    n_timed = np.isfinite(histories.times).sum()
-    if n_timed > (0 if histories.has_ratings else len(histories) / 2):
+    n_timed = histories.group.sum(np.isfinite(histories.times).sum())
+    if n_timed > (0 if histories.has_ratings else histories.total_size() / 2):
         return histories
     if histories.positions is None:
         return replace(histories, times=None)
@@ -145,9 +145,11 @@ def _type_weights(ranker: Ranker, histories: Histories, holdout: Holdout) -> Flo
     It is the non-negative regression of the positives on the scores from each type's events.
     """
     scorers = [scorer for scorer in ranker.scorers if isinstance(scorer, LinearScorer)]
-    if histories.types is None or not scorers or not len(holdout.users):
+    group = histories.group
+    if histories.types is None or not scorers or not group.any(len(holdout.users)):
         return None
-    counts = np.bincount(histories.types[histories.types >= 0], minlength=1)
+    n_types = max(group.gather(int(histories.types.max(initial=0)))) + 1
+    counts = group.sum(np.bincount(histories.types[histories.types >= 0], minlength=n_types))
     types = np.argsort(-counts, kind="stable")[: min(MAX_TYPES, np.count_nonzero(counts))]
     if len(types) < 2:
         return None
@@ -163,7 +165,7 @@ def _type_weights(ranker: Ranker, histories: Histories, holdout: Holdout) -> Flo
         flat = scores.reshape(len(types), -1)
         gram += flat @ flat.T
         moments += scores[:, positives.users, positives.items].sum(1)
-    coefficients = nonnegative_regression(gram, moments, ridge=1e-3)
+    coefficients = nonnegative_regression(group.sum(gram), group.sum(moments), ridge=1e-3)
     weights = np.ones(len(counts), np.float32)
     if coefficients.any():
         weights[types] = (coefficients / coefficients.max()).clip(min=MIN_TYPE_WEIGHT)

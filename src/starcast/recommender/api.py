@@ -1,25 +1,31 @@
 """The two ways to get a recommender: train one, or load one."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
 from starcast.data.ratings import Ends, Scale
+from starcast.data.workers import SINGLE_PROCESS
 from starcast.errors import StarcastError, option
-from starcast.io.files import FilePath, as_path
+from starcast.io.files import FilePath, as_path, check_output
 from starcast.io.mapping import MappedFile
-from starcast.io.readers import read_dataset
+from starcast.io.readers import find_shard, read_dataset
 from starcast.io.sources import ReadOptions, Source, with_options
 from starcast.io.store import read_store
 from starcast.io.tensors import check_is_model
 from starcast.models import DEFAULT_MODEL, Model
 from starcast.ranking import DEFAULT_RANKER, RankerSettings
+from starcast.ranking.ranker import Ranker
+from starcast.recommender import model_file, sharding
 from starcast.recommender.fitting import fit, fit_ranker
 from starcast.recommender.recommender import Recommender
 from starcast.recommender.sources import for_training
+from starcast.recommender.trained import Trained
 from starcast.resources import prepare_threads
 from starcast.settings import Effort
 from starcast.training.checkpoint import Checkpoint
-from starcast.training.distributed import SINGLE_PROCESS, connected, torchrun_group
+from starcast.training.distributed import connected, torchrun_group
 from starcast.training.run import Device, Progress, Run
 
 
@@ -38,6 +44,7 @@ def train(
     device: Device = "auto",
     threads: int | None = None,
     distributed: bool = False,
+    output: FilePath | None = None,
     checkpoint: FilePath | None = None,
     checkpoint_every: float | None = None,
     resume: bool = False,
@@ -64,6 +71,8 @@ def train(
         threads: By default, one for each core.
         distributed: Under `torchrun`, share the work with the other workers. Each must make the
             same call, and gets the recommender.
+        output: A file to save the model in. Under `torchrun`, no worker then holds all of it: the
+            first writes the file, and each gets a recommender that knows its own users alone.
         checkpoint: A folder in which a long run saves its state. It is left there afterwards.
         checkpoint_every: In seconds. By default a minute, or more where saving is slow.
         resume: Go on from `checkpoint`, if it holds a run.
@@ -75,10 +84,17 @@ def train(
     if ratings is not None or db is not None or "effort" in type(model).model_fields:
         model = model.with_effort(effort)
     ranker = RankerSettings.parse(ranker).with_effort(effort)
-    process_group = torchrun_group() if distributed else SINGLE_PROCESS
-    saving = Checkpoint.of(checkpoint, resume, checkpoint_every, process_group)
-    run = Run(seed, device, threads, progress, process_group, saving)
-    with connected(process_group, device):
+    group = torchrun_group() if distributed else SINGLE_PROCESS
+    if group.size > 1:
+        ranker.check_can_shard()
+        if ratings is not None or db is not None:
+            model.check_can_shard()
+    path = None if output is None else as_path(output)
+    saving = Checkpoint.of(checkpoint, resume, checkpoint_every, group)
+    run = Run(seed, device, threads, progress, saving)
+    with connected(group, device):
+        if path and group.is_leader:
+            check_output(path, [ratings, items, users, events, db], "model")
         ends = Scale.parse(scale)
         if ratings is None and events is None and db is None:
             raise StarcastError(
@@ -86,13 +102,29 @@ def train(
                 f"{option('db')}."
             )
         ratings, events = with_options(reading, ratings, events)
-        given = read_dataset(ratings, items, users, events, ends)
-        dataset = for_training(given, None if db is None else read_store(db), ends)
+        stored = group.broadcast(read_store(db) if db is not None and group.is_leader else None)
+        shard = find_shard(ratings, events, stored, group)
+        stored = sharding.own_part(stored, shard)
+        dataset = read_dataset(ratings, items, users, events, ends, shard=shard)
+        dataset = sharding.agreed(dataset, group)
+        dataset = sharding.agreed(for_training(dataset, stored, ends), group)
         dataset.check_ids(dataset.interactions)
         if not dataset.interactions.ratings and not ranker.scorers:
             raise StarcastError("With no ratings and no ranker, there is nothing to learn.")
         trained = fit(model, dataset, run)
-    return Recommender(trained, fit_ranker(ranker, trained, run))
+        return _finished(trained, fit_ranker(ranker, trained, run), path)
+
+
+def _finished(trained: Trained, ranker: Ranker, path: Path | None) -> Recommender:
+    if trained.ratings.group.size == 1:
+        recommender = Recommender(trained, ranker)
+        if path:
+            recommender.save(path)
+        return recommender
+    if not path:
+        return Recommender(*model_file.of_all_workers(trained, ranker))
+    model_file.write(trained, ranker, path)
+    return Recommender(replace(trained, dataset=sharding.alone(trained.dataset)), ranker)
 
 
 def load(path: FilePath, *, mmap: bool = False) -> Recommender:

@@ -27,9 +27,8 @@ from starcast.models.resuming import train_or_resume, updated
 from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
 from starcast.ranking.scorers.content.model import Content
-from starcast.recommender import memory
+from starcast.recommender import memory, sharding
 from starcast.recommender.trained import Origin, Trained
-from starcast.training.distributed import local_world_size
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
 lazy from starcast.ranking import train
@@ -45,16 +44,16 @@ def fit(given: Model, dataset: Dataset, run: Run) -> Trained:
         return _without_rating_model(given, dataset, run)
     dataset, encoders, ratings = prepared(given, without_unused(given, dataset))
     model = given.resolved(ratings)
-    memory.check(model, ratings, local_world_size(run.process_group))
+    memory.check(model, ratings)
     validation = validation_cut(ratings, run.seed, model.max_validation)
     reports: list[Progress] = []
     with hardware(run) as device:
-        _begin(model, ratings, run, device.type)
+        _begin(given, ratings, run, device.type)
         reporting = run.with_listener(reports.append)
         predictor, prediction = train_or_resume(model, ratings, validation, reporting)
         calibrators = _calibrators(model, ratings, validation, prediction, run)
     outcome = reports[-1] if reports else None
-    origin = Origin(given.model_dump(mode="json"), int(run.seed), len(ratings), outcome)
+    origin = Origin(given.model_dump(mode="json"), int(run.seed), ratings.total_size(), outcome)
     _check_finite(predictor.arrays())
     fallback, histograms = _summaries(ratings, calibrators[0].levels, run)
     return Trained(model, predictor, fallback, *calibrators, histograms, dataset, encoders, origin)
@@ -66,15 +65,18 @@ def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
         warn(f"There are no ratings for {given.name} to learn from, so the model makes only lists.")
     model = NoModel()
     dataset = without_unused(model, dataset).with_cold_start_ids(model.uses)
+    dataset = sharding.in_order_of_ids(dataset)
     log = dataset.interactions
-    if not log.ratings and not log.event_totals():
+    if not log.ratings and not log.group.any(log.event_totals()):
         raise EmptySource("There is nothing to train on: no rating, and no event with a weight.")
-    memory.check_lists(log, local_world_size(run.process_group))
+    memory.check_lists(log)
     _begin(model, log.ratings, run, "any")
     levels = Levels.of(log.ratings) if log.ratings else NO_LEVELS
     calibrator = Calibrator(levels, np.zeros(3), np.zeros(0))
     biases = Biases(0.0, np.zeros(0, np.float32), np.zeros(0, np.float32), 1.0, 1.0)
-    origin = Origin({}, int(run.seed), len(log.ratings) + len(log.events or ()), None)
+    origin = Origin(
+        {}, int(run.seed), log.group.sum(len(log.ratings) + len(log.events or ())), None
+    )
     histograms = RatingHistograms(*np.zeros((2, 0, 0), np.int32))
     parts = NoPredictor(), biases, calibrator, calibrator, histograms
     return Trained(model, *parts, dataset, {}, origin)
@@ -82,7 +84,7 @@ def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
 
 def prepared(model: Model, dataset: Dataset) -> tuple[Dataset, Encoders, Ratings]:
     """The data set with any cold-start ids, its feature encoders, and what the model sees."""
-    dataset = dataset.with_cold_start_ids(model.uses)
+    dataset = sharding.in_order_of_ids(dataset.with_cold_start_ids(model.uses))
     encoders = dataset.encoders(model.uses)
     return dataset, encoders, model.supported(dataset.ratings_with_features(model.uses, encoders))
 
@@ -156,7 +158,7 @@ def _update_without_rating_model(
 def training_histories(dataset: Dataset, levels: Levels) -> Histories:
     log = dataset.interactions
     ratings = replace(log.ratings, n_users=len(log.all_users))
-    return Histories.of(ratings, log.event_strengths(), levels)
+    return Histories.of(ratings, log.event_strengths(), levels).in_group(log.group)
 
 
 def fit_ranker(
@@ -191,22 +193,33 @@ def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranke
 
 def _begin(model: Model, ratings: Ratings, run: Run, device: str) -> None:
     """Workers, and a run that is resumed, must all have the same job."""
-    if run.process_group.size == 1 and not run.checkpoint.folder:
+    if ratings.group.size == 1 and not run.checkpoint.folder:
         return
     job = {
-        "data": checksum(ratings),
+        "data": _checksum(ratings),
         "settings": str(model),
         "seed": int(run.seed),
         "release": version("starcast"),
     }
     own = job | {"device": device}
-    jobs = run.process_group.all_gather_object(own)
+    jobs = ratings.group.gather(own)
     if changed := [name for name in own if any(other[name] != own[name] for other in jobs)]:
         raise StarcastError(
             f"The workers differ in their {' and '.join(changed)}. Give each of them the same."
         )
     if run.checkpoint.folder:
         run.checkpoint.folder.begin(job)
+
+
+def _checksum(ratings: Ratings) -> int:
+    """The same for any number of workers."""
+    features = ratings.features
+    parts = [ratings.group_checksum(), ratings.scale, ratings.n_items, features.items]
+    if features.users is not None:
+        parts.append(ratings.group.checksum(features.users.values))
+    if features.events is not None:
+        parts.append(features.events.group_checksum())
+    return checksum(parts)
 
 
 def _is_unchanged(old: Dataset, new: Dataset) -> bool:
@@ -277,7 +290,7 @@ def _calibrators(
         own = replace(own, weights=weights, keeps_means=True)
 
     # The fallback is for cold starts, so a third of the users pose as unknown, and of the items.
-    sample = held_out[np.arange(0, len(held_out), len(held_out) // FALLBACK_RATINGS + 1)]
+    sample = held_out[np.arange(0, len(held_out), held_out.total_size() // FALLBACK_RATINGS + 1)]
     places = np.arange(len(sample))
     users = np.where(places % 3 == 0, UNKNOWN, sample.users)
     items = np.where(places // 3 % 3 == 0, UNKNOWN, sample.items)

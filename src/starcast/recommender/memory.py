@@ -4,11 +4,13 @@ import os
 
 from starcast.data.interactions import Interactions
 from starcast.data.ratings import Ratings
+from starcast.data.workers import ProcessGroup
 from starcast.errors import StarcastError
 from starcast.models.base import Model
 from starcast.models.bias import Bias
 from starcast.ranking.scorers.ease import EASE
 from starcast.resources import GB, MEMORY_VARIABLE, memory_limit
+from starcast.training.distributed import local_world_size
 
 # Bytes, as measured on generated ratings.
 LIBRARIES = 0.45 * GB
@@ -23,15 +25,20 @@ def needed(model: Model, ratings: Ratings) -> float:
     return LIBRARIES + data + max(training, trained + _of_ranker(ratings))
 
 
-def check_lists(log: Interactions, workers: int = 1) -> None:
+def check_lists(log: Interactions) -> None:
     """For a recommender without a rating model."""
     n_rows = len(log.ratings) + len(log.events or ())
-    need = workers * (LIBRARIES + PER_EVENT * n_rows + _of_ranker(log.ratings))
+    need = _sharing(log.group) * (LIBRARIES + PER_EVENT * n_rows + _of_ranker(log.ratings))
     if need > (limit := memory_limit()):
         raise StarcastError(
             f"Training takes about {need / GB:,.2f} GB here, and the limit is "
             f"{limit / GB:,.2f} GB. You can use fewer events, or set {MEMORY_VARIABLE} higher."
         )
+
+
+def _sharing(group: ProcessGroup) -> int:
+    """The workers that share the limit. One that has been set is for each of them."""
+    return 1 if os.environ.get(MEMORY_VARIABLE) else local_world_size(group)
 
 
 def _of_ranker(ratings: Ratings) -> float:
@@ -43,14 +50,14 @@ def _of_ranker(ratings: Ratings) -> float:
     )
 
 
-def check(model: Model, ratings: Ratings, workers: int = 1) -> None:
-    """`workers` are those on this machine, of which each needs it all."""
+def check(model: Model, ratings: Ratings) -> None:
+    workers = _sharing(ratings.group)
     need, limit = workers * needed(model, ratings), memory_limit()
     if need <= limit:
         return
     is_set = bool(os.environ.get(MEMORY_VARIABLE))
     remedies = {  # and whether each can help
-        "start fewer workers": workers > 1,
+        "use more machines": ratings.group.size > 1,
         model.memory_advice(): workers * needed(Bias(), ratings) < limit,
         "use fewer ratings": limit > LIBRARIES,
         f"raise {MEMORY_VARIABLE}": is_set,

@@ -21,9 +21,11 @@ from starcast.data.events import Events
 from starcast.data.features import FeatureEncoder
 from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
+from starcast.data.layouts import ROWS, Layouts, joined, layouts_of
 from starcast.data.ratings import Scale
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.errors import StarcastError, UnknownName
-from starcast.io import tensors
+from starcast.io import shards, tensors
 from starcast.io.mapping import MappedFile
 from starcast.models import Model
 from starcast.models.bias import Biases
@@ -36,6 +38,19 @@ from starcast.training.run import Progress
 
 
 def write(trained: Trained, ranker: Ranker, path: Path) -> None:
+    """Under `torchrun`, all the workers call it with their shards, and the leader writes."""
+    shards.save(path, *_flattened(trained, ranker), trained.ratings.group)
+
+
+def of_all_workers(trained: Trained, ranker: Ranker) -> tuple[Callable[[], Trained], Ranker]:
+    """What `read` would give of their file."""
+    header, arrays, layouts = _flattened(trained, ranker)
+    group = trained.ratings.group
+    header = json.loads(group.broadcast(json.dumps(header)))
+    return _restored(header, joined(arrays, layouts, group))
+
+
+def _flattened(trained: Trained, ranker: Ranker) -> tuple[dict[str, Any], Arrays, Layouts]:
     log, ratings = trained.interactions, trained.ratings
     header = {
         "written_by": version("starcast"),
@@ -50,8 +65,11 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         "origin": asdict(trained.origin),
         "store": trained.dataset.position,
     }
-    tables = trained.dataset.tables | ({"events": log.events.table} if log.events else {})
-    arrays = nest(
+    tables = dict(trained.dataset.tables)
+    if log.events is not None and log.has_events:
+        tables["events"] = log.events.table
+    parquet = {name: _to_parquet(table) for name, table in tables.items()}
+    arrays: Arrays = nest(
         model=trained.predictor.arrays(),
         ranker=to_arrays(ranker),
         fallback=trained.fallback.arrays(),
@@ -61,20 +79,29 @@ def write(trained: Trained, ranker: Ranker, path: Path) -> None:
         ratings=packed.pack(ratings),
         tombstones=log.deletions.arrays(),
         times={"future": log.future_times},
-        text={"users": _to_json(log.users), "items": _to_json(log.items)},
-        tables={name: _to_parquet(table) for name, table in tables.items()},
+        text={"users": _to_json(log.users, log.group), "items": _to_json(log.items)},
+        tables=parquet,
+        table_sizes={name: np.array([len(file)]) for name, file in parquet.items()},
     )
-    tensors.save(path, header, arrays)
+    of_users = {"users": ROWS, "events": ROWS}
+    layouts = nest(
+        model=layouts_of(trained.predictor),
+        ranker=layouts_of(ranker),
+        fallback=layouts_of(trained.fallback),
+        histograms=layouts_of(trained.histograms),
+        ratings=packed.layouts(ratings),
+        text=of_users,
+        tables=of_users,
+        table_sizes=of_users,
+    )
+    return header, arrays, layouts
 
 
 def read(path: Path, mapped: MappedFile | None) -> tuple[Callable[[], Trained], Ranker]:
     """The tables are decoded on call. That starts Polars' threads, which a fork would not keep."""
     header, arrays = tensors.load(path, mapped)
     try:
-        model = _settings(Model, header["model"], header["settings"])
-        settings = _settings(RankerSettings, header["ranker"], header["ranker_settings"])
-        trained = _assemble(model, header, arrays)
-        ranker = Ranker.restore(settings, unnest(arrays, "ranker"))
+        return _restored(header, arrays)
     except UnknownName as missing:
         raise StarcastError(
             f"{path} needs the {missing.kind} {missing.name!r}. If that is your own, import its "
@@ -82,7 +109,15 @@ def read(path: Path, mapped: MappedFile | None) -> tuple[Callable[[], Trained], 
         ) from None
     except KeyError, TypeError, ValueError:
         raise tensors.damaged(path) from None
-    return partial(_with_tables, trained, unnest(arrays, "tables")), ranker
+
+
+def _restored(header: dict[str, Any], arrays: Arrays) -> tuple[Callable[[], Trained], Ranker]:
+    model = _settings(Model, header["model"], header["settings"])
+    settings = _settings(RankerSettings, header["ranker"], header["ranker_settings"])
+    trained = _assemble(model, header, arrays)
+    ranker = Ranker.restore(settings, unnest(arrays, "ranker"))
+    tables = unnest(arrays, "tables"), unnest(arrays, "table_sizes")
+    return partial(_with_tables, trained, *tables), ranker
 
 
 def _settings[Kind: Settings](kind: type[Kind], name: str, settings: dict[str, Any]) -> Kind:
@@ -120,15 +155,25 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
     )
 
 
-def _with_tables(trained: Trained, parquet: Arrays) -> Trained:
-    tables = {name: pl.read_parquet(array.tobytes()) for name, array in parquet.items()}
+def _with_tables(trained: Trained, parquet: Arrays, sizes: Arrays) -> Trained:
+    """A table is a Parquet file from each worker, end to end."""
+    tables = {}
+    for name, array in parquet.items():
+        files = np.split(array, sizes[name].cumsum()[:-1]) if name in sizes else [array]
+        tables[name] = pl.concat([pl.read_parquet(file.tobytes()) for file in files])
     events = Events.of(tables.pop("events")) if "events" in tables else None
     log = replace(trained.interactions, events=events)
     return replace(trained, dataset=replace(trained.dataset, interactions=log, tables=tables))
 
 
-def _to_json(ids: Ids) -> NDArray[np.uint8]:
-    return np.frombuffer(json.dumps(ids.text.to_list()).encode(), np.uint8)
+def _to_json(ids: Ids, group: ProcessGroup = SINGLE_PROCESS) -> NDArray[np.uint8]:
+    """A list, or this worker's stretch of one."""
+    text = json.dumps(ids.text.to_list())
+    if not group.is_leader:
+        text = ", " + text.removeprefix("[")
+    if group.rank < group.size - 1:
+        text = text.removesuffix("]")
+    return np.frombuffer(text.encode(), np.uint8)
 
 
 def _from_json(array: NDArray[np.uint8]) -> pl.Series:

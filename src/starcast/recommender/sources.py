@@ -28,10 +28,12 @@ def for_training(given: Dataset, stored: Dataset | None, scale: Scale | None) ->
     if stored is None:
         return replace(given, interactions=given.interactions.with_future_times())
     log = given.interactions.with_future_times(stored.interactions.future_times)
-    levels = Levels.of(log.ratings) if len(log.ratings) >= ENOUGH_RATINGS else None
+    levels = Levels.of(log.ratings) if log.ratings.total_size() >= ENOUGH_RATINGS else None
     kept = _without_deleted(replace(given, interactions=log), stored.interactions.deletions)
     merged = _with_stored(kept, stored, scale, levels)
-    if not merged.interactions.ratings and (log.ratings or not merged.interactions.events):
+    group = log.group
+    has_events = group.any(merged.interactions.events)
+    if not group.any(merged.interactions.ratings) and (log.ratings or not has_events):
         raise EmptySource("The database leaves no ratings to train on. Give a ratings file too.")
     return replace(merged, interactions=merged.interactions.tidied().with_scale(scale))
 

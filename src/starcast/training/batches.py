@@ -1,5 +1,6 @@
 """Ratings as batches of rows, and dropout masks."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,10 +9,9 @@ import torch
 from torch import Tensor
 
 from starcast.data.arrays import Floats, Indices, Mask
-from starcast.errors import StarcastError
+from starcast.data.workers import ProcessGroup
 from starcast.kernels.sparse.nonzeros import NonZeros, split_rows
 from starcast.training.device import to_tensor
-from starcast.training.distributed import ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -30,30 +30,26 @@ class Batch:
 class Partition:
     """Rows split into batches, once: reshuffling them each epoch costs much and gains little.
 
-    Each worker has batches of its own, and a step takes one from every worker.
+    Each worker has batches of its own users, and a step takes one from every worker.
     """
 
     members: list[Indices]  # the rows of each of this worker's batches
     shape: tuple[int, int]
     device: torch.device
-    group: ProcessGroup
 
     @classmethod
     def at_random(
         cls,
         shape: tuple[int, int],
-        steps: int,
+        batch_size: int,
         rng: np.random.Generator,
         device: torch.device,
         group: ProcessGroup,
     ) -> Self:
-        n_rows = shape[0]
-        if n_rows < group.size:
-            raise StarcastError(f"{group.size} workers cannot share {n_rows} rows. Start fewer.")
-        steps = min(steps, n_rows // group.size)
-        batches = np.array_split(rng.permutation(n_rows), steps * group.size)
-        own = [np.sort(rows) for rows in batches[group.rank :: group.size]]
-        return cls(own, shape, device, group)
+        n_rows = group.gather(shape[0])
+        steps = min(math.ceil(sum(n_rows) / batch_size), *n_rows)
+        batches = np.array_split(group.worker_rng(rng).permutation(shape[0]), steps)
+        return cls([np.sort(rows) for rows in batches], shape, device)
 
     def batches(
         self, rows: Indices, columns: Indices, inputs: Floats, targets: Floats | Indices
@@ -72,18 +68,18 @@ class Partition:
         ]
 
     def in_row_order(self, parts: list[Tensor]) -> Tensor:
-        """Join all workers' tensors that each have a row for each row of a batch."""
+        """Join tensors that each have a row for each row of a batch."""
         return self._joined(self.members, parts, self.shape[0], dim=0)
 
     def in_entry_order(self, batches: list[Batch], parts: list[Tensor], size: int) -> Tensor:
-        """Join all workers' tensors of channels × the non-zeros of a batch."""
+        """Join tensors of channels × the non-zeros of a batch."""
         return self._joined([batch.entries for batch in batches], parts, size, dim=1)
 
     def _joined(self, indices: list[Indices], parts: list[Tensor], size: int, dim: int) -> Tensor:
         whole = parts[0].new_zeros(*parts[0].shape[:dim], size, *parts[0].shape[dim + 1 :])
         for own, part in zip(indices, parts, strict=True):
             whole.index_copy_(dim, torch.as_tensor(own, device=self.device).long(), part)
-        return self.group.all_reduce(whole)
+        return whole
 
 
 def dropout_mask(rng: np.random.Generator, size: int, dropout: float) -> Mask:

@@ -1,78 +1,22 @@
-"""Data-parallel training under `torchrun`. Each worker holds all the ratings, and works on a share.
-
-PyTorch loads only if there are several workers.
-"""
+"""Connecting the workers under `torchrun`, and ending them all when one fails or is cut off."""
 
 import os
-import re
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from datetime import timedelta
 
-import numpy as np
 lazy import torch
 lazy import torch.distributed
-lazy from torch import Tensor
 
-from starcast.data.arrays import Floats, Indices
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup, WorkerLost, communication
 from starcast.errors import StarcastError, option
 
-
-@dataclass(frozen=True)
-class ProcessGroup:
-    """The workers, and their collective operations, which do nothing when there is only one."""
-
-    rank: int = 0
-    size: int = 1  # the world size
-
-    @property
-    def is_leader(self) -> bool:
-        return self.rank == 0
-
-    def all_reduce(self, part: Tensor) -> Tensor:
-        """The sum of every worker's part, which it may overwrite."""
-        if self.size > 1:
-            part = part.contiguous()
-            with _distributed() as distributed:
-                distributed.all_reduce(part)
-        return part
-
-    def all_gather(self, own: Floats, bounds: Indices) -> Floats:
-        """All the rows, of which each worker has those from `bounds[rank]` on."""
-        if self.size == 1:
-            return own
-        whole = np.empty((bounds[-1], *own.shape[1:]), own.dtype)
-        whole[bounds[self.rank] : bounds[self.rank + 1]] = own
-        with _distributed() as distributed:
-            for rank, (start, end) in enumerate(pairwise(bounds)):
-                distributed.broadcast(torch.from_numpy(whole[start:end]), rank)
-        return whole
-
-    def all_gather_object[T](self, own: T) -> list[T]:
-        gathered = [own] * self.size
-        if self.size > 1:
-            with _distributed() as distributed:
-                distributed.all_gather_object(gathered, own)
-        return gathered
-
-    def broadcast[T](self, own: T) -> T:
-        """The leader's object."""
-        objects = [own]
-        if self.size > 1:
-            with _distributed() as distributed:
-                distributed.broadcast_object_list(objects, 0)
-        return objects[0]
-
-    def worker_rng(self, shared: np.random.Generator) -> np.random.Generator:
-        """Random numbers that differ from the other workers', while `shared` stays in step."""
-        if self.size == 1:
-            return shared
-        return np.random.Generator(np.random.SFC64([int(shared.integers(2**63)), self.rank]))
-
-
-SINGLE_PROCESS = ProcessGroup()
+HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT = 1, 60  # seconds
+GRACE_PERIOD = 5  # seconds for the main thread to fail by itself, once a heartbeat has
+LONGEST_WAIT = timedelta(days=1)  # for a worker that is alive, as while it writes a large model
+FINISHED = ""
 
 
 def torchrun_group() -> ProcessGroup:
@@ -93,10 +37,7 @@ def connected(group: ProcessGroup, device: str) -> Iterator[None]:
 
     Do so before reading data, so that one worker's failure there ends the others.
     """
-    if group.size == 1:
-        yield
-        return
-    if torch.distributed.is_initialized():
+    if group.size == 1 or torch.distributed.is_initialized():
         yield
         return
     on_gpus = device != "cpu" and torch.cuda.is_available()
@@ -108,24 +49,57 @@ def connected(group: ProcessGroup, device: str) -> Iterator[None]:
                 f"workers than that, or use {option('device', 'cpu')}."
             )
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    with _distributed() as distributed:
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    with communication() as distributed:
+        backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+        distributed.init_process_group(backend, timeout=LONGEST_WAIT)
+        heartbeat = Heartbeat(group)
     try:
-        yield
+        with heartbeat.beating():
+            yield
+            group.barrier()  # so that none reports success while another can still fail
     finally:
         distributed.destroy_process_group()
 
 
-@contextmanager
-def _distributed() -> Iterator[Any]:
-    """`torch.distributed`, with a lost connection reported as a `StarcastError`."""
-    try:
-        yield torch.distributed
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        cause = re.sub(r"^\[.*?\] ", "", str(error)).split(". ")[0]
-        raise StarcastError(
-            f"Another worker has stopped, or cannot be reached ({cause}). Start them all again, "
-            f"with {option('resume', True)}."
-        ) from error
+class Heartbeat:
+    """A thread by which the workers tell each other that they are alive, or why they have stopped.
+
+    A cut link closes no socket, so without it they would wait for each other.
+    """
+
+    def __init__(self, group: ProcessGroup) -> None:
+        self.group = group
+        timeout = timedelta(seconds=HEARTBEAT_TIMEOUT)
+        self.channel = torch.distributed.new_group(backend="gloo", timeout=timeout)
+        self.status: str | None = None  # FINISHED, or this worker's error
+        self.cause = ""  # the error of another
+        self.has_stopped = threading.Event()
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._beat, daemon=True)
+        thread.start()
+        try:
+            yield
+            self.status = FINISHED
+        except BaseException as error:
+            if self.cause and isinstance(error, WorkerLost):
+                raise WorkerLost(self.cause) from None
+            self.status = f"worker {self.group.rank}: {str(error) or type(error).__name__}"
+            raise
+        finally:
+            self.has_stopped.set()
+            thread.join()
+
+    def _beat(self) -> None:
+        statuses: list[str | None] = [None] * self.group.size
+        try:
+            while all(status is None for status in statuses):
+                self.has_stopped.wait(HEARTBEAT_INTERVAL)
+                with communication() as distributed:
+                    distributed.all_gather_object(statuses, self.status, self.channel)
+            self.cause = next(filter(None, statuses), "")
+        except WorkerLost as error:
+            if not self.has_stopped.wait(GRACE_PERIOD):  # nothing can wake it from its wait
+                print(f"Error: {error}", file=sys.__stderr__, flush=True)
+                os._exit(1)

@@ -17,10 +17,10 @@ import numpy as np
 
 from starcast.data.arrays import Arrays, Floats, from_arrays, nest, to_arrays, unnest
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import Layouts
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
 from starcast.metrics import rmse
-from starcast.training.distributed import SINGLE_PROCESS
 from starcast.training.run import Progress, Run
 
 WARM_UP, FAST_WARM_UP, REFIT, MIN_FINE_TUNE = 0.1, 0.03, 0.2, 0.05  # shares of the epochs
@@ -50,6 +50,10 @@ class Trainer(Protocol):
 
     def restore_optimiser(self, optimiser_state: Arrays) -> None: ...
 
+    def layouts(self) -> tuple[Layouts, Layouts]:
+        """Of the snapshot, and of the optimiser's state."""
+        return {}, {}
+
 
 class SimpleTrainer(Protocol):
     def epoch(self, lr_factors: Floats) -> float: ...
@@ -78,6 +82,9 @@ class Sampler(Protocol):
 
     def restore(self, snapshot: Arrays) -> None: ...
 
+    def layouts(self) -> tuple[Layouts, Layouts]:
+        """Of the snapshot, and of the prediction."""
+
 
 @dataclass
 class TrainingState:
@@ -99,9 +106,14 @@ def train(
     state = _first_state(trainer, run.saved)
     best_rmse = _rmse(state.prediction, trainer.held_out)
 
-    def checkpoint() -> Arrays:
+    def checkpoint() -> tuple[Arrays, Layouts]:
         arrays = nest(weights=trainer.snapshot(), optimiser=trainer.optimiser_state())
-        return to_arrays(state) | arrays
+        weights, optimiser = trainer.layouts()
+        prediction = Prediction.layouts_for(trainer.held_out)
+        layouts = nest(
+            weights=weights, best_weights=weights, optimiser=optimiser, prediction=prediction
+        )
+        return to_arrays(state) | arrays, layouts
 
     def report(total: int) -> None:
         run.report(Progress(state.validated + state.refitted, total, state.best_epoch, best_rmse))
@@ -146,13 +158,13 @@ def train(
 
 def train_for(trainer: SimpleTrainer, run: Run, job: int, *, epochs: int, steps: int) -> None:
     """A checkpoint is resumed only if it is of the same `job`, a checksum."""
-    saved, done = run.checkpoint.load(SINGLE_PROCESS), 0
+    saved, done = run.checkpoint.load(n_users=0), 0
     if saved.get("job") == job:
         trainer.restore(saved)
         done = int(saved["epochs"])
 
-    def checkpoint() -> Arrays:
-        return trainer.state() | {"job": np.array(job), "epochs": np.array(done)}
+    def checkpoint() -> tuple[Arrays, Layouts]:
+        return trainer.state() | {"job": np.array(job), "epochs": np.array(done)}, {}
 
     run.report(Progress(done, epochs, done, None))
     for lr_factors in _schedule(0, 1, epochs, steps, FAST_WARM_UP)[done:]:
@@ -182,6 +194,12 @@ def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Prediction:
     """A stage is (burn-in sweeps, kept sweeps). A second stage is the refit."""
     total = sum(burn_in + kept for burn_in, kept in stages)
     state = from_arrays(TrainingState, run.saved) if run.saved else TrainingState()
+
+    def checkpoint() -> tuple[Arrays, Layouts]:
+        snapshot, prediction = sampler.layouts()
+        layouts = nest(sampler=snapshot, prediction=prediction)
+        return to_arrays(state) | nest(sampler=sampler.snapshot()), layouts
+
     for stage, (burn_in, kept) in enumerate(stages):
         is_refit = stage > 0
         if state.refitted and not is_refit:
@@ -203,7 +221,7 @@ def sample(sampler: Sampler, run: Run, *stages: tuple[int, int]) -> Prediction:
                     state.prediction = sampler.predict(is_final=sweep == kept - 1)
             done = state.validated + state.refitted
             if done < total:
-                run.checkpoint.offer(lambda: to_arrays(state) | nest(sampler=sampler.snapshot()))
+                run.checkpoint.offer(checkpoint)
             run.report(Progress(done, total, done, _rmse(state.prediction, sampler.held_out)))
     assert state.prediction
     return state.prediction
@@ -230,9 +248,10 @@ def _first_state(trainer: Trainer, saved: Arrays) -> TrainingState:
 
 
 def _rmse(prediction: Prediction | None, actual: Ratings) -> float | None:
-    if prediction is None or not len(actual):
+    if prediction is None or not actual.total_size():
         return None
-    return rmse(actual.scale.clip(prediction.means), actual.values)
+    means, values = map(actual.group.concatenate, (prediction.means, actual.values), strict=False)
+    return rmse(actual.scale.clip(means), values)
 
 
 def run_epoch(trainer: Trainer | SimpleTrainer, lr_factors: Floats) -> None:

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from starcast.data.arrays import Arrays, Floats
+from starcast.data.layouts import Layout, Layouts
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.kernels.sparse.adam import AdamState, AdamStep
 from starcast.kernels.sparse.autograd import ColumnWeights, backend_for
 from starcast.training.device import fast_float, to_array
-from starcast.training.distributed import SINGLE_PROCESS, ProcessGroup
 
 # Factors on the rate and l2 of a deep network's inner layers. The full penalty would zero them.
 INNER_RATE, INNER_L2 = 0.1, 0.001
@@ -26,6 +27,7 @@ class Trainable:
     weights: Tensor
     rate: float
     l2: float = 0.0
+    layout: Layout | None = None  # of one that belongs to this worker's users, and is not shared
 
 
 class Adam:
@@ -52,7 +54,8 @@ class Adam:
                     continue
                 weights.grad = backend.spmm_transposed(*weights.take_gradient())
             assert weights.grad is not None
-            backend.adam_step(self._group.all_reduce(weights.grad), state, step)
+            gradient = weights.grad if trainable.layout else self._group.all_reduce(weights.grad)
+            backend.adam_step(gradient, state, step)
             weights.grad = None
 
     def arrays(self) -> Arrays:
@@ -61,6 +64,14 @@ class Adam:
             arrays[f"mean.{number}"] = to_array(state.mean)
             arrays[f"square.{number}"] = to_array(state.square)
         return arrays
+
+    def layouts(self) -> Layouts:
+        return {
+            f"{moment}.{number}": trainable.layout
+            for number, (trainable, _) in enumerate(self._states)
+            for moment in ("mean", "square")
+            if trainable.layout
+        }
 
     def restore(self, arrays: Arrays) -> None:
         self.count = arrays["count"].item()
@@ -75,13 +86,13 @@ class Muon:
     The matrices must have one shape, or its transpose, so that they can be taken together.
     """
 
-    def __init__(self, matrices: list[Tensor], rate: float) -> None:
-        self.matrices, self.rate = matrices, rate
+    def __init__(self, matrices: list[Tensor], rate: float, group: ProcessGroup) -> None:
+        self.matrices, self.rate, self.group = matrices, rate, group
         self.means = torch.zeros_like(torch.stack([_wide(each.detach()) for each in matrices]))
 
     @torch.no_grad()
     def step(self, lr_factor: float) -> None:
-        gradients = torch.stack([_wide(each.grad) for each in self.matrices])
+        gradients = self.group.all_reduce(torch.stack([_wide(each.grad) for each in self.matrices]))
         self.means.lerp_(gradients, 1 - MUON_MOMENTUM)
         x = gradients.lerp_(self.means, MUON_MOMENTUM)  # Nesterov's
         x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(fast_float(x.device))

@@ -8,7 +8,6 @@ from starcast.data.arrays import Arrays, checksum
 from starcast.data.ratings import Ratings
 from starcast.errors import check_whole, unknown_name
 from starcast.training.checkpoint import Checkpoint
-from starcast.training.distributed import SINGLE_PROCESS, ProcessGroup
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -35,11 +34,10 @@ class Run:
     device: Device = "auto"
     threads: int | None = None
     progress: Callable[[Progress], None] | None = None
-    process_group: ProcessGroup = SINGLE_PROCESS
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     wants_residuals: bool = False  # in the prediction of the validation ratings, for a blend
     saved: Arrays = field(default_factory=dict)  # a checkpoint to resume, until the loop takes it
-    results: dict[tuple[str, int], Any] = field(default_factory=dict)  # of `once`
+    results: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # of `once`
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -61,7 +59,7 @@ class Run:
     def once[T](self, summary: Callable[[Ratings], T], ratings: Ratings) -> T:
         """Such as the biases, which all of a blend's members need. They must not be changed."""
         rated = [ratings.users, ratings.items, ratings.values, ratings.n_users, ratings.n_items]
-        key = summary.__qualname__, checksum(rated)
+        key = summary.__qualname__, *ratings.group.gather(checksum(rated))
         if key not in self.results:
             self.results[key] = summary(ratings)
         return self.results[key]

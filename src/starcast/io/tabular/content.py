@@ -38,8 +38,11 @@ class Content:
         return f"{file}, line {first + line - start}"
 
     def followed_by(self, others: Iterable[Content]) -> Self:
-        """The texts as one."""
+        """The texts or the frames as one."""
         parts: list[Content] = [self, *others]
+        if isinstance(self.data, pl.DataFrame):
+            table = pl.concat([part.data for part in parts], how="diagonal_relaxed")
+            return replace(self, data=table, facts=_facts(parts), origins=(), rest=None)
         origins, n_lines = list(self._origins), 0
         for before, part in pairwise(parts):
             n_lines += before.data.count(b"\n")
@@ -71,16 +74,16 @@ def at_row_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield text
 
 
-def of_files(path: Path, parts: Iterator[Content], n_files: int) -> Content:
+def of_files(path: Path, parts: Iterator[Content], n_files: int, in_pieces: bool) -> Content:
     """Files of one layout as one table, from all their pieces."""
     first = next(parts)
     if not len(first.data):
         first = next((part for part in parts if len(part.data)), first)
     parts = chain([first], parts) if n_files == 1 else _alike(first, parts)
-    if isinstance(first.data, pl.DataFrame):
-        frames = list(parts)
-        table = pl.concat([part.data for part in frames], how="diagonal_relaxed")
-        content = replace(first, data=table, facts=_facts(frames))
+    if isinstance(first.data, pl.DataFrame) and in_pieces:
+        content = replace(next(parts), rest=parts)
+    elif isinstance(first.data, pl.DataFrame):
+        content = next(parts).followed_by(parts)
     else:
         pieces = _gathered(parts)
         content, second = next(pieces), next(pieces, None)

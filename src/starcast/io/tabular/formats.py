@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
 
 import polars as pl
 lazy import chardet
 
+from starcast.data.arrays import slices
 from starcast.errors import EmptySource, StarcastError, quote
-from starcast.io.files import SQLITE_MAGIC
+from starcast.io.files import SQLITE_MAGIC, first_bytes
 from starcast.io.public_sets import resolve_path
 from starcast.io.sources import Input, is_path
 from starcast.io.tabular import archives, excel, frames, sql
@@ -20,6 +22,7 @@ from starcast.resources import prepare_threads
 
 IN_MEMORY = "The table"  # what messages call a source in Python
 PARQUET_MAGIC = b"PAR1"
+PARQUET_ROWS = 2**21  # in a piece
 XLS_MAGIC = b"\xd0\xcf\x11\xe0"
 LFS_MAGIC = b"version https://git-lfs."
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*((\[\s*)?\{\s*"|\[\s*\[)')  # {" or [{" or [[
@@ -27,7 +30,8 @@ UTF_8 = ["utf-8", "utf-8-sig"]
 ENCODINGS = [*UTF_8, "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "gb18030", "cp932"]
 
 
-def load(given: Input, schema: Schema) -> Content:
+def load(given: Input, schema: Schema, in_pieces: bool = False) -> Content:
+    """Long delimited text always comes in pieces. With `in_pieces`, Parquet does too."""
     prepare_threads()
     if not is_path(given):
         return Content(IN_MEMORY, frames.view(given.source, len(schema.required) or 1, given.wide))
@@ -35,14 +39,16 @@ def load(given: Input, schema: Schema) -> Content:
         return Content("The query's result", sql.select(given, schema))
     path = resolve_path(given.source)
     files = archives.read_parts(path, schema.kind)
-    parts = (*_decode(name, chunks, given, schema) for name, chunks in files.items())
-    content = of_files(path, parts, len(files))
+    parts = (*_decode(name, chunks, given, schema, in_pieces) for name, chunks in files.items())
+    content = of_files(path, parts, len(files), in_pieces)
     if not len(content.data):
         raise EmptySource(f"{content.name} is empty.")
     return content
 
 
-def _decode(name: str, chunks: Iterator[bytes], given: Input, schema: Schema) -> Iterator[Content]:
+def _decode(
+    name: str, chunks: Iterator[bytes], given: Input, schema: Schema, in_pieces: bool
+) -> Iterator[Content]:
     """A file's content, in pieces if it is long delimited text."""
     first = next(chunks)
     chunks = chain([first], chunks)
@@ -51,7 +57,7 @@ def _decode(name: str, chunks: Iterator[bytes], given: Input, schema: Schema) ->
     if first.startswith(LFS_MAGIC):
         raise StarcastError(f"{name} is a Git LFS pointer, and not the data. Run: git lfs pull")
     if first.startswith(PARQUET_MAGIC):
-        yield Content(name, _read_parquet(name, archives.whole(name, chunks)))
+        yield from _read_parquet(name, chunks, in_pieces)
     elif first.startswith((archives.ZIP_MAGIC, XLS_MAGIC)):
         text, sheets = excel.read_sheets(name, archives.whole(name, chunks), given.sheet, schema)
         yield Content(name, text, [sheets])
@@ -123,12 +129,18 @@ def _check_line_lengths(name: str, data: bytes, first_line: int = 1) -> None:
         start = end + 1
 
 
-def _read_parquet(name: str, data: bytes) -> pl.DataFrame:
+def _read_parquet(name: str, chunks: Iterator[bytes], in_pieces: bool) -> Iterator[Content]:
+    """A file that is not packed in another is read straight from disk."""
+    is_plain = first_bytes(Path(name)).startswith(PARQUET_MAGIC)
+    source = Path(name) if is_plain else archives.whole(name, chunks)
+    size = len(source) if isinstance(source, bytes) else source.stat().st_size
     try:
-        scan = pl.scan_parquet(data)
-        n_cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
-        archives.check_cells(name, n_cells, len(data), "Leave out the repeated rows")
-        return pl.read_parquet(data)
+        scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+        n_rows = scan.select(pl.len()).collect().item()
+        n_cells = n_rows * len(scan.collect_schema())
+        archives.check_cells(name, n_cells, size, "Leave out the repeated rows")
+        for rows in slices(n_rows, PARQUET_ROWS if in_pieces else n_rows + 1):
+            yield Content(name, scan[rows].collect(), origins=(Origin(1, name, rows.start + 1),))
     except pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError:
         raise StarcastError(
             f"{name} is a cut-off or damaged Parquet file. Fetch it again."

@@ -1,10 +1,10 @@
-"""A long text's table, put together from its pieces so that the text is never held whole.
+"""A long file's table, put together from its pieces so that the file is never held whole.
 
-Each later piece is parsed below a copy of the text's head, so every guess comes out the same.
+Each later piece of a text is parsed below a copy of its head, so every guess comes out the same.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -27,7 +27,7 @@ class Pieces:
     short_rows: list[int] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)
     _first_rows: list[int] = field(default_factory=lambda: [0])
-    _lines: list[tuple[Content, Sequence[int]]] = field(default_factory=list)
+    _locators: list[Callable[[int], str]] = field(default_factory=list)
 
     @classmethod
     def read(
@@ -42,23 +42,26 @@ class Pieces:
         kinds = {role: pl.Categorical(pl.Categories.random()) for role in ("user", "item")}
         for raw, n_repeated in _parsed(first, given, schema):
             cells = pieces._numbered_on(raw, cells_of(raw), n_repeated)
-            tables.append(_compact(cells, kinds, given) if schema is RATINGS else cells)
+            is_text = schema is RATINGS and raw.file
+            tables.append(_compact(cells, kinds, given) if is_text else cells)
             size += int(tables[-1].estimated_size())
             archives.check_memory(first.name, size)
         return pieces, pl.concat(tables, how="diagonal_relaxed")
 
     def locate(self, row: int) -> str:
         number = bisect_right(self._first_rows, row) - 1
-        content, lines = self._lines[number]
-        return content.locate(lines[row - self._first_rows[number]])
+        return self._locators[number](row - self._first_rows[number])
 
     def _numbered_on(self, raw: RawTable, cells: pl.DataFrame, n_repeated: int) -> pl.DataFrame:
         """Without the rows of the `n_repeated` first lines."""
-        assert raw.file
-        lines, first_row = raw.file.lines(len(raw.frame)), self._first_rows[-1]
-        self._lines.append((raw.file.without_text().content, lines))
+        first_row = self._first_rows[-1]
         self._first_rows.append(first_row + len(raw.frame))
         self.facts += [fact for fact in raw.content.facts if fact not in self.facts]
+        if not raw.file:
+            self._locators.append(raw.locate)
+            return cells.with_columns(pl.col("row") + first_row)
+        lines, content = raw.file.lines(len(raw.frame)), raw.file.without_text().content
+        self._locators.append(lambda row: content.locate(lines[row]))
         if "rating" in cells and cells["rating"].has_nulls():
             self.short_rows += [first_row + row for row in raw.file.short_rows()]
         own = cells[cells["row"].search_sorted(bisect_right(lines, n_repeated), "left") :]
@@ -67,7 +70,8 @@ class Pieces:
 
 def are_independent(first: RawTable, given: Input) -> bool:
     """Whether the pieces can be parsed apart. A matrix or a list may number its users by row."""
-    assert first.file
+    if not first.file:
+        return not is_wide(first, given)
     if first.file.layout == "blocks":
         return not given.skip_rows
     return first.file.layout == "table" and not is_wide(first, given)
@@ -77,6 +81,9 @@ def _parsed(first: RawTable, given: Input, schema: Schema) -> Iterator[tuple[Raw
     """Each piece, and how many of its lines are the copy of the head."""
     assert first.content.rest
     yield first, 0
+    if not first.file:
+        yield from ((RawTable.parse(piece, given, schema), 0) for piece in first.content.rest)
+        return
     head = _head(first)
     for piece in first.content.rest:
         yield RawTable.parse(head.followed_by([piece]), given, schema), head.data.count(b"\n")

@@ -63,11 +63,15 @@ class RawTable:
     @classmethod
     def _from_frame(cls, content: Content) -> Self:
         """Columns with a library's default names, 0, 1, ... or column_0, ..., have no header."""
-        frame, first = nw.from_native(content.data), int(content.name != IN_MEMORY)
+        frame, name, first = nw.from_native(content.data), content.name, 1
+        if content.origins:
+            _, name, first = content.origins[0]
+        elif name == IN_MEMORY:
+            first = 0
         names = list(map(str, frame.columns))
         is_unnamed = counts_from_zero([each.removeprefix("column_") for each in names])
         header = None if is_unnamed else names
-        return cls(content, frame, header, lambda row: f"{content.name}, row {row + first}")
+        return cls(content, frame, header, lambda row: f"{name}, row {row + first}")
 
     @classmethod
     def _from_lists(cls, file: TextFile) -> Self:

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from starcast.data.ratings import summed_counts
 from starcast.errors import StarcastError, option
 from starcast.io.tabular.table import Table
 
@@ -14,6 +15,7 @@ RARE = 0.02  # a share of the ratings
 def check_scale(table: Table, ratings: pl.Series) -> None:
     """Where no scale is stated, refuse values that are probably not ratings."""
     levels, counts = np.unique(ratings.to_numpy(), return_counts=True)
+    levels, counts = summed_counts(levels, counts, table.group)
     by_position = not (table.header or table.is_matrix or "rating" in table.given.columns)
     if table.file and by_position and np.abs(levels).max() > MAX_LIKELY_RATING:
         complaint = (
@@ -21,7 +23,7 @@ def check_scale(table: Table, ratings: pl.Series) -> None:
             f"these are views or purchases, give them as {option('events')}"
         )
         table.refuse(ratings.abs() > MAX_LIKELY_RATING, "rating", complaint)
-    if len(ratings) < MIN_RATINGS_TO_CHECK or len(levels) < 3:
+    if counts.sum() < MIN_RATINGS_TO_CHECK or len(levels) < 3:
         return
 
     low, high = _range_without_outliers(levels, counts)

@@ -11,6 +11,7 @@ import polars as pl
 
 from starcast.data.ids import as_ids
 from starcast.data.interactions import Clock
+from starcast.data.workers import ProcessGroup
 from starcast.errors import EmptySource, StarcastError, count, quote, warn
 from starcast.io.sources import Input, Source
 from starcast.io.tabular import formats, frames
@@ -19,6 +20,7 @@ from starcast.io.tabular.delimited import TextFile
 from starcast.io.tabular.pieces import Pieces, are_independent
 from starcast.io.tabular.raw import RawTable
 from starcast.io.tabular.roles import find_columns, holds_times, is_wide, melt
+from starcast.io.tabular.sharding import ALL_USERS, Shard
 from starcast.io.tabular.times import AmbiguousDates, as_times
 from starcast.io.writers import unescape_formulas
 
@@ -49,24 +51,35 @@ class Table:
     schema: Schema
     clock: Clock | None  # of the model that the table is for
     facts: list[str]  # sentences for `report`
+    group: ProcessGroup  # the workers, of which each has some users' rows
     surprises: list[str] = field(default_factory=list)  # those that Python gets as a warning
 
     @classmethod
-    def read(cls, source: Source, schema: Schema, clock: Clock | None = None) -> Self:
+    def read(
+        cls, source: Source, schema: Schema, clock: Clock | None = None, shard: Shard = ALL_USERS
+    ) -> Self:
         given = Input.of(source)
-        raw = RawTable.parse(formats.load(given, schema), given, schema)
-        return cls.of(raw, given, schema, clock)
+        raw = RawTable.parse(formats.load(given, schema, shard.group.size > 1), given, schema)
+        return cls.of(raw, given, schema, clock, shard)
 
     @classmethod
-    def of(cls, raw: RawTable, given: Input, schema: Schema, clock: Clock | None = None) -> Self:
+    def of(
+        cls,
+        raw: RawTable,
+        given: Input,
+        schema: Schema,
+        clock: Clock | None = None,
+        shard: Shard = ALL_USERS,
+    ) -> Self:
         if raw.content.rest and not are_independent(raw, given):
             raw = RawTable.parse(raw.content.followed_by(raw.content.rest), given, schema)
-        first = cls._of_piece(raw, given, schema, clock)
+        first = cls._of_piece(raw, given, schema, clock, shard)
         if not raw.content.rest:
             return first
 
         def cells_of(piece: RawTable) -> pl.DataFrame:
-            return first.cells if piece is raw else cls._of_piece(piece, given, schema, clock).cells
+            table = first if piece is raw else cls._of_piece(piece, given, schema, clock, shard)
+            return table.cells
 
         pieces, cells = Pieces.read(raw, given, schema, cells_of)
         return replace(
@@ -78,7 +91,9 @@ class Table:
         )
 
     @classmethod
-    def _of_piece(cls, raw: RawTable, given: Input, schema: Schema, clock: Clock | None) -> Self:
+    def _of_piece(
+        cls, raw: RawTable, given: Input, schema: Schema, clock: Clock | None, shard: Shard
+    ) -> Self:
         if is_wide(raw, given) and (given.wide or "rating" in schema.required):
             places = {}
             cells = melt(raw, given)
@@ -94,7 +109,7 @@ class Table:
 
         table = cls(
             raw.name,
-            cells,
+            shard.kept(cells),
             raw.header,
             places,
             raw.width,
@@ -106,8 +121,9 @@ class Table:
             schema,
             clock,
             [*raw.content.facts, *raw.facts],
+            shard.group,
         )
-        for text in cells.select(pl.col(pl.String)):
+        for text in table.cells.select(pl.col(pl.String)):
             too_long = text.str.len_bytes() > MAX_FIELD_BYTES
             table.refuse(too_long, text.name, f"is past the limit of {MAX_FIELD_BYTES >> 10} KiB")
         return table
@@ -146,10 +162,10 @@ class Table:
 
     def without(self, is_skipped: pl.Series, reason: str, is_expected: bool = False) -> Self:
         """Without some rows, which `report` counts."""
-        if not is_skipped.any():
+        if not (n_skipped := self.group.sum(int(is_skipped.sum()))):
             return self
         said = self.facts if is_expected else self.surprises
-        said.append(f"Skipped {count(is_skipped.sum(), 'row')} {reason}")
+        said.append(f"Skipped {count(n_skipped, 'row')} {reason}")
         return replace(self, cells=self.cells.filter(~is_skipped))
 
     def emptied(self) -> Self:

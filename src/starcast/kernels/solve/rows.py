@@ -32,6 +32,7 @@ SOLVE_COST = 64  # solving for a row takes about as long as summing this many ra
 RESIDUAL_COST = 4  # and starting on its residuals, this many
 
 CACHED = 2**20  # floats: a table of up to so many is read no quicker with prefetching
+NO_STATISTICS = np.zeros((0, 0), np.float32)
 
 # As long as a row has SIMD vectors. A tuple's length is part of its type, so their loops unroll.
 type _Spans = tuple[int, ...]
@@ -91,15 +92,17 @@ def draw(
     precision: Floats,
     information: Floats,
     noise: Floats,
+    summed: Floats = NO_STATISTICS,
 ) -> tuple[Floats, Floats]:
     """Each row's posterior mean of v, and a draw made from standard normal `noise`, given
 
     target ~ N(shifts[column] + fixed[column] @ v, 1 / (row's weight × column's weight))
     v      ~ N(precision⁻¹ @ information[row], precision⁻¹)
+
+    The `summed` `statistics` of other ratings count too.
     """
     row_weights, column_weights = weights
-    scales = np.sqrt(column_weights)
-    problem = _problem(rows, _padded(np.column_stack([fixed, -shifts]) * scales[:, None]), scales)
+    problem = _weighted_problem(rows, fixed, shifts, column_weights)
     means, draws = np.empty_like(noise), np.empty_like(noise)
     _draw(
         problem,
@@ -108,10 +111,23 @@ def draw(
         _padded(precision, spare=1),
         information,
         noise,
+        summed,
         means,
         draws,
     )
     return means, draws
+
+
+def statistics(rows: Rows, fixed: Floats, shifts: Floats, column_weights: Floats) -> Floats:
+    """Each row's sufficient statistics for `draw`, which add up over any division of its ratings.
+
+    They are the upper triangle of its Gram matrix, with the right-hand side as a last column.
+    """
+    size = fixed.shape[1]
+    problem = _weighted_problem(rows, fixed, shifts, column_weights)
+    packed = np.empty((len(rows.starts) - 1, size * (size + 3) // 2), np.float32)
+    _statistics(problem, problem.spans(), size, packed)
+    return packed
 
 
 def residuals(
@@ -125,6 +141,11 @@ def residuals(
     out = np.empty_like(rows.targets) if out is None else out
     _residuals(split_work(rows.starts, RESIDUAL_COST, thread_count()), rows, vectors, fixed, out)
     return out
+
+
+def _weighted_problem(rows: Rows, fixed: Floats, shifts: Floats, weights: Floats) -> _Problem:
+    scales = np.sqrt(weights)
+    return _problem(rows, _padded(np.column_stack([fixed, -shifts]) * scales[:, None]), scales)
 
 
 def _problem(rows: Rows, fixed: Floats, scales: Floats) -> _Problem:
@@ -186,6 +207,7 @@ def _draw(
     precision: Floats,
     information: Floats,
     noise: Floats,
+    summed: Floats,
     means: Floats,
     draws: Floats,
 ) -> None:
@@ -200,6 +222,12 @@ def _draw(
                     prior = multiply_add(splat(variance), load(precision, a, at), splat(0))
                     store(gram, a, at, prior)
                 gram[a, size] = variance * information[row, a]
+            if len(summed):
+                start = 0
+                for a in range(size):
+                    for b in range(np.uint64(size + 1 - a)):
+                        gram[a, np.uint64(a) + b] += summed[row, np.uint64(start) + b]
+                    start += size + 1 - a
             _add_gram(problem, row, size, gram, spans)
             _cholesky(gram, size, spans)
             std = np.sqrt(variance)
@@ -212,6 +240,20 @@ def _draw(
                 for a in range(b):
                     means[row, a] -= gram[a, b] * mean
                     draws[row, a] -= gram[a, b] * drawn
+
+
+@threaded
+def _statistics(problem: _Problem, spans: _Spans, size: int, packed: Floats) -> None:
+    for thread in prange(len(problem.scratch)):
+        gram = problem.scratch[thread]
+        for row in range(problem.bounds[thread], problem.bounds[thread + 1]):
+            gram[:size] = 0
+            _add_gram(problem, row, size, gram, spans)
+            start = 0
+            for a in range(size):
+                for b in range(np.uint64(size + 1 - a)):
+                    packed[row, np.uint64(start) + b] = gram[a, np.uint64(a) + b]
+                start += size + 1 - a
 
 
 @threaded

@@ -22,8 +22,10 @@ from pydantic import Field
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import ROWS, Layouts
 from starcast.data.ratings import Ratings, Scale
 from starcast.data.vectors import Vectors, dots, pair_dots, user_sums
+from starcast.data.workers import ProcessGroup
 from starcast.models.base import Predictor
 from starcast.models.bias import Biases
 from starcast.models.fold_in import history_weight, ridge
@@ -90,6 +92,9 @@ class AutoRecPredictor(Predictor):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
+
+    def layouts(self) -> Layouts:
+        return {"users": ROWS}
 
     def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         linear = self.biases.predict(users, items).means
@@ -196,11 +201,11 @@ class AutoRec(PublishedNetwork):
                 return middle + scale.span / 2 * function((linear - middle) / (scale.span / 2))
         return scale.low + scale.span * function((linear - scale.low) / scale.span)
 
-    def prior_variance(self, hidden: Floats, std: float) -> float:
+    def prior_variance(self, hidden: Floats, std: float, group: ProcessGroup) -> float:
         """Of a folded-in user's vector. On the item side, it is the penalty that training had."""
         assert self.l2
         if self.side == "user":
-            return USER_SIDE_PRIOR * float(hidden.var(axis=0).mean())
+            return USER_SIDE_PRIOR * group.sum(float(hidden.var(axis=0).mean())) / group.size
         return 2 / (self.l2 * std**2)
 
     @property

@@ -94,7 +94,7 @@ class PlainTrainer(AutoencoderTrainer):
         assert model.hidden and model.l2 and model.learning_rate
         rate, l2, widths = model.learning_rate, model.l2, model.hidden
         self.star = ratings.scale.span / STARS.span  # on the ratings' own scale
-        mean = float(self._in_stars(ratings.values).mean())
+        mean = self.group.sum(float(self._in_stars(ratings.values).mean())) / self.group.size
         encoder = normal_init((self.n_columns, 1, widths[0]), generator)
         self.weights = PlainWeights(
             encoder=parameter(encoder, rate, l2, ColumnWeights),
@@ -156,7 +156,7 @@ class PlainTrainer(AutoencoderTrainer):
             inputs=Inputs(baseline, 1 / self.star, STARS.low),
             encoder=weights.encoder,
             layers=layers,
-            prior_variance=model.prior_variance(hidden, self.star),
+            prior_variance=model.prior_variance(hidden, self.star, self.group),
         )
 
     def _weights_of(self, old: AutoRecPredictor) -> PlainWeights:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from starcast.data.arrays import Arrays, Floats, from_arrays, nest, to_arrays, unnest
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import ROWS, Layouts
 from starcast.data.ratings import Ratings, Scale
 from starcast.kernels.sparse.autograd import ColumnWeights, encode, output_layer, squared_error
 from starcast.kernels.sparse.nonzeros import NonZeros
@@ -69,8 +70,8 @@ class AutoRecTrainer(AutoencoderTrainer):
         if not math.isfinite(total):
             return total
         user_errors, item_errors = self.model.orient(
-            self._on_scale(self.process_group.all_reduce(self.row_errors)),
-            self._on_scale(self.process_group.all_reduce(self.column_errors)),
+            self._on_scale(self.row_errors),
+            self._on_scale(self.group.all_reduce(self.column_errors)),
         )
         # In alternate epochs, or users and items would both correct the same errors.
         if self.adam.count // self.steps % 2:
@@ -80,7 +81,7 @@ class AutoRecTrainer(AutoencoderTrainer):
         return total
 
     def initialise(self, generator: torch.Generator, old: AutoRecPredictor | None) -> None:
-        self.std = old.std if old else float(self.training.values.std(dtype=np.float64)) or 1.0
+        self.std = old.std if old else _std(self.training) or 1.0
         self._set_biases(self.run.once(Bias().fit, self.training))
         self.inputs = self._initial_inputs()
         self.weights = self._initial_weights(generator)
@@ -95,9 +96,9 @@ class AutoRecTrainer(AutoencoderTrainer):
     def _initial_inputs(self) -> Inputs:
         ratings, biases = self.training, self.biases
         assert self.model.side
-        n_rows, n_columns = self.partition.shape
-        gain = min(1.0, math.sqrt(LONG_ROW * n_rows / len(ratings)))
-        sparsity = 1 - len(ratings) / (n_rows * n_columns)
+        (n_rows, n_columns), n_ratings = self.model.shape(ratings), ratings.total_size()
+        gain = min(1.0, math.sqrt(LONG_ROW * n_rows / n_ratings))
+        sparsity = 1 - n_ratings / (n_rows * n_columns)
         return Inputs(biases, gain / self.std, gain * OBSERVED[self.model.side] * sparsity)
 
     def _initial_weights(self, generator: torch.Generator) -> Weights:
@@ -136,6 +137,9 @@ class AutoRecTrainer(AutoencoderTrainer):
     def snapshot(self) -> Arrays:
         return super().snapshot() | nest(biases=to_arrays(self.biases))
 
+    def layouts(self) -> tuple[Layouts, Layouts]:
+        return {"biases.users": ROWS}, {}
+
     def restore(self, snapshot: Arrays) -> None:
         super().restore(snapshot)
         self._set_biases(from_arrays(Biases, unnest(snapshot, "biases")))
@@ -156,7 +160,7 @@ class AutoRecTrainer(AutoencoderTrainer):
             self.inputs,
             weights.encoder,
             weights.layers,
-            self.model.prior_variance(hidden, self.std),
+            self.model.prior_variance(hidden, self.std, self.group),
         )
 
     def hidden(self, nonzeros: NonZeros, inputs: Tensor) -> Tensor:
@@ -188,6 +192,11 @@ class AutoRecTrainer(AutoencoderTrainer):
         user_biases = self.tensor((biases.mean + biases.users)[None] / self.std)
         item_biases = self.tensor(biases.items[None] / self.std)
         self.row_biases, self.column_biases = self.model.orient(user_biases, item_biases)
+
+
+def _std(ratings: Ratings) -> float:
+    values, counts = ratings.total_value_counts()
+    return float(np.cov(values.astype(float), fweights=counts, bias=True) ** 0.5)
 
 
 def trainer_for(model: AutoRec) -> type[AutoencoderTrainer]:

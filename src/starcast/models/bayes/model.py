@@ -20,6 +20,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from starcast.data.arrays import Floats, Indices
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import COLUMNS, ROWS, Layouts
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
 from starcast.data.vectors import Vectors, pair_dots
@@ -58,6 +59,9 @@ class Draw:
     users: Vectors
     items: Vectors
     precision: float
+
+    def layouts(self) -> Layouts:
+        return {"users": ROWS}
 
 
 @dataclass(frozen=True)
@@ -160,10 +164,9 @@ class Posterior(Predictor):
             for name, solved in zip(bins, biases, strict=True):
                 time_biases[name].biases[bins[name][entries]] = solved * time_stds[name]
 
-        counts = ratings.user_counts, np.zeros(0, int)  # no span here is of the items
         for name in bins:
             bias = time_biases[name]
-            time_biases[name] = bias.with_biases(bias.biases, bins[name], counts)
+            time_biases[name] = bias.with_biases(bias.biases, bins[name], ratings)
         user_noise = np.full(ratings.n_users, noise)
         folded = replace(self, users=vectors, user_noise=user_noise, time_biases=time_biases)
         vars(folded)["_item_side"] = self._item_side  # the same items, so the cache holds
@@ -171,6 +174,9 @@ class Posterior(Predictor):
 
     def fold_in_weight(self, counts: Indices) -> Floats:
         return history_weight(counts, FOLD_IN_RATINGS)
+
+    def layouts(self) -> Layouts:
+        return {"users": ROWS, "user_noise": ROWS, "user_evidence": COLUMNS}
 
     def _products(self, users: Indices, items: Indices) -> Floats:
         """All but the time biases."""
@@ -197,6 +203,7 @@ class Bayes(TimeBinned, TrainedApart):
     fitted: ClassVar[type[Predictor]] = Posterior
     trainer: ClassVar[str] = "starcast.models.bayes.train"
     gives_residuals = True
+    can_shard = True
     search_space: ClassVar[SearchSpace] = {
         "rank": Around(0.25, 3),
         "components": Around(0.1, 2.5),
@@ -222,7 +229,7 @@ class Bayes(TimeBinned, TrainedApart):
 
     def resolved(self, ratings: Ratings) -> Self:
         sparse_rank, dense_rank = RANKS[self.effort]
-        affordable = MAX_FEATURES // (ratings.n_users + ratings.n_items)
+        affordable = MAX_FEATURES // (ratings.total_users() + ratings.n_items)
         return self.with_defaults(
             rank=dense_rank if ratings.support >= 100 else sparse_rank,
             components=min(COMPONENTS[self.effort], max(affordable, COMPONENTS["quick"])),

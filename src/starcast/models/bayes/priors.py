@@ -14,6 +14,7 @@ from torch.linalg import cholesky, solve_triangular
 
 from starcast.data.arrays import Floats, Indices, Mask
 from starcast.data.ratings import Attributes, Ratings
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.kernels.linalg import gram, randomised_svd
 from starcast.kernels.segments import take
 from starcast.models.bayes.model import N_ACTIVITY, activity
@@ -45,15 +46,24 @@ class PriorFeatures:
     groups: Indices  # the features of a group share a penalty
     column_weights: Floats  # higher for rarer columns
     basis: Tensor  # the leading singular vectors
+    rows: ProcessGroup  # the workers among which the rows are sharded
 
     @classmethod
     def of(
-        cls, feedback: Sparse, attributes: Attributes | None, size: int, rng: np.random.Generator
+        cls,
+        feedback: Sparse,
+        attributes: Attributes | None,
+        size: int,
+        rng: np.random.Generator,
+        rows: ProcessGroup = SINGLE_PROCESS,
+        columns: ProcessGroup = SINGLE_PROCESS,
     ) -> Self:
-        counts = _row_sums(feedback, np.ones_like(feedback.data))
-        column_weights = (feedback.sum(0) + PSEUDO_COUNT) ** -0.25
-        weighted = _unit_rows(feedback, column_weights) if size else feedback
-        basis, projection = randomised_svd(weighted, min(size, *feedback.shape), rng)
+        """Either the `rows` or the `columns` may be sharded: they are the users."""
+        counts = columns.sum(_row_sums(feedback, np.ones_like(feedback.data)))
+        column_weights = (rows.sum(feedback.sum(0)) + PSEUDO_COUNT) ** -0.25
+        weighted = _unit_rows(feedback, column_weights, columns) if size else feedback
+        size = min(size, rows.sum(feedback.shape[0]), columns.sum(feedback.shape[1]))
+        basis, projection = randomised_svd(weighted, size, rng, rows, columns)
 
         # The constant, the count, each octave of singular vectors and each attribute are a group.
         octaves = np.log2(np.arange(basis.shape[1]) / 4 + 1).astype(int)
@@ -64,19 +74,19 @@ class PriorFeatures:
             groups = np.append(groups, 3 + octaves.max(initial=0) + attributes.groups)
 
         values = np.hstack([activity(counts.astype(int)), projection.numpy(), described])
-        if not counts.all():
-            _impute(values[:, : N_ACTIVITY + basis.shape[1]], described, counts > 0)
-        return cls(torch.from_numpy(values), groups, column_weights, basis)
+        if rows.any(not counts.all()):
+            _impute(values[:, : N_ACTIVITY + basis.shape[1]], described, counts > 0, rows)
+        return cls(torch.from_numpy(values), groups, column_weights, basis, rows)
 
 
-def _unit_rows(matrix: Sparse, column_weights: Floats) -> Sparse:
+def _unit_rows(matrix: Sparse, column_weights: Floats, columns: ProcessGroup) -> Sparse:
     def for_each_entry(values: Floats, of_rows: bool) -> Floats:
         is_outer = of_rows == (matrix.format == "csr")
         return values.repeat(np.diff(matrix.indptr)) if is_outer else take(matrix.indices, values)
 
     data = for_each_entry(column_weights, of_rows=False)
     data *= matrix.data
-    data /= for_each_entry(np.sqrt(_row_sums(matrix, data**2)), of_rows=True)
+    data /= for_each_entry(np.sqrt(columns.sum(_row_sums(matrix, data**2))), of_rows=True)
     return _with_data(matrix, data)
 
 
@@ -88,16 +98,20 @@ def _with_data(pattern: Sparse, data: Floats) -> Sparse:
     return type(pattern)((data, pattern.indices, pattern.indptr), pattern.shape)
 
 
-def _impute(features: Floats, attributes: Floats, has_feedback: Mask) -> None:
+def _impute(features: Floats, attributes: Floats, has_feedback: Mask, rows: ProcessGroup) -> None:
     """Fill in the cold-start rows' feedback features, by a ridge regression on the attributes.
 
     Feedback says much of what attributes do, so the attributes' own loadings are not enough.
     """
-    mean = features.mean(0, where=has_feedback[:, None])
+    mean = rows.sum(features.sum(0, where=has_feedback[:, None])) / rows.sum(
+        int(has_feedback.sum())
+    )
     inputs = torch.from_numpy(attributes * has_feedback[:, None])
     moments = inputs.T @ torch.from_numpy(features) - inputs.sum(0).outer(torch.from_numpy(mean))
     penalty = IMPUTATION_L2 * torch.eye(inputs.shape[1])
-    slopes = torch.linalg.solve(inputs.T @ inputs + penalty, moments)
+    slopes = torch.linalg.solve(
+        rows.all_reduce(inputs.T @ inputs) + penalty, rows.all_reduce(moments)
+    )
     features[~has_feedback] = mean + (torch.from_numpy(attributes[~has_feedback]) @ slopes).numpy()
 
 
@@ -113,22 +127,24 @@ class Prior:
         self.rated = torch.from_numpy(rated)
         self.rng = rng
         self.penalties = np.ones(features.groups.max() + 1)
-        self.gram = gram(features.values) - gram(features.values[~self.rated])
+        self.n_rated = features.rows.sum(int(rated.sum()))
+        own = gram(features.values) - gram(features.values[~self.rated])
+        self.gram = features.rows.all_reduce(own)
 
     def draw(self, vectors: Floats) -> None:
         """Draw the covariance with the loadings integrated out, the loadings, and the penalties."""
-        rng, groups = self.rng, self.features.groups
+        rng, groups, summed = self.rng, self.features.groups, self.features.rows.all_reduce
         size = vectors.shape[1]
         targets = torch.from_numpy(vectors) * self.rated[:, None]
         gram_root = cholesky(self.gram + torch.from_numpy(self.penalties[groups]).diag())
-        moments = (targets.T @ self.features.values).T.double()
+        moments = summed((targets.T @ self.features.values).double()).T
         whitened = solve_triangular(gram_root, moments, upper=False)
-        residual_squares = (targets.T @ targets).double() - whitened.T @ whitened
+        residual_squares = summed((targets.T @ targets).double()) - whitened.T @ whitened
         scale_root = cholesky(residual_squares + WISHART_SCALE * torch.eye(size))
 
         # Bartlett's decomposition of a Wishart draw.
         bartlett = np.tril(rng.standard_normal((size, size)), -1)
-        bartlett += np.diag(rng.chisquare(int(self.rated.sum()) + size - np.arange(size)) ** 0.5)
+        bartlett += np.diag(rng.chisquare(self.n_rated + size - np.arange(size)) ** 0.5)
         precision_root = solve_triangular(scale_root.T, torch.from_numpy(bartlett), upper=True)
         covariance_root = precision_root.inverse()
         self.precision = precision_root @ precision_root.T

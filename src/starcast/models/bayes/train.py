@@ -8,6 +8,7 @@ import torch
 
 from starcast.data.arrays import Arrays, Floats, Indices, Mask, nest, slices, to_arrays, unnest
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import ROWS, Layouts
 from starcast.data.levels import Levels
 from starcast.data.matrix import COUNT_CHUNK
 from starcast.data.random import seeded_rng
@@ -26,6 +27,7 @@ FULL_UPDATE_RATINGS = 120_000  # past so many, an update runs only a share of th
 MIN_UPDATE_SHARE = 1 / 7
 HALFWAY_SHARE = 0.3  # divided by the sweeps: the share of new data that moves an id halfway
 SPILLOVER = 0.1  # of the share that is new in all the data, which counts as new for every id
+BASIS_SAMPLE = 16  # items
 
 
 def train(
@@ -45,7 +47,8 @@ def train(
 
 def initial_draw(model: Bayes, ratings: Ratings, rng: np.random.Generator) -> Draw:
     assert model.rank
-    users = INITIAL_STD * rng.standard_normal((ratings.n_users, model.rank + 1), np.float32)
+    own_rng = ratings.group.worker_rng(rng)
+    users = INITIAL_STD * own_rng.standard_normal((ratings.n_users, model.rank + 1), np.float32)
     items = INITIAL_STD * rng.standard_normal((ratings.n_items, model.rank + 1), np.float32)
     return Draw(users, items, INITIAL_PRECISION)
 
@@ -96,10 +99,8 @@ class Averager:
             if self.held_out and not with_validation
             else self.ratings
         )
-        rng = seeded_rng(self.run.seed, f"chain {len(ratings)} {with_validation}")
-        self.chain = Chain(
-            self.model, ratings, self.levels, self.start, rng, self.device, self.run.process_group
-        )
+        rng = seeded_rng(self.run.seed, f"chain {ratings.total_size()} {with_validation}")
+        self.chain = Chain(self.model, ratings, self.levels, self.start, rng, self.device)
         self.start = self.start[0], {}  # the chain has its own time biases now
 
     def sweep(self) -> None:
@@ -120,10 +121,7 @@ class Averager:
             self.sums.append({name: np.zeros_like(value) for name, value in sample.items()})
         for name, value in sample.items():
             self.sums[-1][name] += value
-        for (
-            name,
-            effect,
-        ) in self.chain.time_effects.items():  # these need no blocks
+        for name, effect in self.chain.time_effects.items():  # these need no blocks
             self.sums[0][name] = self.sums[0].get(name, np.float32(0)) + effect.means
 
     def predict(self, is_final: bool) -> Prediction:
@@ -136,19 +134,33 @@ class Averager:
         return prediction
 
     def snapshot(self) -> Arrays:
-        return nest(chain=self.chain.snapshot(), sums=to_arrays(self.sums))
+        arrays = nest(chain=self.chain.snapshot(), sums=to_arrays(self.sums))
+        return arrays | {"basis": self._basis_sample()}
+
+    def layouts(self) -> tuple[Layouts, Layouts]:
+        of_block = {"users": ROWS, "user_noise": ROWS} | self.chain.time_layouts()
+        sums = {f"sums.{block}": of_block for block in range(len(self.sums))}
+        of_prediction = Prediction.layouts_for(self.held_out, self.ratings)
+        return nest(chain=self.chain.layouts(), **sums), of_prediction
 
     def restore(self, snapshot: Arrays) -> None:
         self.chain.restore(unnest(snapshot, "chain"))
         blocks = [unnest(snapshot, f"sums.{block}") for block in range(self.model.n_blocks)]
         self.sums = [sums for sums in blocks if sums]
+        # Other workers round differently, which may turn a singular vector round.
+        turned = np.flatnonzero((snapshot["basis"] * self._basis_sample()).sum(0) < 0)
+        for sums in self.sums:
+            sums["loadings"][N_ACTIVITY + turned] *= -1
+
+    def _basis_sample(self) -> Floats:
+        most_rated = (-self.chain.items.counts).argsort(kind="stable")[:BASIS_SAMPLE]
+        return self.chain.users.prior.features.basis.numpy()[most_rated]
 
     def posterior(self) -> Posterior:
-        counts = self.chain.users.counts, self.chain.items.counts
         n_sweeps = sum(sums["sweeps"].item() for sums in self.sums)
         time_biases = {
             name: effect.draw.with_biases(
-                self.sums[0][name] / n_sweeps, effect.groups.members, counts
+                self.sums[0][name] / n_sweeps, effect.groups.members, self.chain.ratings
             )
             for name, effect in self.chain.time_effects.items()
         }
@@ -169,13 +181,14 @@ class Averager:
         features = users.prior.features
         loadings = self._means("loadings")
         of_components = torch.from_numpy(loadings[N_ACTIVITY:][: features.basis.shape[1]])
+        lengths = self.ratings.group.sample(users.counts[users.counts > 0])
         return UserPrior(
             activity_loadings=loadings[:N_ACTIVITY],
             item_loadings=torch.tensordot(features.basis, of_components, 1).numpy(),
             item_weights=features.column_weights,
             covariance_roots=np.linalg.cholesky(self._means("covariance").swapaxes(0, 1)),
             popularity=(items.counts / items.counts.sum()).astype(np.float32),
-            min_length=int(np.quantile(users.counts[users.counts > 0], 0.05, method="lower")),
+            min_length=int(np.quantile(lengths, 0.05, method="lower")),
         )
 
     def _means(self, name: str) -> Floats:
@@ -202,10 +215,11 @@ def _evidence(ratings: Ratings) -> tuple[Floats, Floats]:
 
     events = ratings.features.events
     event_users, event_items = (None, None) if events is None else (events.users, events.items)
-    return (
-        summary(ratings.users, ratings.user_counts, event_users, ratings.features.users),
-        summary(ratings.items, ratings.item_counts, event_items, ratings.features.items),
-    )
+    of_items = summary(ratings.items, ratings.item_counts, event_items, ratings.features.items)
+    of_items[:2] = ratings.group.sum(of_items[:2])
+    return summary(
+        ratings.users, ratings.user_counts, event_users, ratings.features.users
+    ), of_items
 
 
 def interpolate(old: Posterior, new: Posterior, sweeps: int) -> Posterior:

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from starcast.data.arrays import Floats, Indices
+from starcast.data.layouts import COLUMNS, Layouts
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
 from starcast.models.bias import Bias, Biases
@@ -33,6 +34,9 @@ class StackingFeatures:
         biases = run.once(Bias().fit, ratings)
         users, items = (x.astype(np.float32) for x in run.once(levels.histograms, ratings))
         return cls(levels, biases, windows, users, items, ratings)
+
+    def layouts(self) -> Layouts:
+        return {"user_histograms": COLUMNS}
 
     def fold_in(self, ratings: Ratings) -> Self:
         histograms = self.levels.histograms(ratings)[0].astype(np.float32)

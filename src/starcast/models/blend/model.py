@@ -31,6 +31,7 @@ from starcast.data.arrays import (
     unnest,
 )
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import ROWS, Layouts
 from starcast.data.levels import Levels
 from starcast.data.ratings import DAY, Ratings
 from starcast.errors import StarcastError, option
@@ -171,6 +172,9 @@ class Blended(Predictor):
             self, members=members, features=features, neighbours=neighbours, user_gates=gates
         )
 
+    def layouts(self) -> Layouts:
+        return {"user_gates": ROWS}
+
     def with_ratings(self, ratings: Ratings) -> Self:
         return replace(self, features=replace(self.features, ratings=ratings))
 
@@ -266,13 +270,17 @@ class Blend(TrainedApart):
     def resolved(self, ratings: Ratings) -> Self:
         models = [model.resolved(ratings) for model in self.models()]
         if self.members is None:
-            # On large data, a network that picks its side may have become the same as another.
+            # On large or sharded data, a network that picks its side may now repeat another.
             distinct = {str(model): model for model in models}
             models = [model for model in distinct.values() if _is_affordable(model, ratings)]
-        is_affordable = len(ratings) <= MAX_NEIGHBOUR_RATINGS[self.effort]
+        is_affordable = ratings.total_size() <= MAX_NEIGHBOUR_RATINGS[self.effort]
         has_neighbours = is_affordable and models[0].gives_residuals
         blend = self.with_defaults(neighbours=NEIGHBOURS if has_neighbours else 0)
         return blend.model_copy(update={"members": tuple(models)})
+
+    def check_can_shard(self) -> None:
+        for model in self.models():
+            model.check_can_shard()
 
     def tunable(self) -> SearchSpace:
         """A given effort has picked the members."""

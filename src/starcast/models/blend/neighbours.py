@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import BOUNDS, Layout, Layouts
 from starcast.data.matrix import ranges
 from starcast.data.ratings import Ratings
 from starcast.data.vectors import Vectors
@@ -55,6 +56,10 @@ class NeighbourResiduals:
         units = np.ceil(np.abs(residuals) / RESIDUAL_UNIT).clip(1, 127)
         units = np.copysign(units, residuals).astype(np.int8)
         return cls(items, ratings.user_bounds(), items.places[ratings.items], units)
+
+    def layouts(self) -> Layouts:
+        entries = Layout(0, np.diff(self.starts))
+        return {"starts": BOUNDS, "places": entries, "residuals": entries}
 
     def of_model(self, model: Predictor, ratings: Ratings, std: float) -> Self:
         """The same neighbours, with a model's residuals on these ratings."""

@@ -27,9 +27,9 @@ PRIOR_COVARIANCE, COVARIANCE_SHRINKAGE = 0.03, 100  # the shrinkage counts users
 
 def item_neighbours(ratings: Ratings, residuals: Floats, k: int) -> ItemNeighbours | None:
     """From each rating's z-scored residual. None if too few items have been rated."""
-    sample = np.arange(0, ratings.n_users, math.ceil(len(ratings) / MAX_RATINGS))
+    sample = np.arange(0, ratings.n_users, math.ceil(ratings.total_size() / MAX_RATINGS))
     ratings = replace(ratings, values=residuals).of_users(sample)
-    counts = ratings.item_counts
+    counts = ratings.total_item_counts()
     head = (-counts).argsort(kind="stable")[: min(MAX_ITEMS, (counts >= MIN_RATINGS).sum())]
     if len(head) < 2:
         return None
@@ -57,10 +57,16 @@ def item_neighbours(ratings: Ratings, residuals: Floats, k: int) -> ItemNeighbou
 def _partial_correlations(ratings: Ratings, head: Indices) -> Floats:
     """Head × head, and −1 on the diagonal. Active users count for less."""
     user_weights = (ratings.user_counts + 1) ** -0.5
-    user_weights /= np.average(user_weights, weights=ratings.user_counts)
+    user_weights /= ratings.mean_over_entries(user_weights)
     any_distance = np.ones(2 * ratings.user_counts.max() + 1)
     *_, cosines = cooccurrences(
-        Sequences.of(ratings), user_weights, any_distance, np.ones(ratings.n_items), 0, head
+        Sequences.of(ratings),
+        user_weights,
+        any_distance,
+        np.ones(ratings.n_items),
+        0,
+        head,
+        ratings.group,
     )
     scales = (cosines.diagonal() + PSEUDO_COUNT) ** -0.5
     cosines *= scales * scales[:, None]
@@ -80,4 +86,5 @@ def _covariances(residuals: NeighbourResiduals, ratings: Ratings) -> Floats:
         own = torch.from_numpy(ratings.values[chunk, None])
         sums.index_add_(0, torch.from_numpy(places), others * own)
         counts.index_add_(0, torch.from_numpy(places), others.sign().abs())
+    sums, counts = ratings.group.all_reduce(sums), ratings.group.all_reduce(counts)
     return (sums / (counts + COVARIANCE_SHRINKAGE)).numpy()

@@ -1,6 +1,7 @@
 """Fits the members, and then the combiner to their predictions of the validation ratings."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -56,13 +57,15 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
         predictors.append(predictor)
         predictions.append(prediction)
 
-    levels = Levels.of(ratings)
-    training, held_out = ratings[~validation], ratings[validation]
-    users, items, times = held_out.validation_pairs()
+    # Each worker describes its own validation ratings, and all fit the combiner to all of those.
+    levels, gathered = Levels.of(ratings), partial(ratings.group.concatenate, axis=-1)
+    training, own = ratings[~validation], ratings[validation]
+    held_out, (mine, _) = own.of_group(), ratings.group.place(len(own))
+    users, items, times = own.validation_pairs()
     actual = levels.standardise(held_out.values)
-    gates = (training.user_counts[users] > 0) & (training.item_counts[items] > 0)
-    members = member_means(levels, predictions, blend.timed_member, gates)
-    member_weights = _shrunk_weights(members[:-1], actual, users)
+    gates = (training.user_counts[users] > 0) & (training.total_item_counts()[items] > 0)
+    members = gathered(member_means(levels, predictions, blend.timed_member, gates))
+    member_weights = _shrunk_weights(members[:-1], actual, held_out.users)
     blended = member_weights @ members[:-1]
 
     features = StackingFeatures.of(training, levels, blend.time_windows, run)
@@ -70,14 +73,15 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
         neighbours = _neighbours(blend, training, predictions[0].residuals, levels)
     of_neighbours, slopes = [], None
     if neighbours:
-        of_neighbours = [neighbours.at(users, items)]
+        of_neighbours = [gathered(neighbours.at(users, items))]
         residual_means, _ = np.split(of_neighbours[0], 2)
-        slopes = shrunk_regression(residual_means, actual - blended, users).astype(np.float32)
+        slopes = shrunk_regression(residual_means, actual - blended, held_out.users)
+        slopes = slopes.astype(np.float32)
     timeline = features.timeline(users, times)
-    of_pairs = features.at(users, items, timeline, blended)
+    of_pairs = gathered(features.at(users, items, timeline, blended[mine]))
     x = network_inputs(blended, members, of_pairs, *of_neighbours)
-    terms = features.logit_terms(users, items, timeline, blended)
-    pair_phases = phases(timeline, len(users))
+    terms = gathered(features.logit_terms(users, items, timeline, blended[mine]))
+    pair_phases, gates = gathered(phases(timeline, len(users))), gathered(gates)
     del training, features, timeline  # before the next features take as much memory
     with hardware(run):
         weights, outputs = _cross_fit(x, terms, gates, held_out, levels, run.seed)
@@ -85,7 +89,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     corrections = gates * outputs[0]
     shrinkage = np.array(
         [
-            _shrinkage(corrections * (pair_phases == n), actual - blended, users)
+            _shrinkage(corrections * (pair_phases == n), actual - blended, held_out.users)
             for n in range(len(PHASES))
         ]
     )
@@ -107,7 +111,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
         ablation=levels.std * _ablation(members[:-1], actual),
     )
     fitted = fitted.with_members(predictors, fitted.features, inputs[0], fitted.user_gates)
-    return fitted, Prediction(means, blend_logits(outputs, terms))
+    return fitted, Prediction(means[mine], blend_logits(outputs, terms)[:, mine])
 
 
 def update(blend: Blend, old: Blended, ratings: Ratings, new_share: float, run: Run) -> Blended:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.arrays import Floats, Indices, Mask
+from starcast.data.arrays import Floats, Indices, Mask, nest
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import Layouts
 from starcast.data.ratings import Ratings
 from starcast.kernels.sparse.autograd import ColumnWeights, backend_for, encode
 from starcast.models.base import Predictor
@@ -102,6 +103,13 @@ class NadeTrainer(PlainTrainer):
         features = replace(old.weights.features, time_biases=time_biases)
         tree_map(warm_start, self.weights, replace(old.weights, features=features))
 
+    def layouts(self) -> tuple[Layouts, Layouts]:
+        layouts = [
+            bins.layout(self.ratings.n_users) for bins, _ in self.features.time_biases.values()
+        ]
+        own = {f"features.time_biases.{n}": layout for n, layout in enumerate(layouts) if layout}
+        return own | nest(averaged=own), self.adam.layouts()
+
     def stored_weights(self) -> NadeWeights:
         weights = super().stored_weights()
         return replace(weights, features=replace(weights.features, time_biases=[]))
@@ -139,6 +147,7 @@ class FeatureInputs:
             None if items is None else to_tensor(items.values, partition.device),
         )
         _, self.n_columns = partition.shape
+        self.n_users = ratings.n_users
         self.events: dict[int, Batch] = {}  # by the batch's first row
         events = ratings.features.events
         if events is not None:
@@ -162,7 +171,9 @@ class FeatureInputs:
         features = FeatureWeights(time_biases=[])
         for bins, _ in self.time_biases.values():
             zeros = torch.zeros(len(bins.keys))
-            features.time_biases.append(parameter(zeros, FEATURE_RATE, 1 / TIME_BIAS_VARIANCE))
+            layout = bins.layout(self.n_users)
+            biases = parameter(zeros, FEATURE_RATE, 1 / TIME_BIAS_VARIANCE, layout=layout)
+            features.time_biases.append(biases)
         if self.row_attributes is not None:
             n_features = self.row_attributes.shape[1]
             features.row_attributes = parameter(torch.zeros(n_features, width), rate, l2)
@@ -202,11 +213,10 @@ class FeatureInputs:
         return sum(pick(biases, rating_bins[entries]) for biases, (_, rating_bins) in kinds)
 
     def fitted_time_biases(self, weights: FeatureWeights, training: Ratings) -> dict[str, TimeBias]:
-        counts = training.user_counts, training.item_counts
         fitted = {}
         for name, biases in zip(self.time_biases, weights.time_biases, strict=True):
             bins, rating_bins = self.time_biases[name]
-            fitted[name] = bins.with_biases(to_array(biases), rating_bins[self.training], counts)
+            fitted[name] = bins.with_biases(to_array(biases), rating_bins[self.training], training)
         return fitted
 
 

@@ -25,9 +25,11 @@ from pydantic import (
 
 from starcast.data.arrays import Floats, Indices, slices
 from starcast.data.distributions import Prediction, softmax
+from starcast.data.layouts import COLUMNS, ROWS, Layouts
 from starcast.data.levels import Levels
 from starcast.data.ratings import Ratings
 from starcast.data.vectors import FEW_ROWS, Vectors, pair_dots
+from starcast.errors import StarcastError
 from starcast.models.base import Predictor, TrainedApart
 from starcast.models.fold_in import history_weight, ridge
 from starcast.models.time_bias import TimeBias, total_time_bias
@@ -116,9 +118,21 @@ class RowNetwork(TrainedApart):
         return (of_users, of_items) if self.side == "user" else (of_items, of_users)
 
     def with_default_side(self, ratings: Ratings) -> Self:
-        """The item side has the lower error, but needs weights for every user."""
+        """The item side has the lower error, but needs weights for every user, in one place."""
         too_many_users = ratings.n_users > max(MAX_COLUMNS, ratings.n_items)
-        return self.with_defaults(side="user" if too_many_users else "item")
+        is_sharded = ratings.group.size > 1
+        return self.with_defaults(side="user" if too_many_users or is_sharded else "item")
+
+    def check_can_shard(self) -> None:
+        if self.side == "item":
+            raise StarcastError(
+                f"{self.name} side=item cannot be sharded by user, since each of its rows has all "
+                "the users. Use side=user, or train it without torchrun."
+            )
+
+    def shape(self, ratings: Ratings) -> tuple[int, int]:
+        """The rows and columns of all the workers."""
+        return self.orient(ratings.total_users(), ratings.n_items)
 
     def schedule(self, ratings: Ratings, epochs: int, steps: int, rate: float) -> dict[str, float]:
         """The default schedule, given the epochs, steps per epoch and rate that suit small data.
@@ -126,10 +140,10 @@ class RowNetwork(TrainedApart):
         A step updates every weight, so there are few. Large data takes more steps per epoch. Those
         are noisier, so they have a lower rate, and they need fewer epochs.
         """
-        n_rows, n_columns = self.orient(ratings.n_users, ratings.n_items)
+        n_rows, n_columns = self.shape(ratings)
         max_steps = min(
             n_rows / max(MAX_BATCH_ROWS, self.batch_size or 1),
-            len(ratings) / n_columns / MIN_RATINGS_PER_COLUMN,
+            ratings.total_size() / n_columns / MIN_RATINGS_PER_COLUMN,
         )
         growth = max(max_steps / steps, 1)
         epochs = round(epochs * growth**-0.25)
@@ -147,7 +161,9 @@ class RowNetwork(TrainedApart):
         n_inner_weights = sum(before * after for before, after in pairwise(self.hidden))
         weights = 4 * (n_columns * self.weights_per_column + n_inner_weights)
         hidden = 4 * n_rows * max(self.hidden)
-        step = min(self.batch_size / n_rows, 1) * (100 * len(ratings) + 8 * hidden)
+        step = min(self.batch_size / ratings.group.size / n_rows, 1) * (
+            100 * len(ratings) + 8 * hidden
+        )
         batches = len(ratings) * (42 if ratings.times is None else 96)
         copies = 7 if self.is_plain else 4  # with second moments, and an average and its best
         return batches + copies * weights + 3 * hidden + step, weights + hidden
@@ -185,7 +201,7 @@ class PublishedNetwork(RowNetwork):
     def plain_schedule(self, ratings: Ratings, steps: int) -> dict[str, float]:
         """Epochs that make about so many steps. On large data, they are no fewer than a floor."""
         assert self.batch_size
-        n_rows, _ = self.orient(ratings.n_users, ratings.n_items)
+        n_rows, _ = self.shape(ratings)
         epochs = max(round(steps / math.ceil(n_rows / self.batch_size)), MIN_PLAIN_EPOCHS)
         return {"epochs": epochs, "patience": max(epochs // 10, 4)}
 
@@ -257,6 +273,9 @@ class CategoricalPredictor(Predictor):
     def shape(self) -> tuple[int, int]:
         """The numbers of users and items."""
         return self.model.orient(len(self.hidden), len(self.weights.decoder))
+
+    def layouts(self) -> Layouts:
+        return {"hidden": ROWS, "row_biases": COLUMNS} if self.model.side == "user" else {}
 
     def predict(self, users: Indices, items: Indices, times: Floats | None = None) -> Prediction:
         return Prediction.from_logits(self.levels, self.logits(users, items, times))

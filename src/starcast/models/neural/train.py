@@ -1,6 +1,5 @@
 """What the networks share in training: batches of rows, Adam steps, snapshots and averaging."""
 
-import math
 from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import Any
@@ -12,6 +11,7 @@ from torch.nn import Parameter
 
 from starcast.data.arrays import Arrays, Floats, Indices, Mask, from_arrays, nest, to_arrays, unnest
 from starcast.data.distributions import Prediction
+from starcast.data.layouts import Layout, Layouts
 from starcast.data.levels import Levels
 from starcast.data.random import rng_state, seeded_rng, set_rng_state
 from starcast.data.ratings import Ratings
@@ -55,20 +55,19 @@ class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
         assert model.batch_size
         self.model = model
         self.device = device
-        self.run, self.process_group = run, run.process_group
+        self.run, self.group = run, ratings.group
         self.rng = self.shared_rng = seeded_rng(run.seed, "network")
         self.ratings = ratings
         self.validation = validation
         self.training, self.held_out = ratings[~validation], ratings[validation]
         n_rows, self.n_columns = model.orient(ratings.n_users, ratings.n_items)
-        steps = math.ceil(n_rows / model.batch_size)
         self.partition = Partition.at_random(
-            (n_rows, self.n_columns), steps, self.rng, device, run.process_group
+            (n_rows, self.n_columns), model.batch_size, self.rng, device, self.group
         )
         self.steps = len(self.partition.members)
         self.parameters: list[Trainable] = []
         self.initialise(torch.Generator().manual_seed(int(self.rng.integers(2**63))), old)
-        self.adam = Adam(self.parameters, run.process_group, lean=not model.is_plain)
+        self.adam = Adam(self.parameters, self.group, lean=not model.is_plain)
         self.batches = self._batches(self.training)
         self.held_out_batches = self._batches(self.held_out)
 
@@ -125,11 +124,16 @@ class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
     def predictor(self) -> Predictor: ...
 
     def parameter(
-        self, initial: Tensor, rate: float, l2: float = 0.0, kind: type[Parameter] = Parameter
+        self,
+        initial: Tensor,
+        rate: float,
+        l2: float = 0.0,
+        kind: type[Parameter] = Parameter,
+        layout: Layout | None = None,
     ) -> Tensor:
         """A tensor that Adam will train, at this learning rate and with this penalty."""
         weights = kind(initial.to(self.device, torch.float32, copy=True))
-        self.parameters.append(Trainable(weights, rate, l2))
+        self.parameters.append(Trainable(weights, rate, l2, layout))
         return weights
 
     def hidden_layers(self, generator: torch.Generator) -> list[Layer]:
@@ -146,13 +150,13 @@ class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
         return to_tensor(values, self.device)
 
     def epoch(self, lr_factors: Floats) -> float:
-        self.rng = self.process_group.worker_rng(self.shared_rng)
+        self.rng = self.group.worker_rng(self.shared_rng)
         total = torch.zeros(1, device=self.device)
         for number, lr_factor in zip(
             self.rng.permutation(self.steps), lr_factors.tolist(), strict=True
         ):
             total += self.step(self.batches[number], lr_factor)
-        return self.process_group.all_reduce(total).item()
+        return self.group.all_reduce(total).item()
 
     def step(self, batch: Batch, lr_factor: float) -> Tensor:
         loss = self.loss(batch)
@@ -173,6 +177,9 @@ class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
 
     def optimiser_state(self) -> Arrays:
         return self.adam.arrays() | {"rng": rng_state(self.shared_rng)}
+
+    def layouts(self) -> tuple[Layouts, Layouts]:
+        return {}, self.adam.layouts()
 
     def restore_optimiser(self, optimiser_state: Arrays) -> None:
         self.adam.restore(optimiser_state)
@@ -257,7 +264,8 @@ class CategoricalTrainer[CategoricalT: CategoricalNetwork](Trainer[CategoricalT]
         hidden = self.partition.in_row_order([hidden for hidden, _ in encoded])
         row_biases = self.partition.in_row_order([biases.T for _, biases in encoded])
         if self.model.side == "user":
-            prior_variance = USER_SIDE_PRIOR * float(hidden.var(0, correction=0).mean())
+            variance = float(hidden.var(0, correction=0).mean())
+            prior_variance = USER_SIDE_PRIOR * self.group.sum(variance) / self.group.size
         else:
             prior_variance = self.model.item_side_prior / self.model.l2
         fitted: Any = self.model.fitted

@@ -51,7 +51,7 @@ def _initial(model: NMF, ratings: Ratings, validation: Mask, seed: int) -> Facto
     return Factors(model, origin, std, users, items)
 
 
-class NMFTrainer:
+class NMFTrainer(loop.Trainer):
     """What the training loop drives."""
 
     def __init__(self, ratings: Ratings, validation: Mask, factors: Factors) -> None:

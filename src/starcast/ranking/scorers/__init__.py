@@ -16,7 +16,7 @@ NO_ITEMS = np.zeros(0, np.int64)
 
 def is_sparse(histories: Histories) -> bool:
     n_items = histories.n_items
-    return n_items > MIN_ITEMS and len(histories) < MAX_USERS_PER_ITEM * n_items
+    return n_items > MIN_ITEMS and histories.total_size() < MAX_USERS_PER_ITEM * n_items
 
 
 def size_for(usual: int, n_items: int) -> int:
@@ -26,7 +26,7 @@ def size_for(usual: int, n_items: int) -> int:
 
 def neighbours_for(usual: int, histories: Histories) -> int:
     """Fewer also where items far outnumber users: all but an item's nearest are so by chance."""
-    supported = usual * ITEMS_PER_USER * histories.n_users // histories.n_items
+    supported = usual * ITEMS_PER_USER * histories.total_users() // histories.n_items
     return min(size_for(usual, histories.n_items), max(supported, MIN_NEIGHBOURS))
 
 
@@ -47,7 +47,7 @@ def nonnegative_regression(gram: Floats, moments: Floats, ridge: float) -> Float
 def user_weights(histories: Histories) -> Floats:
     """1 / √(a user's interactions), with a mean of 1 over the interactions."""
     weights = (histories.user_counts + SMOOTHING) ** -0.5
-    return weights / np.average(weights, weights=histories.user_counts)
+    return weights / histories.mean_over_entries(weights)
 
 
 def cooccurrence(
@@ -58,8 +58,7 @@ def cooccurrence(
     Returns each item's `k` neighbours by C[item, other] / count[other]^alpha, those values, and all
     of C among the `head` items. One pass gives both, so EASE and item-kNN can share it.
     """
-    item_scales = (histories.item_counts + SMOOTHING).astype(np.float32) ** -alpha
+    item_scales = (histories.total_item_counts() + SMOOTHING).astype(np.float32) ** -alpha
     any_distance = np.ones(2 * histories.user_counts.max() + 1)
-    return cooccurrences(
-        Sequences.of(histories), user_weights(histories), any_distance, item_scales, k, head
-    )
+    weights = user_weights(histories), any_distance, item_scales
+    return cooccurrences(Sequences.of(histories), *weights, k, head, histories.group)

@@ -69,6 +69,7 @@ class EASE(ItemScorer):
     """A linear autoencoder over the most popular items."""
 
     name: ClassVar[str] = "ease"
+    can_shard = True
     fitted: ClassVar = DenseWeights
     search_space: ClassVar[SearchSpace] = {"l2": Around(0.05, 20)}
 
@@ -78,7 +79,7 @@ class EASE(ItemScorer):
     )
 
     def resolved(self, histories: Histories) -> Self:
-        return self.with_defaults(l2=len(histories) ** 0.5)
+        return self.with_defaults(l2=histories.total_size() ** 0.5)
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> DenseWeights:
         _, _, gram = cooccurrence(histories, head=self.counted_items(histories))
@@ -86,7 +87,7 @@ class EASE(ItemScorer):
 
     def head(self, histories: Histories) -> Indices:
         """The most popular items, or none if they have under half of the interactions."""
-        counts = histories.item_counts
+        counts = histories.total_item_counts()
         order = (-counts).argsort(kind="stable")
         enough = counts[order].cumsum().searchsorted(HEAD_SHARE * counts.sum()) + 1
         head = order[: min(enough, self.max_items)]
@@ -95,7 +96,8 @@ class EASE(ItemScorer):
     def counted_items(self, histories: Histories) -> Indices:
         """Those whose co-occurrence `solve` needs: the head, or with few users, none."""
         head = self.head(histories)
-        return head if FEW_USERS * len(head) < histories.n_users else head[:0]
+        has_few_users = histories.n_users <= FEW_USERS * len(head) and histories.group.size == 1
+        return head[:0] if has_few_users else head
 
     def solve(self, histories: Histories, gram: Floats) -> DenseWeights:
         """From the co-occurrence of the `counted_items`, which it overwrites."""

@@ -80,6 +80,7 @@ class GraphFilter(ItemScorer):
     """The items of the users whose histories are like this one, for sparse data."""
 
     name: ClassVar[str] = "graph"
+    can_shard = True
     fitted: ClassVar = Graph
     search_space: ClassVar[SearchSpace] = {
         "alpha": Between(0, 0.6),
@@ -95,9 +96,10 @@ class GraphFilter(ItemScorer):
         return self.with_defaults(degree=1 if histories.is_ordered else 3)
 
     def suits(self, histories: Histories) -> bool:
-        return is_sparse(histories) and len(histories) <= MAX_INTERACTIONS
+        return is_sparse(histories) and histories.total_size() <= MAX_INTERACTIONS
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Graph:
+        histories = histories.of_group()  # a query reads them all
         item_counts = histories.item_counts.clip(min=1).astype(np.float32)
         degree = self.resolved(histories).degree or 1
         ridge = Chebyshev.interpolate(lambda g: g / (g + self.l2), degree, domain=[0, 1])

@@ -53,6 +53,7 @@ class ItemKNN(ItemScorer):
     """Item-based nearest neighbours, by co-occurrence."""
 
     name: ClassVar[str] = "item-knn"
+    can_shard = True
     fitted: ClassVar = SparseWeights
     search_space: ClassVar[SearchSpace] = {
         "neighbours": Around(0.25, 5),
@@ -85,5 +86,5 @@ class ItemKNN(ItemScorer):
         return (counts * (counts + SMOOTHING) ** -(self.alpha + self.beta)) ** self.power
 
     def normalise(self, histories: Histories, neighbours: Indices, sums: Floats) -> SparseWeights:
-        counts = (histories.item_counts + SMOOTHING).astype(np.float32)
+        counts = (histories.total_item_counts() + SMOOTHING).astype(np.float32)
         return SparseWeights(neighbours, (sums * counts[:, None] ** -self.beta) ** self.power)

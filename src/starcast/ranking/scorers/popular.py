@@ -84,6 +84,7 @@ class Popular(ItemScorer):
     """The same items for everyone: the most popular, with more weight on recent interactions."""
 
     name: ClassVar[str] = "popular"
+    can_shard = True
     fitted: ClassVar = Popularity
     search_space: ClassVar[SearchSpace] = {"decay": Between(0, 1)}
 
@@ -93,15 +94,16 @@ class Popular(ItemScorer):
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Popularity:
         """A user who comes back to an item counts once in each bucket."""
-        totals, n_items = histories.distinct().item_counts.astype(np.float32), histories.n_items
+        group, n_items = histories.group, histories.n_items
+        totals = histories.distinct().total_item_counts().astype(np.float32)
         if histories.times is None:
             return Popularity(self, totals, np.zeros(0), np.zeros((0, n_items), np.float16))
         users, items, times = histories.users, histories.items, histories.times
         if not (is_timed := np.isfinite(times)).all():
             users, items, times = users[is_timed], items[is_timed], times[is_timed]
-        sample = np.sort(times[:: len(times) // COUNT_CHUNK + 1])
+        sample = np.sort(group.concatenate(times[:: group.sum(len(times)) // COUNT_CHUNK + 1]))
         quantiles = sample[np.arange(1, BUCKETS) * (len(sample) - 1) // BUCKETS]
-        ends = np.unique(np.append(quantiles, times.max()))
+        ends = np.unique(np.append(quantiles, max(group.gather(times.max(initial=-np.inf)))))
         if histories.has_repeats:
             pairs = users.astype(np.int64) * n_items + items
             _, firsts = np.unique(pairs * len(ends) + ends.searchsorted(times), return_index=True)
@@ -110,7 +112,7 @@ class Popular(ItemScorer):
         for chunk in slices(len(times), COUNT_CHUNK):
             cells = ends.searchsorted(times[chunk]) * n_items + items[chunk]
             counts += np.bincount(cells, minlength=len(counts))
-        by_bucket = counts.reshape(-1, n_items).clip(max=MAX_COUNT)
+        by_bucket = group.sum(counts).reshape(-1, n_items).clip(max=MAX_COUNT)
         trend_life = TREND_LIFE * max(float(ends[-1] - sample[0]), MIN_SPAN)
         narrow = np.uint8 if by_bucket.max() < 256 else np.float16
         return Popularity(self, totals, ends, by_bucket.astype(narrow), trend_life)

@@ -24,7 +24,8 @@ TIME_DECAYS, BASKET_DECAYS = (0.25, 1.5, 6), (2, 10)  # in intervals, and in bas
 
 
 def has_many_repeats(histories: Histories) -> bool:
-    return bool(histories.are_repeats().sum() > MIN_REPEAT_SHARE * len(histories))
+    n_repeats = histories.group.sum(histories.are_repeats().sum())
+    return bool(n_repeats > MIN_REPEAT_SHARE * histories.total_size())
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ class Repeats(ItemScorer):
     """A user's own items, by how often and how lately they have had them."""
 
     name: ClassVar[str] = "repeats"
+    can_shard = True
     fitted: ClassVar = RepeatRates
     uses_repeats: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = {"memory": Around(0.1, 10)}
@@ -115,12 +117,14 @@ class Repeats(ItemScorer):
         gaps[starts] = 0
         is_repeat = np.isfinite(gaps) & (gaps > 0)
         gaps, items = gaps[is_repeat], histories.items[order[is_repeat]]
-        interval = float(np.median(gaps)) if len(gaps) else 1.0
+        group = histories.group
+        repeats = group.sum(np.bincount(items, minlength=histories.n_items))
+        interval = float(np.median(group.sample(gaps))) if repeats.any() else 1.0
 
-        repeats = np.bincount(items, minlength=histories.n_items)
-        mean_rate = (len(gaps) + 1) / (len(histories) + 1)
-        rates = (repeats + SMOOTHING * mean_rate) / (histories.item_counts + SMOOTHING)
+        mean_rate = (repeats.sum() + 1) / (histories.total_size() + 1)
+        rates = (repeats + SMOOTHING * mean_rate) / (histories.total_item_counts() + SMOOTHING)
         log_gaps = np.bincount(items, np.log(gaps / interval), histories.n_items)
+        log_gaps = group.sum(log_gaps.astype(float))
         log_intervals = (log_gaps / (repeats + SMOOTHING)).astype(np.float32)
         is_timed = histories.times is not None
         return RepeatRates(self, is_timed, interval, rates.astype(np.float32), log_intervals)

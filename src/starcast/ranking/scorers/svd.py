@@ -52,6 +52,7 @@ class SVD(ItemScorer):
     """Item embeddings, from a truncated singular value decomposition."""
 
     name: ClassVar[str] = "svd"
+    can_shard = True
     fitted: ClassVar = Embeddings
     search_space: ClassVar[SearchSpace] = {
         "rank": Around(0.1, 3),
@@ -64,17 +65,19 @@ class SVD(ItemScorer):
     power: float = Field(0.4, ge=0, le=2, description="Of the singular values, in the vectors.")
 
     def resolved(self, histories: Histories) -> Self:
-        affordable = min(histories.n_users, histories.n_items) // 4 + 1
+        affordable = min(histories.total_users(), histories.n_items) // 4 + 1
         return self.with_defaults(rank=min(size_for(192, histories.n_items), affordable))
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Embeddings:
         user_scales = (histories.user_counts + SMOOTHING).astype(np.float32) ** -self.alpha
-        item_scales = (histories.item_counts + SMOOTHING).astype(np.float32) ** -self.alpha
+        item_scales = (histories.total_item_counts() + SMOOTHING).astype(np.float32) ** -self.alpha
         values = item_scales[histories.items]
         values *= user_scales.repeat(histories.user_counts)
         matrix = histories.matrix(values)
-        rank = min(self.resolved(histories).rank or 0, *matrix.shape)
-        basis, projections = randomised_svd(matrix, rank, rng)
-        singular_values = projections.norm(dim=0)
+        rank = min(self.resolved(histories).rank or 0, histories.total_users(), histories.n_items)
+        basis, projections = randomised_svd(matrix, rank, rng, rows=histories.group)
+        singular_values = (
+            histories.group.all_reduce(projections.norm(dim=0).double() ** 2).sqrt().float()
+        )
         vectors = basis * (singular_values / singular_values[0]) ** self.power
         return Embeddings(vectors.numpy() / item_scales[:, None], item_scales**2)

@@ -83,6 +83,7 @@ class Transitions(ItemScorer):
     """What follows a user's latest items."""
 
     name: ClassVar[str] = "transitions"
+    can_shard = True
     fitted: ClassVar = FittedTransitions
     search_space: ClassVar[SearchSpace] = {
         "neighbours": Around(0.25, 4),
@@ -118,8 +119,10 @@ class Transitions(ItemScorer):
         k = min(self.resolved(histories).neighbours or 0, histories.n_items)
         by_user, by_item = np.ones(histories.n_users), np.ones(histories.n_items)
         sequences = Sequences.of(histories)
-        neighbours, sums, _ = cooccurrences(sequences, by_user, by_distance, by_item, k, NO_ITEMS)
-        weights = sums / (histories.item_counts[:, None] + 2 * SMOOTHING)
+        neighbours, sums, _ = cooccurrences(
+            sequences, by_user, by_distance, by_item, k, NO_ITEMS, histories.group
+        )
+        weights = sums / (histories.total_item_counts()[:, None] + 2 * SMOOTHING)
         return FittedTransitions(
             self, SparseWeights(neighbours, weights.astype(np.float32)), is_timed
         )

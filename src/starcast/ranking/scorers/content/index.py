@@ -73,7 +73,7 @@ class ContentIndex:
 
     @classmethod
     def fit(cls, content: ItemContent, histories: Histories, rng: np.random.Generator) -> Self:
-        counts = histories.item_counts
+        counts = histories.total_item_counts()
         n_indexed = np.clip(MAX_PAIRS // len(content), MIN_INDEXED, MAX_INDEXED)
         items = (-counts).argsort(kind="stable")[: min(n_indexed, np.count_nonzero(counts))]
         users = _user_vectors(histories, rng)[items]
@@ -177,9 +177,10 @@ def _places(known: Hashes, wanted: Hashes) -> Indices:
 
 def _user_vectors(histories: Histories, rng: np.random.Generator) -> Any:
     """Items × a sample of the users, with unit rows. Active users are weighted down."""
-    is_sampled = rng.random(histories.n_users) * len(histories) < MAX_INTERACTIONS
+    draws = histories.group.worker_rng(rng).random(histories.n_users)
+    is_sampled = draws * histories.total_size() < MAX_INTERACTIONS
     is_sampled[histories.users[:1]] = True
-    sample = histories.of_users(np.flatnonzero(is_sampled))
+    sample = histories.of_users(np.flatnonzero(is_sampled)).of_group()
     values = (sample.user_counts[sample.users] + SMOOTHING) ** -0.5
     values /= np.sqrt(np.bincount(sample.items, values**2))[sample.items]
     return sample.matrix(values.astype(np.float32)).T.tocsr()

@@ -209,6 +209,7 @@ class Content(ItemScorer):
     """Items that read like the user's, by their titles, descriptions, tags and vectors."""
 
     name: ClassVar[str] = "content"
+    can_shard = True
     fitted: ClassVar = ContentNeighbours
     search_space: ClassVar[SearchSpace] = {"neighbours": Around(0.4, 4)}
 
@@ -225,7 +226,7 @@ class Content(ItemScorer):
         self, histories: Histories, rng: np.random.Generator, run: Run, old: Any = None
     ) -> ContentNeighbours:
         """It keeps the `old` neighbours, if the items are the same."""
-        content, counts = histories.content, histories.item_counts.astype(np.float32)
+        content, counts = histories.content, histories.total_item_counts().astype(np.float32)
         if content is None or not self.suits(histories):
             raise StarcastError(
                 f"{self} needs the items' titles or attributes. Give {option('items')}."

@@ -24,6 +24,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from starcast.data.arrays import Floats, Indices, Mask, slices
 from starcast.data.histories import Histories
+from starcast.data.layouts import ROWS, Layouts
 from starcast.data.query import Query
 from starcast.data.vectors import Vectors, dots
 from starcast.ranking.base import FittedScorer, ItemScorer
@@ -157,6 +158,9 @@ class SequenceNetwork(FittedScorer):
     user_counts: Indices  # in training, by which an update finds the new interactions
     squares: Floats  # items × 2: Adagrad's sums, from which an update goes on
 
+    def layouts(self) -> Layouts:
+        return {"user_counts": ROWS}
+
     @property
     def window(self) -> int:
         return len(self.weights.blocks[0].mixing) - 1
@@ -227,6 +231,7 @@ class Sequence(ItemScorer):
     """A small neural network that predicts a user's next item from their last ones."""
 
     name: ClassVar[str] = "sequence"
+    can_shard = True
     fitted: ClassVar = SequenceNetwork
     uses_repeats: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = {
@@ -247,14 +252,15 @@ class Sequence(ItemScorer):
 
     def suits(self, histories: Histories) -> bool:
         n_transitions = histories.starts_basket.sum() - np.count_nonzero(histories.user_counts)
-        return histories.is_ordered and int(n_transitions) >= MIN_TRANSITIONS
+        return histories.is_ordered and histories.group.sum(int(n_transitions)) >= MIN_TRANSITIONS
 
     def resolved(self, histories: Histories) -> Self:
         """Data with few interactions for each item takes a shallower network, and a lower rate."""
-        is_dense = len(histories) > 50 * histories.n_items
+        size = histories.total_size()
+        is_dense = size > 50 * histories.n_items
         is_best = self.effort == "best"
         passes = {"quick": 1, "normal": 4, "best": 13}[self.effort]  # over a million interactions
-        epochs = passes * (1e6 / len(histories)) ** 0.35
+        epochs = passes * (1e6 / size) ** 0.35
         return self.with_defaults(
             width=128 if is_best or not is_dense else 96,
             horizon=6 if histories.has_ratings else 1,

@@ -4,12 +4,14 @@
     s    = items · hidden + biases − log(the chance of being drawn as a negative)
 
 The blocks' matrices take Muon's steps. An item's vector and bias take Adagrad's, and only in a
-batch that has the item, so a step's cost does not grow with the catalogue.
+batch that has the item, so a step's cost does not grow with the catalogue. A step takes a batch
+from each worker, and they exchange the gradients of just those items.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ from starcast.data.arrays import (
 )
 from starcast.data.histories import Histories
 from starcast.data.random import rng_state, seeded_rng, set_rng_state
+from starcast.data.ratings import summed_counts
+from starcast.data.workers import too_many_workers
 from starcast.ranking.scorers.sequence.model import (
     N_GAPS,
     NO_GAP,
@@ -51,6 +55,7 @@ SESSION_GAP = 11  # the gap of about an hour
 SAMPLING_POWER = 0.75  # of popularity
 MIN_BATCH_SIZE, MIN_STEPS = 256, 64  # small data takes smaller batches, for so many in an epoch
 MAX_POSITIONS = 16_000_000  # in an epoch: of more, each epoch takes another sample
+ENOUGH_STEPS = 2000  # in a training
 INITIAL_STD = 0.02
 MATRIX_RATE = 0.02  # Muon's
 ITEM_RATE, BIAS_RATE = 20, 10  # times the learning rate
@@ -70,17 +75,20 @@ class Trainer:
     ) -> None:
         assert model.learning_rate
         self.model, self.histories, self.old = model, histories, old
-        self.rng = seeded_rng(run.seed, "sequence" if old is None else "sequence update")
+        self.group, self.size = histories.group, histories.total_size()
+        self.item_counts = histories.total_item_counts()
+        purpose = "sequence" if old is None else "sequence update"
+        self.rng = self.shared_rng = seeded_rng(run.seed, purpose)
         self.device = device_for(run.device)
         self.dtype = fast_float(self.device)
-        self.batch_size = int(np.clip(len(histories) // MIN_STEPS, MIN_BATCH_SIZE, BATCH_SIZE))
+        self.batch_size = self._batch_size()
         self.is_timed = histories.times is not None
         self.gaps = gaps_before(histories, self.is_timed)
         self.user_ends = histories.user_bounds()[1:]
         # A list of several items ahead is for a session, and not for the very second of asking.
         self.shortest_wait = SESSION_GAP if self.is_timed and model.horizon != 1 else 0
         self.n_negatives = int(np.clip(histories.n_items // 12, MIN_NEGATIVES, MAX_NEGATIVES))
-        popularity = (histories.item_counts + 1.0) ** SAMPLING_POWER
+        popularity = (self.item_counts + 1.0) ** SAMPLING_POWER
         self.cumulative = (popularity / popularity.sum()).cumsum()
         self.log_chances = to_tensor(np.log(popularity / popularity.sum()), self.device)
         self.weights = tree_map(
@@ -96,8 +104,8 @@ class Trainer:
             weights.gain,
             *(block.mixing for block in weights.blocks),
         ]
-        self.muon = Muon([each.requires_grad_() for each in matrices], MATRIX_RATE)
-        self.adam = Adam(Trainable(each.requires_grad_(), rate) for each in others)
+        self.muon = Muon([each.requires_grad_() for each in matrices], MATRIX_RATE, self.group)
+        self.adam = Adam([Trainable(each.requires_grad_(), rate) for each in others], self.group)
         self.items = RowAdagrad(weights.items, ITEM_RATE * rate)
         self.biases = RowAdagrad(weights.biases[:, None], BIAS_RATE * rate)
         if old:
@@ -127,15 +135,19 @@ class Trainer:
         return odds.log1p() @ windows.is_real.flatten().float() / BATCH_SIZE
 
     def epoch(self, lr_factors: Floats) -> float:
+        self.rng = self.group.worker_rng(self.shared_rng)
         batches = list(self._batches(*self._spans()))
         # Each epoch cuts its windows afresh, so the number of steps varies a little.
-        places = np.linspace(0, len(lr_factors) - 1, len(batches))
+        n_batches = self.group.gather(len(batches))
+        if max(n_batches) and not min(n_batches):
+            raise too_many_workers(self.group)
+        places = np.linspace(0, len(lr_factors) - 1, max(n_batches))
         lr_factors = np.interp(places, np.arange(len(lr_factors)), lr_factors)
         total = torch.zeros((), device=self.device)
-        for number, lr_factor in zip(self.rng.permutation(len(batches)), lr_factors, strict=True):
+        for number, lr_factor in zip(cycle(self.rng.permutation(len(batches))), lr_factors):
             ends, lengths = batches[number]
             total += self.step(ends, lengths, float(lr_factor))
-        return total.item()
+        return self.group.sum(total.item())
 
     def step(self, ends: Indices, lengths: Indices, lr_factor: float) -> Tensor:
         windows = Windows.of(self.histories, self.gaps, ends, lengths, self.gaps[ends])
@@ -163,6 +175,11 @@ class Trainer:
         loss = self.loss(weights, tensors, target_places, negative_places)
         loss.backward()
 
+        if self.group.size > 1:
+            assert vectors.grad is not None and biases.grad is not None
+            items, gradients = self.group.sum_rows(items, torch.hstack([vectors.grad, biases.grad]))
+            vectors, biases = self.items.rows(items), self.biases.rows(items)
+            vectors.grad, biases.grad = gradients[:, :-1], gradients[:, -1:]
         self.items.step(items, vectors, lr_factor)
         self.biases.step(items, biases, lr_factor)
         self.muon.step(lr_factor)
@@ -187,7 +204,15 @@ class Trainer:
         return histories.items[entries]
 
     def n_steps(self) -> int:
-        return max(min(len(self.histories), MAX_POSITIONS) // self.batch_size, 1)
+        return max(min(self.size, MAX_POSITIONS) // (self.batch_size * self.group.size), 1)
+
+    def _batch_size(self) -> int:
+        """Of one worker. Together they take larger batches, as long as that leaves enough steps."""
+        assert self.model.epochs
+        alone = np.clip(self.size // MIN_STEPS, MIN_BATCH_SIZE, BATCH_SIZE)
+        n_steps = self.model.epochs * min(self.size, MAX_POSITIONS) / alone
+        growth = np.clip(n_steps / ENOUGH_STEPS, 1, self.group.size)
+        return math.ceil(alone * growth / self.group.size)
 
     def state(self) -> Arrays:
         weights = to_arrays(tree_map(to_array, self.weights))
@@ -195,7 +220,7 @@ class Trainer:
         return (
             nest(weights=weights)
             | optimisers
-            | {"squares": self._squares(), "rng": rng_state(self.rng)}
+            | {"squares": self._squares(), "rng": rng_state(self.shared_rng)}
         )
 
     def restore(self, state: Arrays) -> None:
@@ -204,10 +229,10 @@ class Trainer:
         self.muon.restore(unnest(state, "muon"))
         warm_start(self.items.squares, state["squares"][:, :1])
         warm_start(self.biases.squares, state["squares"][:, 1:])
-        set_rng_state(self.rng, state["rng"])
+        set_rng_state(self.shared_rng, state["rng"])
 
     def network(self) -> SequenceNetwork:
-        gaps, gap_counts = np.unique(self.gaps, return_counts=True)
+        gaps, gap_counts = summed_counts(*np.unique(self.gaps, return_counts=True), self.group)
         often = gaps[(gap_counts >= MIN_GAP_COUNT) & (gaps != NO_GAP)]
         weights, longest_gap = tree_map(to_array, self.weights), int(often.max(initial=0))
         counts = self.histories.user_counts.astype(np.int32)
@@ -236,7 +261,7 @@ class Trainer:
             )
             for _ in range(n_blocks)
         ]
-        counts = self.histories.item_counts + 1
+        counts = self.item_counts + 1
         return Weights(
             items=normal(INITIAL_STD, len(counts), width),
             biases=0.5 * np.log(counts / counts.mean()),
@@ -259,7 +284,7 @@ class Trainer:
         nth = np.arange(len(users)) - (n_windows.cumsum() - n_windows)[users]
         firsts = (nth * window - offsets[users]).clip(min=0)
         lasts = np.minimum((nth + 1) * window - offsets[users], n_targets[users])
-        chances = np.full(len(users), MAX_POSITIONS / len(histories))
+        chances = np.full(len(users), MAX_POSITIONS / self.size)
         if self.old:
             before = np.zeros(histories.n_users, np.int32)
             before[: len(self.old.user_counts)] = self.old.user_counts[: len(before)]
@@ -319,7 +344,7 @@ def train(model: Sequence, histories: Histories, run: Run) -> SequenceNetwork:
     assert model.epochs
     trainer = Trainer(model, histories, run, None)
     trainer.decay = 2 * TOTAL_DECAY / (model.epochs * trainer.n_steps())
-    job = checksum(histories, str(model)) if run.checkpoint.folder else 0
+    job = checksum(histories.group_checksum(), str(model)) if run.checkpoint.folder else 0
     loop.train_for(
         trainer, run.of_part("sequence"), job, epochs=model.epochs, steps=trainer.n_steps()
     )

@@ -1,0 +1,101 @@
+"""Making the workers' shards of a data set agree, in their items and in all but their users."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from starcast.data.dataset import NO_IDS, Dataset
+from starcast.data.events import SCHEMA, Events
+from starcast.data.ids import Ids
+from starcast.data.interactions import Clock, Interactions
+from starcast.data.ratings import Scale
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup, too_many_workers
+from starcast.errors import StarcastError, option
+from starcast.io.tabular.sharding import Shard
+
+
+def own_part(stored: Dataset | None, shard: Shard) -> Dataset | None:
+    """Of a server's database. Every worker keeps all of its items and deletions."""
+    if stored is None or shard.group.size == 1:
+        return stored
+    log = stored.interactions
+    users = log.all_users[np.flatnonzero(shard.holds(log.all_users.text))]
+    return replace(stored, interactions=log.of_users(users))
+
+
+def agreed(dataset: Dataset, group: ProcessGroup) -> Dataset:
+    if group.size == 1:
+        return dataset
+    log, tables = dataset.interactions, dict(dataset.tables)
+    if "users" in tables and not group.any(len(tables["users"])):
+        del tables["users"]
+    events = log.events or Events(pl.DataFrame(schema=SCHEMA))
+    future_times = np.unique(group.concatenate(log.future_times))
+    log = replace(
+        _with_agreed_ratings(_with_agreed_ids(log, group), group),
+        events=events if group.any(events) else None,
+        future_times=future_times,
+        clocks=_agreed_clocks(log, group),
+    )
+    return replace(dataset, interactions=log, tables=tables)
+
+
+def _with_agreed_ids(log: Interactions, group: ProcessGroup) -> Interactions:
+    items = Ids(NO_IDS)
+    for others in group.gather(log.items.text):  # which finds 42.0 as 42
+        items = items.extended(others)
+    users_are_integers, items_are_integers = (
+        kinds[0] if len(set(kinds := group.gather(ids.integer))) == 1 else False
+        for ids in (log.users, log.items)
+    )
+    users = replace(log.users, integer=users_are_integers)
+    return log.renumbered(users, Ids(items.text.sort(), items_are_integers))
+
+
+def _with_agreed_ratings(log: Interactions, group: ProcessGroup) -> Interactions:
+    ratings = replace(log.ratings, group=group)
+    if group.any(ratings) and not ratings:
+        raise too_many_workers(group)
+    if group.any(ratings.trusted is not None):
+        ratings = replace(ratings, trusted=ratings.trusted_times())
+    if group.any(ratings.times is not None) and ratings.times is None:
+        raise _unlike_times()
+    scales = group.gather(ratings.scale)
+    scale = Scale(min(each.low for each in scales), max(each.high for each in scales))
+    return replace(log, ratings=replace(ratings, scale=scale))
+
+
+def _agreed_clocks(log: Interactions, group: ProcessGroup) -> dict[str, Clock]:
+    clocks = log.clocks.copy()
+    for others in group.gather(log.clocks):
+        if any(clocks.setdefault(kind, clock) != clock for kind, clock in others.items()):
+            raise _unlike_times()
+    return clocks
+
+
+def _unlike_times() -> StarcastError:
+    return StarcastError(
+        "Some users' timestamps are missing, or are of another kind than the others'. Write them "
+        f"all as seconds since 1970, or give {option('drop')} for the column."
+    )
+
+
+def in_order_of_ids(dataset: Dataset) -> Dataset:
+    """With every user numbered, in an order that is the same for any number of workers."""
+    log = dataset.interactions
+    if log.group.size == 1:
+        return dataset
+    if not log.all_users:
+        raise too_many_workers(log.group)
+    users = replace(log.all_users, text=log.all_users.text.sort())
+    if users.text.equals(log.users.text):
+        return dataset
+    return replace(dataset, interactions=log.renumbered(users, log.items))
+
+
+def alone(dataset: Dataset) -> Dataset:
+    """The shard, as a data set of its own."""
+    log = dataset.interactions
+    ratings = replace(log.ratings, group=SINGLE_PROCESS)
+    return replace(dataset, interactions=replace(log, ratings=ratings))

@@ -1,0 +1,56 @@
+"""A worker's program: it trains each job of a pickled list, and checks the collective calls."""
+
+import pickle
+import sys
+import traceback
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch.distributed
+
+import starcast
+from starcast.data import workers
+from starcast.training.distributed import connected, torchrun_group
+
+
+@contextmanager
+def in_step():
+    """Calls from different lines could pair up by chance, and give a wrong sum."""
+    frames = list(traceback.walk_stack(sys._getframe()))
+    stack = [(frame.f_code.co_name, line) for frame, line in frames]
+    stack = [call for call in stack if call[0] != "save"]  # where the leader has lines of its own
+    if "send" not in dict(stack):  # which only two of them take part in
+        stacks = [None] * torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(stacks, stack)
+        assert all(each == stack for each in stacks), f"The workers are out of step: {stacks}"
+    yield torch.distributed
+
+
+class Stop(Exception):
+    pass
+
+
+def run(name, stop_at=None, gathers=False, **options):
+    def progress(state):
+        if stop_at and (state.part, state.epoch) == stop_at:
+            raise Stop
+
+    options |= {"distributed": True, "device": "cpu", "progress": progress}
+    recommender = starcast.train(output=None if gathers else name, **options)
+    if gathers and group.rank == group.size - 1:
+        recommender.save(name)
+
+
+if __name__ == "__main__":
+    group = torchrun_group()
+    warnings.simplefilter("ignore", starcast.StarcastWarning)
+    with connected(group, "cpu"):
+        workers.communication = in_step
+        for name, options in pickle.loads(Path(sys.argv[1]).read_bytes()).items():
+            try:
+                run(name, **options)
+            except Stop:
+                pass
+            except starcast.StarcastError as error:
+                Path(f"{name}.error").write_text(str(error))
