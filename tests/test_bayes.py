@@ -23,14 +23,15 @@ from starcast.models.fold_in import ridge, ridge_with_groups
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
-ON_ANY_DEVICE = partial(
-    pytorch_rows.draw, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+ON_ANY_DEVICE = gibbs.Solver(
+    partial(pytorch_rows.draw, DEVICE), partial(pytorch_rows.statistics, DEVICE)
 )
 
 
-@pytest.mark.parametrize("draw", [rows.draw, ON_ANY_DEVICE], ids=["numba", "torch"])
+@pytest.mark.parametrize("solver", [rows, ON_ANY_DEVICE], ids=["numba", "torch"])
 @given(st.integers(0, 1000), st.sampled_from([1, 7, 8, 14, 15, 16, 17, 18, 31, 32, 33, 47]))
-def test_row_draws_and_residuals_agree_with_dense_algebra(draw, seed, size):
+def test_row_draws_and_residuals_agree_with_dense_algebra(solver, seed, size):
     rng = np.random.default_rng(seed)
 
     def normal(*shape):
@@ -46,7 +47,13 @@ def test_row_draws_and_residuals_agree_with_dense_algebra(draw, seed, size):
     )
     weights, precision = (np.exp(normal(5) / 2), np.exp(normal(20) / 2)), normal(size, size)
     precision = precision @ precision.T + np.eye(size, dtype=np.float32)
-    means, draws = draw(given, fixed, shifts, weights, precision, weighted_means, noise)
+    means, draws = solver.draw(given, fixed, shifts, weights, precision, weighted_means, noise)
+    summed = solver.statistics(given, fixed, shifts, weights[1])
+    no_ratings = given._replace(starts=0 * starts)
+    from_sums = solver.draw(
+        no_ratings, fixed, shifts, weights, precision, weighted_means, noise, summed
+    )
+    np.testing.assert_allclose(from_sums, (means, draws), atol=2e-3)
     left = rows.residuals(given, draws, fixed, shifts)
     for row in range(5):
         own = slice(starts[row], starts[row + 1])
@@ -72,10 +79,11 @@ def test_the_path_of_cuda_samples_as_the_cpus_does(timed, monkeypatch):
 
 def test_the_path_of_cuda_mixes_no_devices():
     """The meta device computes nothing, but refuses a tensor from the CPU as a GPU would."""
-    indices = [torch.zeros(n, dtype=torch.int64, device="meta") for n in (4, 9)]
-    shapes = [9], [5, 2], [5], [3], [5], [2, 2], [3, 2], [3, 2]
-    floats = [torch.zeros(shape, device="meta") for shape in shapes]
-    assert pytorch_rows._solved([(np.arange(3), 4)], *indices, *floats).shape == (2, 3, 2)
+    given = rows.Rows(np.array([0, 4, 8, 9]), np.zeros(9, int), np.zeros(9, np.float32))
+    of_columns = [np.zeros(shape, np.float32) for shape in ([5, 2], [5], [5])]
+    grams = pytorch_rows._grams(torch.device("meta"), given, *of_columns)
+    floats = [torch.zeros(shape, device="meta") for shape in ([3], [2, 2], [3, 2], [3, 2], [3, 5])]
+    assert pytorch_rows._solved(grams, *floats).shape == (2, 3, 2)
 
 
 @given(st.integers(0, 1000), st.integers(0, 50))

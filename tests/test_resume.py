@@ -93,10 +93,11 @@ def test_another_job_is_not_resumed(change, cause, few, tmp_path):
     assert_same(train(**job, resume=False)[0], train(**job | {"folder": None})[0])
 
 
-@pytest.mark.parametrize("name", [checkpoint.JOB, f"model{checkpoint.STATE}"])
+@pytest.mark.parametrize("name", [checkpoint.JOB, f"model*{checkpoint.STATE}"])
 def test_a_damaged_checkpoint_is_named(name, few, tmp_path):
     train(few, "nmf", tmp_path, stop_at=3)
-    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
+    (file,) = tmp_path.glob(name)
+    file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(StarcastError, match=r"is damaged\. Leave out resume=True"):
         train(few, "nmf", tmp_path)
 

@@ -32,19 +32,25 @@ class Stop(Exception):
 
 
 def run(name, stop_at=None, gathers=False, **options):
+    epochs = []
+
     def progress(state):
+        epochs.append(f"{state.part} {state.epoch}")
         if stop_at and (state.part, state.epoch) == stop_at:
             raise Stop
 
     options |= {"distributed": True, "device": "cpu", "progress": progress}
-    recommender = starcast.train(output=None if gathers else name, **options)
-    if gathers and group.rank == group.size - 1:
-        recommender.save(name)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        recommender = starcast.train(output=None if gathers else name, **options)
+    if group.rank == group.size - 1:
+        Path(f"{name}.epochs").write_text("\n".join(epochs))
+        Path(f"{name}.warnings").write_text("\n".join(str(each.message) for each in caught))
+        if gathers:
+            recommender.save(name)
 
 
 if __name__ == "__main__":
     group = torchrun_group()
-    warnings.simplefilter("ignore", starcast.StarcastWarning)
     with connected(group, "cpu"):
         workers.communication = in_step
         for name, options in pickle.loads(Path(sys.argv[1]).read_bytes()).items():

@@ -20,7 +20,6 @@ from starcast.ranking.ranker import Ranker
 from starcast.recommender import model_file, sharding
 from starcast.recommender.fitting import fit, fit_ranker
 from starcast.recommender.recommender import Recommender
-from starcast.recommender.sources import for_training
 from starcast.recommender.trained import Trained
 from starcast.resources import prepare_threads
 from starcast.settings import Effort
@@ -104,10 +103,8 @@ def train(
         ratings, events = with_options(reading, ratings, events)
         stored = group.broadcast(read_store(db) if db is not None and group.is_leader else None)
         shard = find_shard(ratings, events, stored, group)
-        stored = sharding.own_part(stored, shard)
         dataset = read_dataset(ratings, items, users, events, ends, shard=shard)
-        dataset = sharding.agreed(dataset, group)
-        dataset = sharding.agreed(for_training(dataset, stored, ends), group)
+        dataset = sharding.for_training(dataset, stored, ends, shard)
         dataset.check_ids(dataset.interactions)
         if not dataset.interactions.ratings and not ranker.scorers:
             raise StarcastError("With no ratings and no ranker, there is nothing to learn.")

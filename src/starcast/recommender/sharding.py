@@ -1,32 +1,46 @@
 """Making the workers' shards of a data set agree, in their items and in all but their users."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from starcast.recommender import sources
 from starcast.data.dataset import NO_IDS, Dataset
 from starcast.data.events import SCHEMA, Events
 from starcast.data.ids import Ids
 from starcast.data.interactions import Clock, Interactions
 from starcast.data.ratings import Scale
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup, too_many_workers
-from starcast.errors import StarcastError, option
+from starcast.errors import StarcastError, option, warn
 from starcast.io.tabular.sharding import Shard
 
 
-def own_part(stored: Dataset | None, shard: Shard) -> Dataset | None:
+def for_training(
+    given: Dataset, stored: Dataset | None, scale: Scale | None, shard: Shard
+) -> Dataset:
+    """`sources.for_training`, of this worker's shard. Each worker's warnings reach them all."""
+    group = shard.group
+    if group.size == 1:
+        return sources.for_training(given, stored, scale)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        own = stored and _own_part(stored, shard)
+        merged = sources.for_training(_agreed(given, group), own, scale)
+    for rank, messages in enumerate(group.gather([str(each.message) for each in caught])):
+        for message in messages:
+            warn(f"Worker {rank}: {message}")
+    return _agreed(merged, group)
+
+
+def _own_part(stored: Dataset, shard: Shard) -> Dataset:
     """Of a server's database. Every worker keeps all of its items and deletions."""
-    if stored is None or shard.group.size == 1:
-        return stored
     log = stored.interactions
     users = log.all_users[np.flatnonzero(shard.holds(log.all_users.text))]
     return replace(stored, interactions=log.of_users(users))
 
 
-def agreed(dataset: Dataset, group: ProcessGroup) -> Dataset:
-    if group.size == 1:
-        return dataset
+def _agreed(dataset: Dataset, group: ProcessGroup) -> Dataset:
     log, tables = dataset.interactions, dict(dataset.tables)
     if "users" in tables and not group.any(len(tables["users"])):
         del tables["users"]

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 lazy import torch
@@ -49,7 +49,7 @@ def connected(group: ProcessGroup, device: str) -> Iterator[None]:
                 f"workers than that, or use {option('device', 'cpu')}."
             )
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    with communication() as distributed:
+    with communication() as distributed, _as_batch_threads():
         backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
         distributed.init_process_group(backend, timeout=LONGEST_WAIT)
         heartbeat = Heartbeat(group)
@@ -59,6 +59,24 @@ def connected(group: ProcessGroup, device: str) -> Iterator[None]:
             group.barrier()  # so that none reports success while another can still fail
     finally:
         distributed.destroy_process_group()
+
+
+@contextmanager
+def _as_batch_threads() -> Iterator[None]:
+    """Threads that start within this do not pre-empt others as they wake.
+
+    Gloo's would take the core from the thread that they then wait for, which doubles the latency.
+    """
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 class Heartbeat:

@@ -46,7 +46,7 @@ class PriorFeatures:
     groups: Indices  # the features of a group share a penalty
     column_weights: Floats  # higher for rarer columns
     basis: Tensor  # the leading singular vectors
-    rows: ProcessGroup  # the workers among which the rows are sharded
+    rows: ProcessGroup = SINGLE_PROCESS  # the workers among which the rows are sharded
 
     @classmethod
     def of(
