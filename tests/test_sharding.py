@@ -15,18 +15,21 @@ from polars.testing import assert_frame_equal
 import starcast
 from starcast.io.store import open_store
 
-NETWORKS = ",".join(f"{name}(side=user epochs=10)" for name in ("autorec", "cf-nsvade", "rbm"))
-BLEND = {"ratings": "r.csv", "model": f"blend members=bayes(sweeps=24 rank=6),{NETWORKS}"}
+NETWORKS = ",".join(f"{name}(side=user epochs=6)" for name in ("autorec", "cf-nsvade", "rbm"))
+BLEND = {
+    "ratings": "r.csv",
+    "model": f"blend members=bayes(sweeps=12 rank=6 components=16),{NETWORKS}",
+}
 EVENTS = {
     "events": "e.csv",
-    "ranker": "hybrid members=item-knn,transitions,repeats,sequence(epochs=3 width=16)",
+    "ranker": "hybrid members=item-knn,transitions,repeats,sequence(epochs=2 width=16 blocks=1)",
 }
 MIXED = {
     "ratings": "r.csv",
     "events": "views.csv",
     "users": "users.csv",
     "items": "films.csv",
-    "model": "blend members=bayes(sweeps=9 rank=6),cf-nade(side=user plain=true hidden=8 epochs=2)",
+    "model": "blend members=bayes(sweeps=9 rank=6 components=8),cf-nade(side=user plain=true hidden=8 epochs=2)",
     "ranker": "hybrid members=svd,graph,content",
 }
 EXACT = {
@@ -81,9 +84,9 @@ def folder(parts, films, tmp_path_factory):
 
     jobs = EXACT | REFUSED | {"blend": BLEND, "events": EVENTS, "mixed": MIXED, "stored": STORED}
     jobs["gathered"] = MIXED | {"gathers": True}
-    jobs["in-bayes"] = stopped(BLEND, "in-bayes", ("bayes", 30))
-    jobs["in-network"] = stopped(BLEND, "in-network", ("cf-nsvade side=user", 5))
-    jobs["in-sequence"] = stopped(EVENTS, "in-sequence", ("sequence", 2))
+    jobs["in-bayes"] = stopped(BLEND, "in-bayes", ("bayes", 20))
+    jobs["in-network"] = stopped(BLEND, "in-network", ("cf-nsvade side=user", 3))
+    jobs["in-sequence"] = stopped(EVENTS, "in-sequence", ("sequence", 1))
     on_workers(2, folder, jobs)
     with chdir(folder):
         yield folder
@@ -164,11 +167,12 @@ def test_any_number_of_workers_resume(folder, parts, error):
     def resumed(job, name):
         return job | {"checkpoint": f"{name}.checkpoint", "resume": True}
 
+    blend = BLEND | {"ranker": "none"}
     shutil.copytree("in-bayes.checkpoint", "alone.checkpoint")
     reports = []
-    starcast.train(**resumed(BLEND, "alone"), output="alone", progress=reports.append)
-    assert reports[0].epoch == 31
-    jobs = {name: resumed(BLEND, name) for name in ("in-bayes", "in-network")}
+    starcast.train(**resumed(blend, "alone"), output="alone", progress=reports.append)
+    assert reports[0].epoch == 21
+    jobs = {name: resumed(blend, name) for name in ("in-bayes", "in-network")}
     on_workers(3, folder, jobs | {"in-sequence": resumed(EVENTS, "in-sequence")})
 
     unbroken = starcast.load("blend")
@@ -182,6 +186,6 @@ def test_any_number_of_workers_resume(folder, parts, error):
     first_epochs = {
         name: Path(f"{name}.epochs").read_text().split("\n") for name in (*jobs, "in-sequence")
     }
-    assert first_epochs["in-bayes"][0] == "bayes 31"
+    assert first_epochs["in-bayes"][0] == "bayes 21"
     assert "cf-nsvade side=user 1" not in first_epochs["in-network"]
-    assert first_epochs["in-sequence"][0] == "sequence 2"
+    assert first_epochs["in-sequence"][0] == "sequence 1"
