@@ -46,7 +46,6 @@ TABLES = {
     "untimed": scale.untimed,
     "passes": scale.passes,
     "smurff": scale.smurff,
-    "workers": scale.workers,
     "tuning": scale.tuning,
     "limits": limits.machine,
     "kernels": limits.kernels,

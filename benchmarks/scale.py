@@ -111,22 +111,6 @@ def smurff(_: list[Path]) -> list[dict[str, str]]:
     ]
 
 
-def workers(files: list[Path]) -> list[dict[str, str]]:
-    """Each worker has one thread."""
-    rows = []
-    with TemporaryDirectory() as name:
-        starcast.split(files[0], folder := Path(name))
-        for model in ("bayes", "autorec", "cf-nade", "cf-nsvade", "rbm", "blend"):
-            rows.append(row := {"": f"`{model}`"})
-            for n in (1, 2):
-                launch = "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={n}"
-                job = "train", folder / "train.csv", "--model", model, "--threads", 1
-                cost = measured(sys.executable, *launch, *STARCAST[1:], *job, "-o", folder / "m")
-                error = _errors(folder / "m", folder / "test.csv")[0]
-                row[f"{n} worker{'s' * (n > 1)}"] = f"{error:.4f}, {duration(cost.seconds)}"
-    return rows
-
-
 def tuning(files: list[Path]) -> list[dict[str, str]]:
     return [tuning_on(file) for file in files[1:3]]
 

@@ -29,7 +29,8 @@ MIXED = {
     "events": "views.csv",
     "users": "users.csv",
     "items": "films.csv",
-    "model": "blend members=bayes(sweeps=9 rank=6 components=8),cf-nade(side=user plain=true hidden=8 epochs=2)",
+    "model": "blend members=bayes(sweeps=9 rank=6 components=8),"
+    "cf-nade(side=user plain=true hidden=8 epochs=2)",
     "ranker": "hybrid members=svd,graph,content",
 }
 EXACT = {

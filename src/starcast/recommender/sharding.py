@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from starcast.recommender import sources
 from starcast.data.dataset import NO_IDS, Dataset
 from starcast.data.events import SCHEMA, Events
 from starcast.data.ids import Ids
@@ -15,6 +14,7 @@ from starcast.data.ratings import Scale
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup, too_many_workers
 from starcast.errors import StarcastError, option, warn
 from starcast.io.tabular.sharding import Shard
+from starcast.recommender import sources
 
 
 def for_training(
