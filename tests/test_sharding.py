@@ -38,11 +38,26 @@ EXACT = {
     for name, ranker in {"ease": "ease", "knn": "item-knn neighbours=240", "pop": "popular"}.items()
 }
 STORED = {"ratings": "r.csv", "db": "db", "model": "bias", "ranker": "none"}
+# In each, what one worker reads would by itself lead to another guess.
+GUESSED = {
+    "no-header": "".join(f"{user},{user % 3},{1_600_000_000 + user}\n" for user in range(100, 110)),
+    "two-forms": "user,item\n1,5.0\n1,6.0\n499,5\n499,7\n",
+    "counter": "user,item,timestamp\n1,5,0\n1,6,1\n499,5,2\n499,7,3\n",
+    "dates": "user,item,timestamp\n1,5,25/03/2024\n499,5,01/04/2024\n",
+    "guests": "user,item\n1,5\n10,6\nguest,5\nguest,7\n",
+    "weights": "user,item,weight\n1,5,0.5\n1,6,3\n10,5,\n499,5,8\n499,7,2.5\n",
+}
+ONE_SIDED = {"events": "sessions.csv", "ranker": "sequence epochs=1 width=8"}
 REFUSED = {
+    "cannot be a pipe": {"ratings": "-"},
     "nmf cannot be sharded": {"ratings": "r.csv", "model": "nmf"},
     "side=item cannot be sharded": {"ratings": "r.csv", "model": "blend members=rbm(side=item)"},
     "cannot share so few users": {"ratings": [(1, 1, 4), (1, 2, 5)]},
 }
+
+
+def with_events(name):
+    return {"ratings": "r.csv", "events": f"{name}.csv", "model": "bias", "ranker": "popular"}
 
 
 def on_workers(n, folder, jobs):
@@ -84,6 +99,14 @@ def folder(parts, films, tmp_path_factory):
         return job | {"checkpoint": f"{name}.checkpoint", "checkpoint_every": 0, "stop_at": at}
 
     jobs = EXACT | REFUSED | {"blend": BLEND, "events": EVENTS, "mixed": MIXED, "stored": STORED}
+    for name, text in GUESSED.items():
+        (folder / f"{name}.csv").write_text(text)
+        jobs[name] = with_events(name)
+    sessions = pl.DataFrame({"user": [f"s{n}" for n in range(999)], "item": 1, "timestamp": 1.6e9})
+    visits = ratings.head(900).select(sessions.columns).cast(sessions.schema)
+    pl.concat([visits, sessions]).write_csv(folder / "sessions.csv")
+    jobs["one-sided"] = ONE_SIDED
+    jobs["in-mixed"] = stopped(MIXED, "in-mixed", ("bayes", 2))
     jobs["gathered"] = MIXED | {"gathers": True}
     jobs["in-bayes"] = stopped(BLEND, "in-bayes", ("bayes", 20))
     jobs["in-network"] = stopped(BLEND, "in-network", ("cf-nsvade side=user", 3))
@@ -142,6 +165,45 @@ def test_side_information_that_only_some_workers_have(folder, parts, error):
     assert two.trained.encoders == one.trained.encoders
     updated = two.update([(7, 999, 5, 1.6e9), (5000, 3, 4, 1.6e9)])
     assert error(updated, parts[1]) == pytest.approx(error(two, parts[1]), abs=0.015)
+
+
+@pytest.mark.filterwarnings("ignore:.*Skipped 2 rows with no user", "ignore:bias cannot use")
+@pytest.mark.parametrize("name", GUESSED)
+def test_workers_guess_at_a_file_together(folder, name):
+    two, one = starcast.load(name).trained, starcast.train(**with_events(name)).trained
+    assert_frame_equal(two.interactions.events.table, one.interactions.events.table)
+    assert two.interactions.clocks == one.interactions.clocks
+    assert two.users.text.equals(one.users.text)
+
+
+def test_a_worker_with_no_sequences_leaves_the_network_to_the_others(folder):
+    two, one = (
+        each.ranker.scorers[0] for each in (starcast.load("one-sided"), starcast.train(**ONE_SIDED))
+    )
+    assert (two.user_counts == one.user_counts).all()
+    assert two.squares.any()
+
+
+def test_users_with_no_ratings_do_not_stop_a_lone_process_resuming(folder):
+    reports = []
+    job = MIXED | {"ranker": "none", "checkpoint": "in-mixed.checkpoint", "resume": True}
+    starcast.train(**job, progress=reports.append)
+    assert reports[0].epoch == 3
+
+
+def test_quantiles_are_exact(folder):
+    values = np.random.default_rng(0).lognormal(size=1000).round(1)
+    assert pickle.loads(Path("quantiles").read_bytes()) == list(
+        np.quantile(values, [0, 0.05, 0.5, 1])
+    )
+
+
+def test_a_subclass_with_its_own_fit_does_not_inherit_sharding():
+    class Own(starcast.ItemKNN):
+        def fit(self, histories, rng): ...
+
+    with pytest.raises(starcast.StarcastError, match="cannot be sharded"):
+        Own().check_can_shard()
 
 
 def test_python_gets_the_whole_model_on_every_worker(folder, parts):

@@ -7,6 +7,7 @@ import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch.distributed
 
 import starcast
@@ -53,6 +54,10 @@ if __name__ == "__main__":
     group = torchrun_group()
     with connected(group, "cpu"):
         workers.communication = in_step
+        values = np.random.default_rng(0).lognormal(size=1000).round(1)[group.share(1000)]
+        quantiles = [group.quantile(values, share) for share in (0, 0.05, 0.5, 1)]
+        if group.is_leader:
+            Path("quantiles").write_bytes(pickle.dumps(quantiles))
         for name, options in pickle.loads(Path(sys.argv[1]).read_bytes()).items():
             try:
                 run(name, **options)

@@ -62,6 +62,8 @@ class Settings(BaseModel):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        if "can_shard" not in vars(cls) and vars(cls).keys() & {"fit", "train"}:
+            cls.can_shard = False  # its parent's promise was about other code
         if "name" not in vars(cls):
             return
         if not re.fullmatch(r"[a-z0-9_-]+", cls.name):

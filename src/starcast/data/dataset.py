@@ -100,14 +100,24 @@ class Dataset:
                 interactions = interactions.extended(NO_IDS, table[ID])
         return replace(self, interactions=interactions)
 
+    def with_sorted_users(self) -> Self:
+        """Numbered in the order of their ids, which is the same for any number of workers."""
+        log = self.interactions
+        if log.users.text.is_sorted():
+            return self
+        users = replace(log.users, text=log.users.text.sort())
+        return replace(self, interactions=log.renumbered(users, log.items))
+
     def encoders(self, uses: Set[str]) -> Encoders:
         ratings = self.interactions.ratings
         is_rated = {"users": ratings.user_counts > 0, "items": ratings.total_item_counts() > 0}
         tables = self._aligned(uses)
         if "users" in tables and ratings.group.size > 1:
-            step = ratings.total_users() // MAX_GATHERED_USERS + 1
-            tables["users"] = pl.concat(ratings.group.gather(tables["users"][::step]))
-            is_rated["users"] = ratings.group.concatenate(is_rated["users"][::step])
+            own, n_users = ratings.group.place(ratings.n_users)
+            step = n_users // MAX_GATHERED_USERS + 1
+            sample = slice(-own.start % step, None, step)
+            tables["users"] = pl.concat(ratings.group.gather(tables["users"][sample]))
+            is_rated["users"] = ratings.group.concatenate(is_rated["users"][sample])
         return {name: FeatureEncoder.fit(table, is_rated[name]) for name, table in tables.items()}
 
     def ratings_with_features(self, uses: Set[str], encoders: Encoders) -> Ratings:

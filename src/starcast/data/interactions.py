@@ -230,8 +230,9 @@ class Interactions:
         """Of `all_users`: see `Events.histories`."""
         if self.events is None or not self.has_events:
             return None
-        weights = self.group.sample(self.events.table["weight"].drop_nulls().to_numpy())
-        median_weight = float(np.median(weights)) if len(weights) else None
+        median_weight = self.group.quantile(
+            self.events.table["weight"].drop_nulls().to_numpy(), 0.5
+        )
         return self.events.histories(self.all_users, self.items, self._event_types(), median_weight)
 
     def event_strengths(self) -> Histories | None:
@@ -270,8 +271,7 @@ class Interactions:
 
 
 def _median(totals: Histories, group: ProcessGroup) -> float:
-    of_pairs = group.sample(totals.values[ends_of_pairs(totals)])
-    return float(np.median(of_pairs)) if len(of_pairs) else 1.0
+    return group.quantile(totals.values[ends_of_pairs(totals)], 0.5) or 1.0
 
 
 def _whole_as_integers(values: Floats) -> pl.Series:

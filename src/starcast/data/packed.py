@@ -93,7 +93,7 @@ def _narrowed(column: Any, group: ProcessGroup) -> Any:
             break
         narrow = Narrow(np.empty(len(column), dtype), lowest)
         fits = all(_fits(narrow, column, chunk) for chunk in slices(len(column), COUNT_CHUNK))
-        if not group.any(not fits):
+        if group.all(fits):
             return narrow
     return column
 

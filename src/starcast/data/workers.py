@@ -22,8 +22,6 @@ lazy from torch import Tensor
 
 from starcast.errors import StarcastError, option
 
-SAMPLE_SIZE = 2**16  # values, from which a quantile of several workers' is estimated
-
 
 class WorkerLost(StarcastError):
     def __init__(self, cause: str) -> None:
@@ -82,6 +80,9 @@ class ProcessGroup:
     def any(self, own: Any) -> bool:
         return bool(self.sum(int(bool(own))))
 
+    def all(self, own: Any) -> bool:
+        return not self.any(not own)
+
     def mean(self, values: NDArray[Any]) -> float:
         return float(self.sum(values.sum(dtype=np.float64)) / self.sum(values.size))
 
@@ -89,12 +90,20 @@ class ProcessGroup:
         parts: Any = self.gather(own)
         return own if self.size == 1 else np.concatenate(parts, axis)  # type: ignore[return-value]
 
-    def sample(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Values that are spread as all the workers' are, for a quantile."""
+    def quantile(self, values: NDArray[Any], share: float) -> float | None:
+        """Exactly as NumPy's, of values that are not negative. None if there are none."""
+        if not (n := self.sum(len(values))):
+            return None
         if self.size == 1:
-            return values
-        step = self.sum(len(values)) // SAMPLE_SIZE + 1
-        return self.concatenate(np.sort(values)[step // 2 :: step])
+            return float(np.quantile(values.astype(float), share))
+        # Such floats sort as their bits do, which are found from the highest down.
+        bits = np.sort(values.astype(float) + 0.0).view(np.int64)
+        below, fraction = divmod(share * (n - 1), 1)
+        ranks, found = np.array([below, min(below + 1, n - 1)]), np.zeros(2, np.int64)
+        for place in reversed(range(63)):
+            higher = found | 1 << place
+            found = np.where(self.sum(bits.searchsorted(higher)) <= ranks, higher, found)
+        return float(np.quantile(found.view(float), fraction))
 
     def place(self, n: int) -> tuple[slice, int]:
         """Where this worker's `n` things lie among all the workers', and the number of those."""

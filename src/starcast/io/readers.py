@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -16,10 +17,10 @@ from starcast.data.interactions import Clock, Interactions, Reading
 from starcast.data.merge import latest_of_each_pair
 from starcast.data.ratings import Ratings, Scale
 from starcast.data.workers import ProcessGroup, too_many_workers
-from starcast.errors import EmptySource, count, option
+from starcast.errors import EmptySource, StarcastError, count, option
 from starcast.io.attributes import read_attributes
-from starcast.io.sources import Input, Source
-from starcast.io.tabular import formats
+from starcast.io.sources import Input, Source, is_path, unwrap
+from starcast.io.tabular import formats, sql
 from starcast.io.tabular.archives import holds
 from starcast.io.tabular.columns import EVENTS, RATINGS, normalise
 from starcast.io.tabular.raw import RawTable
@@ -85,6 +86,7 @@ def find_shard(
     surveys = []
     for source, read in ((ratings, _table_of_interactions), (events, _table_of_events)):
         if source is not None:
+            _check_can_read_twice(source)
             surveys.append(Survey(group))
             read(source, None, surveys[-1])
             surveys[-1].check_same_everywhere()
@@ -92,6 +94,12 @@ def find_shard(
         surveys.insert(0, Survey(group))
         surveys[0].kept(pl.DataFrame({"user": stored.interactions.all_users.text}))
     return surveys[0].shard(NO_VALUE + GUESTS)
+
+
+def _check_can_read_twice(source: Source) -> None:
+    name = str(unwrap(source)) if is_path(source) and not sql.is_url(unwrap(source)) else ""
+    if name == "-" or Path(name).is_fifo():
+        raise StarcastError("Workers read their input twice, so it cannot be a pipe. Give a file.")
 
 
 def read_interactions(
@@ -159,13 +167,13 @@ def ratings_of(table: Table, scale: Scale | None, is_whole: bool = True) -> Inte
 
     # Text takes far more memory than numbers, so each column goes as soon as it has been read.
     table.cells.drop_in_place("rating")
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(2 if table.group.size == 1 else 1) as pool:  # workers keep in step
         numbered = pool.map(partial(_numbered, table), ("user", "item"))
     (users, user_numbers), (items, item_numbers) = numbered
     table.cells.drop_in_place("user")
     table.cells.drop_in_place("item")
     times, clocks = None, {}
-    if "timestamp" in table.cells and table.cells["timestamp"].count():
+    if table.has_values("timestamp"):
         seconds, clocks["ratings"] = table.times("timestamp")
         times = seconds.to_numpy()
     table = table.emptied()
@@ -211,8 +219,9 @@ def _numbered(table: Table, role: str) -> tuple[Ids, Indices]:
     """The checks of `Table.ids` take a pass each, so they run only if a distinct id needs them."""
     column = table.cells[role]
     is_text = isinstance(column.dtype, pl.String | pl.Categorical) and not column.has_nulls()
+    is_text = table.group.all(is_text)
     ids, numbers = Ids.numbering(column if is_text else table.ids(role, in_one_form=True))
-    if is_text and (ids.text.is_in(NO_VALUE) | ids.text.str.ends_with(".0")).any():
+    if is_text and table.group.any((ids.text.is_in(NO_VALUE) | ids.text.str.ends_with(".0")).any()):
         ids, numbers = Ids.numbering(table.ids(role, in_one_form=True))
     _check_not_rounded(table, role, ids.text)
     return replace(ids, integer=None) if table.file else ids, numbers
@@ -229,7 +238,11 @@ def events_of(table: Table, is_whole: bool = True) -> Interactions:
     """Rows with no user are guests', and rows with a negative quantity are cancellations."""
     is_by_position = table.schema is EVENTS and not table.header and not table.given.columns
     table = table.with_time_last() if is_by_position else table
-    if is_by_position and len(table.places) == 4 and holds_times(table.cells["weight"]):
+    if (
+        is_by_position
+        and len(table.places) == 4
+        and holds_times(table.cells["weight"], table.group)
+    ):
         table = table.with_roles("user", "item", "timestamp", "weight")
     table = table.without(table.is_guest(), "with no user")
     table = table.without(table.is_empty("item"), "with no item")
@@ -248,7 +261,7 @@ def events_of(table: Table, is_whole: bool = True) -> Interactions:
     if "type" in table.cells:
         columns["type"] = table.cells["type"].cast(pl.String).str.to_lowercase()
     clocks = {}
-    if "timestamp" in table.cells and table.cells["timestamp"].count():
+    if table.has_values("timestamp"):
         columns["timestamp"], clocks["events"] = table.times("timestamp", gaps=True)
         if clocks["events"] == "counter":
             columns.setdefault("position", columns.pop("timestamp"))

@@ -27,7 +27,7 @@ from starcast.models.resuming import train_or_resume, updated
 from starcast.ranking import RankerSettings
 from starcast.ranking.ranker import Ranker
 from starcast.ranking.scorers.content.model import Content
-from starcast.recommender import memory, sharding
+from starcast.recommender import memory
 from starcast.recommender.trained import Origin, Trained
 from starcast.training.loop import diverged
 from starcast.training.run import Progress, Run
@@ -64,8 +64,7 @@ def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
     if given.name not in (NoModel.name, DEFAULT_MODEL):
         warn(f"There are no ratings for {given.name} to learn from, so the model makes only lists.")
     model = NoModel()
-    dataset = without_unused(model, dataset).with_cold_start_ids(model.uses)
-    dataset = sharding.in_order_of_ids(dataset)
+    dataset = without_unused(model, dataset).with_cold_start_ids(model.uses).with_sorted_users()
     log = dataset.interactions
     if not log.ratings and not log.group.any(log.event_totals()):
         raise EmptySource("There is nothing to train on: no rating, and no event with a weight.")
@@ -84,7 +83,7 @@ def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
 
 def prepared(model: Model, dataset: Dataset) -> tuple[Dataset, Encoders, Ratings]:
     """The data set with any cold-start ids, its feature encoders, and what the model sees."""
-    dataset = sharding.in_order_of_ids(dataset.with_cold_start_ids(model.uses))
+    dataset = dataset.with_cold_start_ids(model.uses).with_sorted_users()
     encoders = dataset.encoders(model.uses)
     return dataset, encoders, model.supported(dataset.ratings_with_features(model.uses, encoders))
 

@@ -94,6 +94,9 @@ def _flattened(trained: Trained, ranker: Ranker) -> tuple[dict[str, Any], Arrays
         tables=of_users,
         table_sizes=of_users,
     )
+    if log.group.size > 1:  # users who have no number would come between the shards
+        for name in nest(ranker=layouts_of(ranker)):
+            arrays[name] = arrays[name][: len(log.users)]
     return header, arrays, layouts
 
 

@@ -9,10 +9,10 @@ import polars as pl
 from starcast.data.dataset import NO_IDS, Dataset
 from starcast.data.events import SCHEMA, Events
 from starcast.data.ids import Ids
-from starcast.data.interactions import Clock, Interactions
+from starcast.data.interactions import Interactions
 from starcast.data.ratings import Scale
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup, too_many_workers
-from starcast.errors import StarcastError, option, warn
+from starcast.errors import warn
 from starcast.io.tabular.sharding import Shard
 from starcast.recommender import sources
 
@@ -44,13 +44,14 @@ def _agreed(dataset: Dataset, group: ProcessGroup) -> Dataset:
     log, tables = dataset.interactions, dict(dataset.tables)
     if "users" in tables and not group.any(len(tables["users"])):
         del tables["users"]
+    if group.any(log.all_users) and not log.all_users:
+        raise too_many_workers(group)
     events = log.events or Events(pl.DataFrame(schema=SCHEMA))
     future_times = np.unique(group.concatenate(log.future_times))
     log = replace(
         _with_agreed_ratings(_with_agreed_ids(log, group), group),
         events=events if group.any(events) else None,
         future_times=future_times,
-        clocks=_agreed_clocks(log, group),
     )
     return replace(dataset, interactions=log, tables=tables)
 
@@ -73,39 +74,9 @@ def _with_agreed_ratings(log: Interactions, group: ProcessGroup) -> Interactions
         raise too_many_workers(group)
     if group.any(ratings.trusted is not None):
         ratings = replace(ratings, trusted=ratings.trusted_times())
-    if group.any(ratings.times is not None) and ratings.times is None:
-        raise _unlike_times()
     scales = group.gather(ratings.scale)
     scale = Scale(min(each.low for each in scales), max(each.high for each in scales))
     return replace(log, ratings=replace(ratings, scale=scale))
-
-
-def _agreed_clocks(log: Interactions, group: ProcessGroup) -> dict[str, Clock]:
-    clocks = log.clocks.copy()
-    for others in group.gather(log.clocks):
-        if any(clocks.setdefault(kind, clock) != clock for kind, clock in others.items()):
-            raise _unlike_times()
-    return clocks
-
-
-def _unlike_times() -> StarcastError:
-    return StarcastError(
-        "Some users' timestamps are missing, or are of another kind than the others'. Write them "
-        f"all as seconds since 1970, or give {option('drop')} for the column."
-    )
-
-
-def in_order_of_ids(dataset: Dataset) -> Dataset:
-    """With every user numbered, in an order that is the same for any number of workers."""
-    log = dataset.interactions
-    if log.group.size == 1:
-        return dataset
-    if not log.all_users:
-        raise too_many_workers(log.group)
-    users = replace(log.all_users, text=log.all_users.text.sort())
-    if users.text.equals(log.users.text):
-        return dataset
-    return replace(dataset, interactions=log.renumbered(users, log.items))
 
 
 def alone(dataset: Dataset) -> Dataset:

@@ -90,7 +90,7 @@ class Heartbeat:
         timeout = timedelta(seconds=HEARTBEAT_TIMEOUT)
         self.channel = torch.distributed.new_group(backend="gloo", timeout=timeout)
         self.status: str | None = None  # FINISHED, or this worker's error
-        self.cause = ""  # the error of another
+        self.lost: WorkerLost | None = None  # with the error of another
         self.has_stopped = threading.Event()
 
     @contextmanager
@@ -101,8 +101,8 @@ class Heartbeat:
             yield
             self.status = FINISHED
         except BaseException as error:
-            if self.cause and isinstance(error, WorkerLost):
-                raise WorkerLost(self.cause) from None
+            if self.lost and isinstance(error, WorkerLost):
+                raise self.lost from None
             self.status = f"worker {self.group.rank}: {str(error) or type(error).__name__}"
             raise
         finally:
@@ -116,8 +116,12 @@ class Heartbeat:
                 self.has_stopped.wait(HEARTBEAT_INTERVAL)
                 with communication() as distributed:
                     distributed.all_gather_object(statuses, self.status, self.channel)
-            self.cause = next(filter(None, statuses), "")
         except WorkerLost as error:
-            if not self.has_stopped.wait(GRACE_PERIOD):  # nothing can wake it from its wait
-                print(f"Error: {error}", file=sys.__stderr__, flush=True)
-                os._exit(1)
+            lost = error
+        else:
+            if not (cause := next(filter(None, statuses), "")):
+                return
+            lost = self.lost = WorkerLost(cause)
+        if not self.has_stopped.wait(GRACE_PERIOD):  # nothing can wake it from a wait
+            print(f"Error: {lost}", file=sys.__stderr__, flush=True)
+            os._exit(1)

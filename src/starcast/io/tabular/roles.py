@@ -7,6 +7,7 @@ import polars as pl
 
 from starcast.data.features import attribute_name
 from starcast.data.ids import from_values
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.errors import StarcastError, option, quote, unknown_name
 from starcast.io.sources import Input
 from starcast.io.tabular.columns import EVENTS, HISTORY, RATINGS, USERS, Schema, normalise
@@ -62,14 +63,14 @@ def is_event_log(raw: RawTable, given: Input) -> bool:
     return True
 
 
-def holds_times(column: pl.Series) -> bool:
+def holds_times(column: pl.Series, group: ProcessGroup = SINGLE_PROCESS) -> bool:
     """Guess that a column holds times, if every value is a date or a very large number."""
     values = column.drop_nulls()
     try:
-        times, _ = as_times(values, clock="relative")
+        times, _ = as_times(values, clock="relative", group=group)
     except AmbiguousDates:
         return True
-    return len(values) > 0 and (times.fill_null(0) > MIN_LIKELY_TIME).all()
+    return group.any(len(values)) and group.all((times.fill_null(0) > MIN_LIKELY_TIME).all())
 
 
 def find_columns(raw: RawTable, given: Input, schema: Schema) -> dict[str, int]:

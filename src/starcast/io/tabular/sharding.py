@@ -7,7 +7,6 @@ cut their ids into ranges with equal numbers of rows. The second keeps the rows 
 from dataclasses import dataclass, field
 
 import polars as pl
-from zlib_ng.zlib_ng import crc32
 
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup, too_many_workers
 from starcast.errors import StarcastError
@@ -46,12 +45,16 @@ class Survey(Shard):
         keys = _keys(cells["user"].gather_every(step)).to_list()  # a view would keep all the text
         sample = pl.DataFrame({"key": keys}, {"key": pl.String})
         self.samples.append(sample.with_columns(rows=pl.lit(step, pl.Int64)))
-        self.checksums.append(crc32(cells.write_csv().encode()))
+        self.checksums.append(int(cells.drop("row", strict=False).hash_rows().to_numpy().sum()))
         return cells.clear()
 
     def check_same_everywhere(self) -> None:
-        if len({tuple(each) for each in self.group.gather(self.checksums)}) > 1:
-            raise StarcastError("The workers differ in their data. Give each of them the same.")
+        """The order of the rows does not count, since a database may give them in any."""
+        if len(set(self.group.gather(sum(self.checksums) % 2**64))) > 1:
+            raise StarcastError(
+                "The workers differ in their data, or in their release of Polars. Give each "
+                "of them the same."
+            )
 
     def shard(self, no_users: list[str]) -> Shard:
         """This worker's. Ids that may stand for nobody, such as "guest", are not counted."""
@@ -64,7 +67,7 @@ class Survey(Shard):
         for rank in range(1, group.size):  # each gets one user at least
             even = ends.search_sorted(ends[-1] * rank // group.size, "right")
             firsts.append(min(max(even, firsts[-1] + 1), len(rows) - group.size + rank))
-        bounds = ["", *rows["key"].gather(firsts[1:]), None]
+        bounds = group.broadcast(["", *rows["key"].gather(firsts[1:]), None])
         return Shard(group, bounds[group.rank] or "", bounds[group.rank + 1])
 
 

@@ -205,16 +205,18 @@ class Table:
             return is_empty
         text = column.cast(pl.String)
         is_marker = text.is_in(markers).fill_null(False)
-        if not is_marker.any():
+        group = self.group
+        if not group.any(is_marker.any()):
             return is_empty
         others = text.filter(~is_marker).drop_nulls()
-        are_numbers = len(others) > 0 and others.cast(pl.Float64, strict=False).count() == len(
-            others
-        )
+        has_others = group.any(len(others))
+        are_numbers = group.all(others.cast(pl.Float64, strict=False).count() == len(others))
         most_rows = np.max(others.unique_counts().to_numpy(), initial=TOO_ACTIVE)
-        for marker, n_rows in text.filter(is_marker).value_counts().rows():
+        most_rows = max(group.gather(most_rows)) if role == "user" else group.sum(int(most_rows))
+        counts = pl.concat(group.gather(text.filter(is_marker).alias("id").value_counts()))
+        for marker, n_rows in counts.group_by("id").sum().rows():
             is_word_among_numbers = are_numbers and not marker.lstrip("-").isdigit()
-            if is_word_among_numbers or (len(others) and n_rows > TOO_ACTIVE * most_rows):
+            if has_others and (is_word_among_numbers or n_rows > TOO_ACTIVE * most_rows):
                 is_empty |= text.eq_missing(marker)
         return is_empty
 
@@ -225,10 +227,17 @@ class Table:
         """A column of ids, as text or as 64-bit integers. With `in_one_form`, 2 and 2.0 are one."""
         self.refuse(self.is_empty(role), role, "is empty. Fill it in, or remove the row")
         ids = as_ids(self._column(role))
-        if in_one_form and ids.dtype == pl.String and ids.str.ends_with(".0").any():
-            plain = ids.str.replace(r"^(\d+)\.0$", "$1")
-            return plain if plain.n_unique() < ids.n_unique() else ids
-        return ids
+        text = ids if ids.dtype == pl.String else pl.Series(dtype=pl.String)
+        if not (in_one_form and self.group.any(text.str.ends_with(".0").any())):
+            return ids
+        distinct = ids.cast(pl.String).unique()
+        if role != "user":  # all the forms of a user's id are on one worker
+            distinct = pl.concat(self.group.gather(distinct)).unique()
+        has_both = self.group.any(_without_point(distinct).n_unique() < len(distinct))
+        return _without_point(ids.cast(pl.String)) if has_both else ids
+
+    def has_values(self, role: str) -> bool:
+        return role in self.cells and self.group.any(self.cells[role].count())
 
     def numbers(self, role: str) -> pl.Series:
         """A column of finite numbers, null where a cell is empty."""
@@ -258,11 +267,14 @@ class Table:
         """A column of times in seconds, and their clock. With `gaps`, a cell may be empty."""
         column, option = self.values(role) if gaps else self._column(role), self.schema.option
         try:
-            times, clock = as_times(column, self.given.date_format, self.clock)
+            times, clock = as_times(column, self.given.date_format, self.clock, self.group)
         except AmbiguousDates as error:
             formats = " or ".join(option("date_format", each) for each in error.args)
             complaint = f"could have its day or its month first. Give {formats}"
             self.refuse(column.is_not_null(), role, complaint)
+            raise StarcastError(
+                f"{self.name}: each {role} {complaint}."
+            ) from None  # of another worker
         remedy = (
             "Write seconds since 1970, or a date as 2024-01-31 18:30:00; or give "
             f"{option('date_format')}, or {option('drop')} for the column"
@@ -274,7 +286,7 @@ class Table:
 
     def optional_times(self) -> pl.Series:
         """The timestamps, null where a row has none."""
-        if "timestamp" in self.cells and self.cells["timestamp"].count():
+        if self.has_values("timestamp"):
             return self.times("timestamp", gaps=True)[0]
         return pl.repeat(None, len(self.cells), dtype=pl.Float64, eager=True)
 
@@ -291,7 +303,7 @@ class Table:
             self.header
             or self.given.columns
             or len(roles) != 3
-            or not holds_times(self.cells[roles[2]])
+            or not holds_times(self.cells[roles[2]], self.group)
         ):
             return self
         return self.with_roles(*roles[:2], "timestamp")
@@ -310,6 +322,10 @@ class Table:
         if isinstance(column.dtype, pl.Categorical):  # from a long text
             return column.cast(pl.String)
         return column.fill_nan(None) if column.dtype.is_float() else column
+
+
+def _without_point(ids: pl.Series) -> pl.Series:
+    return ids.str.replace(r"^(\d+)\.0$", "$1")
 
 
 def _clean(cells: pl.DataFrame, file: TextFile | None) -> pl.DataFrame:

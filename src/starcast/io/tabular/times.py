@@ -17,6 +17,7 @@ import polars as pl
 
 from starcast.data.interactions import Clock
 from starcast.data.ratings import DAY
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.errors import StarcastError, quote
 from starcast.io.tabular.frames import cast_to_float
 
@@ -42,6 +43,7 @@ NUMBERED_DATES = {
 MIN_SECONDS = 1e8  # 1973: a smaller number is unlikely to be seconds since 1970
 MAX_SECONDS = 1e11  # the year 5138: a larger time is in milliseconds, or finer still
 ODD_SHARE = 0.01  # of a column's distinct values, which say nothing of how to read the others
+MAX_GATHERED = 2**22  # distinct values
 
 
 class AmbiguousDates(Exception):
@@ -49,9 +51,15 @@ class AmbiguousDates(Exception):
 
 
 def as_times(
-    column: pl.Series, date_format: str | None = None, clock: Clock | None = None
+    column: pl.Series,
+    date_format: str | None = None,
+    clock: Clock | None = None,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> tuple[pl.Series, Clock]:
-    """Seconds, null where a value is no time; and the clock. A date with no zone is in UTC."""
+    """Seconds, null where a value is no time; and the clock. A date with no zone is in UTC.
+
+    Workers that each have a part of the column make their guesses together.
+    """
     if column.dtype in (pl.Date, pl.Datetime):
         return column.cast(pl.Datetime("ms")).dt.epoch("ms") / 1000, clock or "calendar"
     if date_format == "%s":
@@ -61,14 +69,15 @@ def as_times(
     if not column.dtype.is_numeric():
         column = column.cast(pl.String)
     numbers = cast_to_float(column)
-    are_all_numbers = numbers.null_count() == column.null_count()
-    if are_all_numbers and numbers.is_between(MIN_SECONDS, MAX_SECONDS, closed="left").all():
+    are_all_numbers = group.all(numbers.null_count() == column.null_count())
+    are_seconds = numbers.is_between(MIN_SECONDS, MAX_SECONDS, closed="left")
+    if are_all_numbers and group.all(are_seconds.all()):
         return numbers, clock or "calendar"
-    clock = clock or _guess_clock(numbers)
+    clock = clock or _guess_clock(numbers, group)
     times = _on_the_calendar(numbers) if clock == "calendar" else _in_seconds(numbers)
     if not are_all_numbers:
         dates = column.cast(pl.String).set(numbers.is_not_null(), None)
-        times = times.fill_null(_parse_in_guessed_format(dates))
+        times = times.fill_null(_parse_in_guessed_format(dates, group))
     return times, clock
 
 
@@ -90,21 +99,34 @@ def as_moment(moment: object, clock: Clock | None = None) -> float | None:
     return times.item()
 
 
-def _guess_clock(numbers: pl.Series) -> Clock:
+def _guess_clock(numbers: pl.Series, group: ProcessGroup) -> Clock:
     """A calendar, unless there are more than a few odd numbers that are too small for one."""
     small = numbers.filter(numbers < MIN_SECONDS)
     is_date = [small.is_between(*limits) for limits in NUMBERED_DATES.values()]
     odd = small.filter(
         ~pl.DataFrame(dict(zip(NUMBERED_DATES, is_date, strict=True))).max_horizontal()
     )
-    if odd.is_empty():
+    if group.all(odd.is_empty()):
         return "calendar"
-    n_distinct = numbers.drop_nulls().n_unique()
-    if 2 * len(odd) < len(numbers) and odd.n_unique() <= max(ODD_SHARE * n_distinct, 1):
+    n_distinct, is_minority = (
+        _n_distinct(numbers, group),
+        group.sum(2 * len(odd) - len(numbers)) < 0,
+    )
+    if is_minority and _n_distinct(odd, group) <= max(ODD_SHARE * n_distinct, 1):
         return "calendar"
-    highest: Any = numbers.max()
-    counts_up = numbers.min() in (0, 1) and highest < 2 * n_distinct and (numbers % 1 == 0).all()
+    ends: Any = pl.Series(
+        group.gather((numbers.min(), numbers.max())), dtype=pl.List(pl.Float64)
+    ).explode()
+    are_whole = group.all((numbers % 1 == 0).all())
+    counts_up = ends.min() in (0, 1) and ends.max() < 2 * n_distinct and are_whole
     return "counter" if counts_up else "relative"
+
+
+def _n_distinct(numbers: pl.Series, group: ProcessGroup) -> int:
+    """Of very many, a number counts once for each worker that has it."""
+    distinct = numbers.drop_nulls().unique()
+    total = group.sum(len(distinct))
+    return total if total > MAX_GATHERED else pl.concat(group.gather(distinct)).n_unique()
 
 
 def _on_the_calendar(numbers: pl.Series) -> pl.Series:
@@ -136,22 +158,24 @@ def _in_seconds(numbers: pl.Series) -> pl.Series:
     return numbers.set((numbers.abs() >= MAX_SECONDS).fill_null(False), None)
 
 
-def _parse_in_guessed_format(text: pl.Series) -> pl.Series:
+def _parse_in_guessed_format(text: pl.Series, group: ProcessGroup) -> pl.Series:
     """Dates such as 01/02/2024 take the order of day and month that fits more of the column."""
     text = text.str.strip_suffix(" UTC").str.replace(r"(\d)T(\d)", "$1 $2")
     numeric = text.str.extract_groups(NUMERIC_DATE).struct.unnest().drop_nulls()
-    if 2 * len(numeric) <= text.count():
+    n_dates = group.sum(text.count())
+    if 2 * group.sum(len(numeric)) <= n_dates:
         dashed = text.str.replace(r"^(\d{4})[/.](\d+)[/.]", "$1-$2-")
         return _parse_any(dashed, UNAMBIGUOUS_DATES)
-    separator, first_year = numeric.row(0)
+    separator, first_year = pl.concat(group.gather(numeric.head(1))).row(0)
     year = "%Y" if len(first_year) == 4 else "%y"
     day_first = separator.join(["%d", "%m", year])
     month_first = separator.join(["%m", "%d", year])
     by_day = _parse_any(text, [day_first])
     by_month = _parse_any(text, [month_first])
-    if separator == "." or by_day.count() > by_month.count() or by_day.equals(by_month):
+    n_by_day, n_by_month = group.sum(by_day.count()), group.sum(by_month.count())
+    if separator == "." or n_by_day > n_by_month or group.all(by_day.equals(by_month)):
         return by_day
-    if by_day.count() == by_month.count() == text.count():
+    if n_by_day == n_by_month == n_dates:
         raise AmbiguousDates(day_first, month_first)
     return by_month
 

@@ -181,14 +181,14 @@ class Averager:
         features = users.prior.features
         loadings = self._means("loadings")
         of_components = torch.from_numpy(loadings[N_ACTIVITY:][: features.basis.shape[1]])
-        lengths = self.ratings.group.sample(users.counts[users.counts > 0])
+        min_length = self.ratings.group.quantile(users.counts[users.counts > 0], 0.05)
         return UserPrior(
             activity_loadings=loadings[:N_ACTIVITY],
             item_loadings=torch.tensordot(features.basis, of_components, 1).numpy(),
             item_weights=features.column_weights,
             covariance_roots=np.linalg.cholesky(self._means("covariance").swapaxes(0, 1)),
             popularity=(items.counts / items.counts.sum()).astype(np.float32),
-            min_length=int(np.quantile(lengths, 0.05, method="lower")),
+            min_length=int(min_length or 0),
         )
 
     def _means(self, name: str) -> Floats:

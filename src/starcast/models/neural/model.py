@@ -88,6 +88,7 @@ def plain_feed_forward(
 class RowNetwork(TrainedApart):
     """The settings of every network. `resolved` fills in those that are None from the data."""
 
+    can_shard = True
     search_space: ClassVar[SearchSpace] = {
         "side": ["item", "user"],
         "hidden": Around(0.4, 5),
@@ -124,6 +125,7 @@ class RowNetwork(TrainedApart):
         return self.with_defaults(side="user" if too_many_users or is_sharded else "item")
 
     def check_can_shard(self) -> None:
+        super().check_can_shard()
         if self.side == "item":
             raise StarcastError(
                 f"{self.name} side=item cannot be sharded by user, since each of its rows has all "

@@ -119,7 +119,7 @@ class Repeats(ItemScorer):
         gaps, items = gaps[is_repeat], histories.items[order[is_repeat]]
         group = histories.group
         repeats = group.sum(np.bincount(items, minlength=histories.n_items))
-        interval = float(np.median(group.sample(gaps))) if repeats.any() else 1.0
+        interval = group.quantile(gaps, 0.5) or 1.0
 
         mean_rate = (repeats.sum() + 1) / (histories.total_size() + 1)
         rates = (repeats + SMOOTHING * mean_rate) / (histories.total_item_counts() + SMOOTHING)

@@ -11,7 +11,6 @@ from each worker, and they exchange the gradients of just those items.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,6 @@ from starcast.data.arrays import (
 from starcast.data.histories import Histories
 from starcast.data.random import rng_state, seeded_rng, set_rng_state
 from starcast.data.ratings import summed_counts
-from starcast.data.workers import too_many_workers
 from starcast.ranking.scorers.sequence.model import (
     N_GAPS,
     NO_GAP,
@@ -65,6 +63,7 @@ UPDATE_RATE, UPDATE_EPOCHS = 0.15, 2
 UPDATE_CONTEXT = 16  # known interactions, which an update reads before the new ones
 
 Spans = tuple[Indices, Indices]  # each window's last target, and its length
+Gradients = tuple[Tensor, Tensor, Tensor, Tensor]  # the loss; some items, their vectors and biases
 
 
 class Trainer:
@@ -104,6 +103,7 @@ class Trainer:
             weights.gain,
             *(block.mixing for block in weights.blocks),
         ]
+        self.dense = matrices + others
         self.muon = Muon([each.requires_grad_() for each in matrices], MATRIX_RATE, self.group)
         self.adam = Adam([Trainable(each.requires_grad_(), rate) for each in others], self.group)
         self.items = RowAdagrad(weights.items, ITEM_RATE * rate)
@@ -138,18 +138,20 @@ class Trainer:
         self.rng = self.group.worker_rng(self.shared_rng)
         batches = list(self._batches(*self._spans()))
         # Each epoch cuts its windows afresh, so the number of steps varies a little.
-        n_batches = self.group.gather(len(batches))
-        if max(n_batches) and not min(n_batches):
-            raise too_many_workers(self.group)
-        places = np.linspace(0, len(lr_factors) - 1, max(n_batches))
+        n_steps = max(self.group.gather(len(batches)))
+        places = np.linspace(0, len(lr_factors) - 1, n_steps)
         lr_factors = np.interp(places, np.arange(len(lr_factors)), lr_factors)
         total = torch.zeros((), device=self.device)
-        for number, lr_factor in zip(cycle(self.rng.permutation(len(batches))), lr_factors):
-            ends, lengths = batches[number]
-            total += self.step(ends, lengths, float(lr_factor))
+        for number, lr_factor in zip(self.rng.permutation(n_steps), lr_factors, strict=True):
+            is_idle = number >= len(batches)
+            loss, items, vectors, biases = (
+                self._idle() if is_idle else self.backward(*batches[number])
+            )
+            self.step(items, vectors, biases, float(lr_factor))
+            total += loss
         return self.group.sum(total.item())
 
-    def step(self, ends: Indices, lengths: Indices, lr_factor: float) -> Tensor:
+    def backward(self, ends: Indices, lengths: Indices) -> Gradients:
         windows = Windows.of(self.histories, self.gaps, ends, lengths, self.gaps[ends])
         windows = windows._replace(waits=windows.waits.clip(min=self.shortest_wait))
         targets = self._targets(ends, lengths)
@@ -174,7 +176,17 @@ class Trainer:
         )
         loss = self.loss(weights, tensors, target_places, negative_places)
         loss.backward()
+        return loss.detach(), items, vectors, biases
 
+    def _idle(self) -> Gradients:
+        """Gradients of 0, for a worker that has fewer batches than another."""
+        items = torch.zeros(0, dtype=torch.int64, device=self.device)
+        rows = self.items.rows(items), self.biases.rows(items)
+        for tensor in (*rows, *self.dense):
+            tensor.grad = torch.zeros_like(tensor)
+        return torch.zeros((), device=self.device), items, *rows
+
+    def step(self, items: Tensor, vectors: Tensor, biases: Tensor, lr_factor: float) -> None:
         if self.group.size > 1:
             assert vectors.grad is not None and biases.grad is not None
             items, gradients = self.group.sum_rows(items, torch.hstack([vectors.grad, biases.grad]))
@@ -190,7 +202,6 @@ class Trainer:
             with torch.no_grad():
                 for tensor in (self.weights.items, *self.muon.matrices):
                     tensor.mul_(np.exp(-DECAY_INTERVAL * self.decay * lr_factor))
-        return loss.detach()
 
     def _targets(self, ends: Indices, lengths: Indices) -> Indices:
         """For each position, the next item; or with a horizon, a random one of those soon after."""
