@@ -137,6 +137,12 @@ class ProcessGroup:
                 distributed.all_reduce(part)
         return part
 
+    def all_reduce_together(self, parts: list[Tensor]) -> None:
+        """In place, and in one message: for small tensors, each message's delay is the cost."""
+        total = self.all_reduce(torch.cat([part.flatten() for part in parts]))
+        for part, summed in zip(parts, total.split([x.numel() for x in parts]), strict=True):
+            part.copy_(summed.view(part.shape))
+
     def all_to_all(self, rows: Tensor) -> Tensor:
         """Workers × this one's `share` of the rows, as each of them has those."""
         shares = [ProcessGroup(rank, self.size).share(len(rows)) for rank in range(self.size)]

@@ -25,6 +25,7 @@ from starcast.ranking.scorers.ease import EASE
 from starcast.ranking.scorers.item_knn import ItemKNN
 from starcast.ranking.scorers.popular import Popular
 from starcast.ranking.scorers.repeats import Repeats, has_many_repeats
+from starcast.resources import release_memory
 from starcast.training.run import Run
 
 MAX_HISTORY = 2000  # of a user's latest interactions reach the scorers: counting takes its square
@@ -134,6 +135,7 @@ def _fit_scorers(
         new = fitted.get(id(scorer)) or scorer.train(data, rng, run, old_weights)
         scorer.check_fitted(new)
         scorers.append(quantised(new))
+        release_memory()
     if scorers and not any(scorer.features() for scorer in scorers):
         raise settings.needs_order()
     return Ranker(settings, popularity, scorers, members, histories.is_ordered, lists_repeats)

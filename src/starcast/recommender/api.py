@@ -21,7 +21,7 @@ from starcast.recommender import model_file, sharding
 from starcast.recommender.fitting import fit, fit_ranker
 from starcast.recommender.recommender import Recommender
 from starcast.recommender.trained import Trained
-from starcast.resources import prepare_threads
+from starcast.resources import prepare_threads, release_memory
 from starcast.settings import Effort
 from starcast.training.checkpoint import Checkpoint
 from starcast.training.distributed import connected, torchrun_group
@@ -105,6 +105,7 @@ def train(
         shard = find_shard(ratings, events, stored, group)
         dataset = read_dataset(ratings, items, users, events, ends, shard=shard)
         dataset = sharding.for_training(dataset, stored, ends, shard)
+        release_memory()
         dataset.check_ids(dataset.interactions)
         if not dataset.interactions.ratings and not ranker.scorers:
             raise StarcastError("With no ratings and no ranker, there is nothing to learn.")

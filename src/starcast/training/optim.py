@@ -86,13 +86,13 @@ class Muon:
     The matrices must have one shape, or its transpose, so that they can be taken together.
     """
 
-    def __init__(self, matrices: list[Tensor], rate: float, group: ProcessGroup) -> None:
-        self.matrices, self.rate, self.group = matrices, rate, group
+    def __init__(self, matrices: list[Tensor], rate: float) -> None:
+        self.matrices, self.rate = matrices, rate
         self.means = torch.zeros_like(torch.stack([_wide(each.detach()) for each in matrices]))
 
     @torch.no_grad()
     def step(self, lr_factor: float) -> None:
-        gradients = self.group.all_reduce(torch.stack([_wide(each.grad) for each in self.matrices]))
+        gradients = torch.stack([_wide(each.grad) for each in self.matrices])
         self.means.lerp_(gradients, 1 - MUON_MOMENTUM)
         x = gradients.lerp_(self.means, MUON_MOMENTUM)  # Nesterov's
         x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(fast_float(x.device))

@@ -21,7 +21,7 @@ from starcast.resources import GB, MEMORY_VARIABLE, memory_limit
 MAX_COMPRESSION_RATIO = 200  # against zip bombs
 SMALL_BYTES = 2**26  # up to this size, any ratio is allowed
 MAX_CELLS_PER_BYTE, FEW_CELLS = 50, 2 * 10**7  # against a small file that swells into a table
-CHUNK_BYTES, MAX_LINE_BYTES = 2**26, 4 * 2**20
+CHUNK_BYTES, MAX_LINE_BYTES = 2**24, 4 * 2**20
 ZIP_MAGIC = b"PK\x03\x04"
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {  # by a file's first bytes
     rb"\x1f\x8b": gzip.open,

@@ -104,8 +104,8 @@ class Trainer:
             *(block.mixing for block in weights.blocks),
         ]
         self.dense = matrices + others
-        self.muon = Muon([each.requires_grad_() for each in matrices], MATRIX_RATE, self.group)
-        self.adam = Adam([Trainable(each.requires_grad_(), rate) for each in others], self.group)
+        self.muon = Muon([each.requires_grad_() for each in matrices], MATRIX_RATE)
+        self.adam = Adam(Trainable(each.requires_grad_(), rate) for each in others)
         self.items = RowAdagrad(weights.items, ITEM_RATE * rate)
         self.biases = RowAdagrad(weights.biases[:, None], BIAS_RATE * rate)
         if old:
@@ -189,6 +189,7 @@ class Trainer:
     def step(self, items: Tensor, vectors: Tensor, biases: Tensor, lr_factor: float) -> None:
         if self.group.size > 1:
             assert vectors.grad is not None and biases.grad is not None
+            self.group.all_reduce_together([each.grad for each in self.dense])
             items, gradients = self.group.sum_rows(items, torch.hstack([vectors.grad, biases.grad]))
             vectors, biases = self.items.rows(items), self.biases.rows(items)
             vectors.grad, biases.grad = gradients[:, :-1], gradients[:, -1:]
