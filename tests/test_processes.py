@@ -68,7 +68,8 @@ class HalfMade:
 def run():
     half_made = HalfMade()
     Handle(1).close()
-    time.sleep(60)
+    for _ in range(600):
+        time.sleep(0.1)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 starcast.cli.app.run = run

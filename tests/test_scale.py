@@ -90,10 +90,18 @@ def test_a_hundred_million_ratings_fit_in_16_gb_and_a_billion_do_not(name, monke
     monkeypatch.setenv(resources.MEMORY_VARIABLE, "16")
     fitting, beyond = shaped(10**8, 480_000, 17_770), shaped(10**9, 4_800_000, 30_000)
     memory.check(Model.parse(name).resolved(fitting), fitting)
-    with pytest.raises(StarcastError, match=r"start fewer workers"):
-        memory.check(Model.parse(name).resolved(fitting), fitting, workers=4)
     with pytest.raises(StarcastError, match=r"16\.00 GB\. You can use fewer ratings, or raise"):
         memory.check(Model.parse(name).resolved(beyond), beyond)
+
+
+def test_workers_share_a_machines_memory_but_not_a_limit_that_is_set(monkeypatch):
+    ratings = shaped(10**8, 480_000, 17_770)
+    monkeypatch.setattr(memory, "local_world_size", lambda group: 4)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 16e9)
+    with pytest.raises(StarcastError, match="use more machines"):
+        memory.check(starcast.Bias(), ratings)
+    monkeypatch.setenv(resources.MEMORY_VARIABLE, "16")
+    memory.check(starcast.Bias(), ratings)
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_trains(run, monkeypatch):

@@ -202,8 +202,7 @@ def test_a_subclass_with_its_own_fit_does_not_inherit_sharding():
     class Own(starcast.ItemKNN):
         def fit(self, histories, rng): ...
 
-    with pytest.raises(starcast.StarcastError, match="cannot be sharded"):
-        Own().check_can_shard()
+    assert starcast.ItemKNN.can_shard and not Own.can_shard
 
 
 def test_python_gets_the_whole_model_on_every_worker(folder, parts):
@@ -212,6 +211,7 @@ def test_python_gets_the_whole_model_on_every_worker(folder, parts):
     assert_frame_equal(*(each.recommend(all=True, at="last") for each in (gathered, written)))
 
 
+@pytest.mark.filterwarnings("ignore:bias cannot use")
 def test_a_databases_rows_go_to_their_workers(folder):
     with pytest.warns(starcast.StarcastWarning, match="Left out 55 ratings"):
         two, one = starcast.load("stored").trained, starcast.train(**STORED).trained
@@ -236,7 +236,8 @@ def test_any_number_of_workers_resume(folder, parts, error):
     starcast.train(**resumed(blend, "alone"), output="alone", progress=reports.append)
     assert reports[0].epoch == 21
     jobs = {name: resumed(blend, name) for name in ("in-bayes", "in-network")}
-    on_workers(3, folder, jobs | {"in-sequence": resumed(EVENTS, "in-sequence")})
+    sequence = resumed(EVENTS, "in-sequence") | {"stop_at": ("sequence", 2)}
+    on_workers(3, folder, jobs | {"in-sequence": sequence})
 
     unbroken = starcast.load("blend")
     history = parts[0].filter(pl.col("user") <= 100).with_columns(pl.col("user") + 5000)

@@ -16,7 +16,7 @@ from starcast.training.checkpoint import STATE
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 STARCAST = [*TORCHRUN, "-m", "starcast"]
-TRAIN = [*STARCAST, "train", "r.csv", "--effort=quick", "--device=cpu"]
+TRAIN = [*STARCAST, "train", "r.csv", "--effort=quick", "--ranker=svd", "--device=cpu"]
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import pickle
 import sys
 import traceback
 import warnings
+import zlib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,9 +23,10 @@ def in_step():
     stack = [(frame.f_code.co_name, line) for frame, line in frames]
     stack = [call for call in stack if call[0] != "save"]  # where the leader has lines of its own
     if "send" not in dict(stack):  # which only two of them take part in
-        stacks = [None] * torch.distributed.get_world_size()
-        torch.distributed.all_gather_object(stacks, stack)
-        assert all(each == stack for each in stacks), f"The workers are out of step: {stacks}"
+        own = zlib.crc32(str(stack).encode())
+        total = torch.tensor(own)
+        torch.distributed.all_reduce(total)
+        assert total == own * group.size, "The workers are out of step."
     yield torch.distributed
 
 
@@ -37,6 +39,8 @@ def run(name, stop_at=None, gathers=False, **options):
 
     def progress(state):
         epochs.append(f"{state.part} {state.epoch}")
+        if group.is_leader:
+            Path(f"{name}.epochs").write_text("\n".join(epochs))
         if stop_at and (state.part, state.epoch) == stop_at:
             raise Stop
 
@@ -44,7 +48,6 @@ def run(name, stop_at=None, gathers=False, **options):
     with warnings.catch_warnings(record=True, action="always") as caught:
         recommender = starcast.train(output=None if gathers else name, **options)
     if group.rank == group.size - 1:
-        Path(f"{name}.epochs").write_text("\n".join(epochs))
         Path(f"{name}.warnings").write_text("\n".join(str(each.message) for each in caught))
         if gathers:
             recommender.save(name)

@@ -35,7 +35,6 @@ from starcast.settings import AS_TEXT, Around, Effort, SearchSpace, Subsets, lis
 DEFAULT_MEMBERS = (
     EASE(),
     ItemKNN(),
-    ItemKNN(alpha=0.3, power=2),
     SVD(),
     Transitions(),
     Transitions(window=4, depths=(0.6, 2)),

@@ -57,7 +57,7 @@ def check(model: Model, ratings: Ratings) -> None:
         return
     is_set = bool(os.environ.get(MEMORY_VARIABLE))
     remedies = {  # and whether each can help
-        "use more machines": ratings.group.size > 1,
+        "use more machines": workers > 1 or ratings.group.size > 1,
         model.memory_advice(): workers * needed(Bias(), ratings) < limit,
         "use fewer ratings": limit > LIBRARIES,
         f"raise {MEMORY_VARIABLE}": is_set,

@@ -19,7 +19,7 @@ from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.data.vectors import Vectors, scaled_rows
 from starcast.ranking.base import ItemScorer, LinearScorer
-from starcast.ranking.scorers import SMOOTHING, cooccurrence, is_sparse, neighbours_for
+from starcast.ranking.scorers import SMOOTHING, cooccurrence, neighbours_for
 from starcast.settings import Around, Between, SearchSpace
 
 
@@ -66,10 +66,6 @@ class ItemKNN(ItemScorer):
     alpha: float = Field(0.7, ge=0, le=2, description="Weights popular neighbours down.")
     beta: float = Field(0.75, ge=0, le=2, description="Weights a history's popular items down.")
     power: float = Field(1, gt=0, le=4, description="Above 1, favours the nearest neighbours.")
-
-    def suits(self, histories: Histories) -> bool:
-        """With an order, the transitions already favour strong ties."""
-        return self.power == 1 or (is_sparse(histories) and not histories.is_ordered)
 
     def resolved(self, histories: Histories) -> Self:
         return self.with_defaults(neighbours=neighbours_for(96, histories))
