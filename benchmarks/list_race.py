@@ -1,6 +1,6 @@
 """NDCG against core-seconds, for Starcast's efforts, sequential rules and RecTools' SASRec.
 
-python benchmarks/sequence_peers.py sasrec ml-1m --epochs 40 > sasrec.log
+python benchmarks/sequence_peers.py sasrec ml-1m --epochs 47 > sasrec.log
 python benchmarks/list_race.py ml-1m sasrec.log
 """
 
@@ -39,7 +39,7 @@ def plot(points: dict[str, tuple[float, float]], log: str) -> None:
 def main() -> None:
     folder, log = map(Path, sys.argv[1:])
     runs = {"sequential rules": {"ranker": best_rules(folder)}}
-    runs |= {effort: {"effort": effort} for effort in ("quick", "normal")}
+    runs |= {effort: {"effort": effort} for effort in ("normal", "best")}
     results = {name: measure(folder, 10, **options) for name, options in runs.items()}
     print(*results.items(), sep="\n")
     plot({name: (each.ndcg, each.core_seconds) for name, each in results.items()}, log.read_text())
