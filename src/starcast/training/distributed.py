@@ -97,17 +97,20 @@ class Heartbeat:
     def beating(self) -> Iterator[None]:
         thread = threading.Thread(target=self._beat, daemon=True)
         thread.start()
-        try:
-            yield
-            self.status = FINISHED
-        except BaseException as error:
-            if self.lost and isinstance(error, WorkerLost):
-                raise self.lost from None
-            self.status = f"worker {self.group.rank}: {str(error) or type(error).__name__}"
-            raise
-        finally:
+
+        def stop(status: str) -> None:
+            self.status = status
             self.has_stopped.set()
             thread.join()
+
+        try:
+            yield
+        except BaseException as error:
+            stop(f"worker {self.group.rank}: {str(error) or type(error).__name__}")
+            if self.lost and isinstance(error, WorkerLost):
+                raise self.lost from None
+            raise
+        stop(FINISHED)
 
     def _beat(self) -> None:
         statuses: list[str | None] = [None] * self.group.size
