@@ -124,11 +124,8 @@ class Bias(Model):
     def _reestimated(self, biases: Biases, ratings: Ratings, squared_error: float) -> Biases:
         """MacKay's update of each shrinkage that was not given."""
         # Degrees of freedom: how many of the biases the ratings determine, and not the shrinkage.
-        group, user_counts, item_counts = (
-            ratings.group,
-            ratings.user_counts,
-            ratings.total_item_counts(),
-        )
+        group = ratings.group
+        user_counts, item_counts = ratings.user_counts, ratings.total_item_counts()
         user_dof = group.sum(np.sum(user_counts / (user_counts + biases.user_shrinkage)))
         item_dof = np.sum(item_counts / (item_counts + biases.item_shrinkage))
         noise = squared_error / max(ratings.total_size() - user_dof - item_dof, 1)

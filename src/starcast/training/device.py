@@ -4,7 +4,7 @@ import ctypes
 import functools
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psutil
@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from starcast.data.arrays import Arrays, Floats, Indices
+from starcast.data.arrays import Floats, Indices
 from starcast.errors import StarcastError, option
 from starcast.resources import allowed_cpus, max_threads
 from starcast.training.run import Device, Run
@@ -30,10 +30,6 @@ def to_tensor(values: Floats | Indices, device: torch.device) -> Tensor:
 
 def to_array(values: Tensor) -> Floats:
     return values.detach().cpu().numpy()
-
-
-def copies(tensors: Mapping[str, Tensor]) -> Arrays:
-    return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
 
 def pick(values: Tensor, indices: Indices, dim: int = -1) -> Tensor:

@@ -108,10 +108,8 @@ def _guess_clock(numbers: pl.Series, group: ProcessGroup) -> Clock:
     )
     if group.all(odd.is_empty()):
         return "calendar"
-    n_distinct, is_minority = (
-        _n_distinct(numbers, group),
-        group.sum(2 * len(odd) - len(numbers)) < 0,
-    )
+    n_distinct = _n_distinct(numbers, group)
+    is_minority = group.sum(2 * len(odd) - len(numbers)) < 0
     if is_minority and _n_distinct(odd, group) <= max(ODD_SHARE * n_distinct, 1):
         return "calendar"
     ends: Any = pl.Series(

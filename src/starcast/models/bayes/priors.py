@@ -103,9 +103,8 @@ def _impute(features: Floats, attributes: Floats, has_feedback: Mask, rows: Proc
 
     Feedback says much of what attributes do, so the attributes' own loadings are not enough.
     """
-    mean = rows.sum(features.sum(0, where=has_feedback[:, None])) / rows.sum(
-        int(has_feedback.sum())
-    )
+    n_known = rows.sum(int(has_feedback.sum()))
+    mean = rows.sum(features.sum(0, where=has_feedback[:, None])) / n_known
     inputs = torch.from_numpy(attributes * has_feedback[:, None])
     moments = inputs.T @ torch.from_numpy(features) - inputs.sum(0).outer(torch.from_numpy(mean))
     penalty = IMPUTATION_L2 * torch.eye(inputs.shape[1])

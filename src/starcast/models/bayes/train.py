@@ -217,9 +217,8 @@ def _evidence(ratings: Ratings) -> tuple[Floats, Floats]:
     event_users, event_items = (None, None) if events is None else (events.users, events.items)
     of_items = summary(ratings.items, ratings.item_counts, event_items, ratings.features.items)
     of_items[:2] = ratings.group.sum(of_items[:2])
-    return summary(
-        ratings.users, ratings.user_counts, event_users, ratings.features.users
-    ), of_items
+    of_users = summary(ratings.users, ratings.user_counts, event_users, ratings.features.users)
+    return of_users, of_items
 
 
 def interpolate(old: Posterior, new: Posterior, sweeps: int) -> Posterior:
