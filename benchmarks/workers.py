@@ -4,6 +4,7 @@
     python benchmarks/workers.py events 1 2 4
 
 One worker gets the members that several have by default. Memory is the highest worker's peak.
+The jobs run in turns of a few seconds, so that a machine's drifting speed slows them all alike.
 """
 
 import argparse
@@ -14,19 +15,23 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 import sizes
-from processes import STARCAST, Cost, measured
+from processes import STARCAST, Cost, in_turns, measured
 
 import starcast
 from starcast.metrics import list_metrics, rmse
+from starcast.resources import cores
 
+TURN = 4  # core-seconds
 MEMBERS = "members=bayes,autorec(side=user),cf-nade(side=user)"
 IDLE = "import starcast.cli.app, starcast.recommender.api, starcast.ranking.train"
 
 
-def on_workers(n: int, *arguments: object) -> Cost:
-    torchrun = sys.executable, "-m", "torch.distributed.run", "--standalone"
-    launcher = *torchrun, f"--nproc-per-node={n}", *STARCAST[1:]
-    return measured("env", "OMP_NUM_THREADS=1", "POLARS_MAX_THREADS=1", *launcher, *arguments)
+def on_workers(jobs: dict[int, list[object]]) -> list[Cost]:
+    """From each number of workers, and their arguments."""
+    one_thread = "env", "OMP_NUM_THREADS=1", "POLARS_MAX_THREADS=1"
+    torchrun = *one_thread, sys.executable, "-m", "torch.distributed.run", "--standalone"
+    commands = {n: [*torchrun, f"--nproc-per-node={n}", *STARCAST[1:], *jobs[n]] for n in jobs}
+    return in_turns(*((command, TURN / min(n, cores())) for n, command in commands.items()))
 
 
 def ndcg(lists: Path, test: pl.DataFrame) -> float:
@@ -39,22 +44,19 @@ def ndcg(lists: Path, test: pl.DataFrame) -> float:
     ].mean()
 
 
-def row(kind: str, n: int, data: Path, folder: Path, idle: float) -> list[str]:
-    model, lists, test = folder / "model", folder / "lists", pl.read_csv(data / "test.csv")
+def scores(kind: str, model: Path, lists: Path, test: pl.DataFrame) -> tuple[str, str]:
+    """RMSE and NDCG."""
     if kind == "events":
-        job = ["--events", data / "train.csv", "--drop", "rating"]
-    else:
-        job = [data / "train.csv", *(["--set", MEMBERS] if n == 1 else [])]
-    training = on_workers(n, "train", *job, "--threads", 1, "-o", model)
-    listing = on_workers(n, "recommend", model, "--all", "-o", lists)
-    error = ""
-    if kind == "ratings":
-        predicted = starcast.load(model).predict(test.drop("rating"))["prediction"]
-        error = f"{rmse(predicted.to_numpy(), test['rating'].to_numpy()):.4f}"
-        test = test.filter(pl.col("rating") >= 4)
-    times = [f"{cost.seconds:.0f} s" for cost in (training, listing)]
-    memory = f"{training.gigabytes - idle:.2f} GB"
-    return [kind, str(n), *times, memory, error, f"{ndcg(lists, test):.4f}"]
+        return "", f"{ndcg(lists, test):.4f}"
+    predicted = starcast.load(model).predict(test.drop("rating"))["prediction"]
+    error = rmse(predicted.to_numpy(), test["rating"].to_numpy())
+    return f"{error:.4f}", f"{ndcg(lists, test.filter(pl.col('rating') >= 4)):.4f}"
+
+
+def training(kind: str, n: int, data: Path) -> list[object]:
+    if kind == "events":
+        return ["train", "--threads", 1, "--events", data, "--drop", "rating"]
+    return ["train", "--threads", 1, data, *(["--set", MEMBERS] if n == 1 else [])]
 
 
 def main() -> None:
@@ -63,14 +65,23 @@ def main() -> None:
     parser.add_argument("workers", nargs="+", type=int)
     parser.add_argument("--size", type=int, default=10**7)
     arguments = parser.parse_args()
-    data = sizes.folder(arguments.size)
+    kind, data = arguments.kind, sizes.folder(arguments.size)
     idle = measured(sys.executable, "-c", IDLE).gigabytes
     print(f"Memory is above an idle process's, of {idle:.2f} GB.")
-    for n in arguments.workers:
-        with TemporaryDirectory() as folder:
-            print(
-                "|", " | ".join(row(arguments.kind, n, data, Path(folder), idle)), "|", flush=True
-            )
+    with TemporaryDirectory() as folder:
+        models = {n: Path(folder, f"{n}.starcast") for n in arguments.workers}
+        lists = {n: Path(folder, f"lists-{n}") for n in models}
+        trainings = on_workers(
+            {n: [*training(kind, n, data / "train.csv"), "-o", models[n]] for n in models}
+        )
+        listings = on_workers(
+            {n: ["recommend", models[n], "--all", "-o", lists[n]] for n in models}
+        )
+        for n, trained, listed in zip(models, trainings, listings, strict=True):
+            times = f"{trained.seconds:.0f} s", f"{listed.seconds:.1f} s"
+            memory = f"{trained.gigabytes - idle:.2f} GB"
+            quality = scores(kind, models[n], lists[n], pl.read_csv(data / "test.csv"))
+            print("|", " | ".join([kind, str(n), *times, memory, *quality]), "|")
 
 
 if __name__ == "__main__":

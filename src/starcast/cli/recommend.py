@@ -18,10 +18,10 @@ from starcast.cli.notes import note
 from starcast.cli.options import library_keywords
 from starcast.cli.progress import ProgressDisplay
 from starcast.cli.reading import reading_options
-from starcast.errors import StarcastError, count
+from starcast.errors import count
 lazy from starcast.cli.output import destination
-lazy from starcast.io import tensors
 lazy from starcast.io.shards import parquet_part
+lazy from starcast.recommender.api import load_share
 lazy from starcast.training.distributed import connected, torchrun_group
 
 type Chunks = Iterable[pl.DataFrame]  # an alias, since a dataclass would import Polars to read it
@@ -113,16 +113,13 @@ def _recommend_in_parts(model: Path, folder: Path, keywords: dict[str, Any]) -> 
     """Each worker lists for its share of the users, and writes a Parquet file of its own."""
     group = torchrun_group()
     with connected(group, keywords["device"]), parquet_part(folder, group) as path:
-        recommender = starcast.load(model, mmap=True)
-        if len(set(group.gather(tensors.checksum_of(model)))) > 1:
-            raise StarcastError("The workers differ in their model. Give each of them the same.")
-        users = recommender.trained.interactions.all_users.labels()
+        recommender, users = load_share(model, group)
         with ProgressDisplay() as display:
             progress = partial(display.on_count, "users") if group.is_leader else None
-            own = users[group.share(len(users))]
-            recommender.recommend(own, output=path, progress=progress, **keywords)
+            recommender.recommend(users, output=path, progress=progress, **keywords)
+        n_users = group.sum(len(users))
     if group.is_leader:
-        note(f"Listed for {count(len(users), 'user')}, in {count(group.size, 'part')} in {folder}.")
+        note(f"Listed for {count(n_users, 'user')}, in {count(group.size, 'part')} in {folder}.")
 
 
 @reading_options

@@ -1,10 +1,19 @@
 """Array types, and the flat dictionaries of named arrays as which dataclasses are stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeAliasType, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    Self,
+    TypeAliasType,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +29,18 @@ type Arrays = dict[str, NDArray[Any]]
 
 
 type_hints: Callable[[type], dict[str, Any]] = cache(partial(get_type_hints, include_extras=True))
+
+
+class Stream(NamedTuple):
+    """An array that may never be in memory whole. Its chunks come in the order of its bytes."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    chunks: Iterable[NDArray[Any]]
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Self:
+        return cls(array.dtype, array.shape, [array])
 
 
 def slices(total: int, size: int) -> list[slice]:
@@ -79,10 +100,16 @@ def from_arrays[T](kind: type[T], arrays: Arrays, **given: Any) -> T:
 
 def checksum(value: Any, salt: str = "") -> int:
     """CRC-32 of all the arrays in it, with their names, types and shapes."""
+    return checksum_of_streams({name: Stream.of(x) for name, x in to_arrays(value).items()}, salt)
+
+
+def checksum_of_streams(streams: dict[str, Stream], salt: str) -> int:
+    """It reads them in the order of their names."""
     total = crc32(salt.encode())
-    for name, array in sorted(to_arrays(value).items()):
-        total = crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
-        total = crc32(np.asarray(array, order="C").data, total)
+    for name, (dtype, shape, chunks) in sorted(streams.items()):
+        total = crc32(f"{name}{dtype}{shape}".encode(), total)
+        for chunk in chunks:
+            total = crc32(np.asarray(chunk, order="C").data, total)
     return total
 
 

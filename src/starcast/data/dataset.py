@@ -116,7 +116,7 @@ class Dataset:
             own, n_users = ratings.group.place(ratings.n_users)
             step = n_users // MAX_GATHERED_USERS + 1
             sample = slice(-own.start % step, None, step)
-            tables["users"] = pl.concat(ratings.group.gather(tables["users"][sample]))
+            tables["users"] = ratings.group.concatenate_frames(tables["users"][sample])
             is_rated["users"] = ratings.group.concatenate(is_rated["users"][sample])
         return {name: FeatureEncoder.fit(table, is_rated[name]) for name, table in tables.items()}
 
@@ -167,7 +167,7 @@ class Dataset:
 
 
 def _of_group(ids: pl.Series, group: ProcessGroup) -> pl.Series:
-    return pl.concat(group.gather(ids.unique()))
+    return group.concatenate_frames(ids.unique())
 
 
 def same_tables(one: dict[str, pl.DataFrame], other: dict[str, pl.DataFrame]) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -29,6 +29,14 @@ DISMISS = "dismiss"  # the type of an event that keeps an item off its user's li
 IS_TIMED = pl.col("timestamp").is_not_null() | pl.col("position").is_not_null()
 
 
+class EventStatistics(NamedTuple):
+    """What a query needs to know of all the events that a model was trained on."""
+
+    types: Ids
+    median_weight: float | None  # it stands in for a missing weight
+    median_total: float | None  # of a pair's weights; None if no event counts
+
+
 @dataclass(frozen=True, eq=False)
 class Events:
     table: pl.DataFrame  # as in SCHEMA; all but the ids may be null
@@ -52,12 +60,6 @@ class Events:
 
     def with_times(self, default: float) -> Self:
         return type(self)(self.table.with_columns(self.table["timestamp"].fill_null(default)))
-
-    @cached_property
-    def median_weight(self) -> float | None:
-        """It stands in for a missing weight."""
-        median: Any = self.table["weight"].median()
-        return median
 
     def of_users(self, ids: pl.Series) -> Self:
         users, keys, order = self._index

@@ -16,7 +16,7 @@ import polars as pl
 
 from starcast.data.arrays import Floats, Indices, Mask, slices
 from starcast.data.deletions import Deletions
-from starcast.data.events import Events, EventWeights, ends_of_pairs, strengths
+from starcast.data.events import Events, EventStatistics, EventWeights, ends_of_pairs, strengths
 from starcast.data.histories import Histories
 from starcast.data.ids import UNKNOWN, Ids
 from starcast.data.matrix import COUNT_CHUNK
@@ -219,31 +219,36 @@ class Interactions:
         return bool(self.events) or (self.group.size > 1 and self.events is not None)
 
     @cached_property
-    def event_types(self) -> Ids:
-        return self._event_types()
+    def event_statistics(self) -> EventStatistics:
+        totals = self.event_totals()
+        median_total = None if totals is None else _median(totals, self.group)
+        return EventStatistics(self.event_types(), self._median_weight(), median_total)
 
-    def _event_types(self) -> Ids:
+    def with_some_events(self, events: Events, statistics: EventStatistics, users: Ids) -> Self:
+        """For queries about the users of these events. The statistics and users are of them all."""
+        log = replace(self, events=events)
+        vars(log).update(event_statistics=statistics, all_users=users)
+        return log
+
+    def event_types(self) -> Ids:
         types = self.events.table["type"] if self.events else pl.Series("type", dtype=pl.String)
-        return Ids(pl.concat(self.group.gather(types.drop_nulls().unique())).unique().sort())
+        return Ids(self.group.concatenate_frames(types.drop_nulls().unique()).unique().sort())
+
+    def _median_weight(self) -> float | None:
+        if self.events is None:
+            return None
+        return self.group.quantile(self.events.table["weight"].drop_nulls().to_numpy(), 0.5)
 
     def event_totals(self) -> Histories | None:
         """Of `all_users`: see `Events.histories`."""
         if self.events is None or not self.has_events:
             return None
-        median_weight = self.group.quantile(
-            self.events.table["weight"].drop_nulls().to_numpy(), 0.5
-        )
-        return self.events.histories(self.all_users, self.items, self._event_types(), median_weight)
+        types, default_weight = self.event_types(), self._median_weight()
+        return self.events.histories(self.all_users, self.items, types, default_weight)
 
     def event_strengths(self) -> Histories | None:
         totals = self.event_totals()
-        return None if totals is None else strengths(totals, _median(totals, self.group))
-
-    @cached_property
-    def median_event_total(self) -> float:
-        """The summed weights of a usual pair."""
-        totals = self.event_totals()
-        return 1.0 if totals is None else _median(totals, self.group)
+        return None if totals is None else strengths(totals, _median(totals, self.group) or 1.0)
 
     def table(self) -> pl.DataFrame:
         """The ratings: `user, item, rating` and any `timestamp`. Without any, the events."""
@@ -270,8 +275,8 @@ class Interactions:
         return pl.DataFrame(columns)
 
 
-def _median(totals: Histories, group: ProcessGroup) -> float:
-    return group.quantile(totals.values[ends_of_pairs(totals)], 0.5) or 1.0
+def _median(totals: Histories, group: ProcessGroup) -> float | None:
+    return group.quantile(totals.values[ends_of_pairs(totals)], 0.5)
 
 
 def _whole_as_integers(values: Floats) -> pl.Series:

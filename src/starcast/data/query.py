@@ -69,11 +69,9 @@ class Query:
 
         events, dismissed = None, None
         if current.events:
-            default_weight = trained.events.median_weight if trained.events else None
-            totals = current.events.histories(
-                users, known.items, trained.event_types, default_weight
-            )
-            medians = np.full(len(users), trained.median_event_total)
+            types, default_weight, median_total = trained.event_statistics
+            totals = current.events.histories(users, known.items, types, default_weight)
+            medians = np.full(len(users), median_total or 1.0)
             if given and given.events:  # their weights may be in another unit than in training
                 pairs = totals[ends_of_pairs(totals)]
                 _set_own_medians(medians, pairs, users.numbers(given.events.table["user"]))

@@ -42,10 +42,10 @@ def _highest(values: Floats, n: int) -> Floats:
 
 
 def random_cut(ratings: Ratings, size: int, seed: int) -> Mask:
-    own, n_ratings = ratings.group.place(len(ratings))
-    chosen = seeded_rng(seed, "validation").choice(n_ratings, size, replace=False)
+    chosen = seeded_rng(seed, "validation").choice(ratings.total_size(), size, replace=False)
+    _, own = ratings.group.own(chosen, len(ratings))
     held_out = np.zeros(len(ratings), bool)
-    held_out[chosen[(own.start <= chosen) & (chosen < own.stop)] - own.start] = True
+    held_out[own] = True
     return held_out
 
 

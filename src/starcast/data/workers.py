@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32, crc32_combine
+lazy import polars as pl
 lazy import torch
 lazy import torch.distributed
 lazy from torch import Tensor
@@ -90,6 +91,9 @@ class ProcessGroup:
         parts: Any = self.gather(own)
         return own if self.size == 1 else np.concatenate(parts, axis)  # type: ignore[return-value]
 
+    def concatenate_frames[Frame: (pl.DataFrame, pl.Series)](self, own: Frame) -> Frame:
+        return pl.concat(self.gather(own))
+
     def quantile(self, values: NDArray[Any], share: float) -> float | None:
         """Exactly as NumPy's, of values that are not negative. None if there are none."""
         if not (n := self.sum(len(values))):
@@ -110,6 +114,13 @@ class ProcessGroup:
         counts = self.gather(int(n))
         start = sum(counts[: self.rank])
         return slice(start, start + n), sum(counts)
+
+    def own(self, numbers: NDArray[Any], n: int) -> tuple[NDArray[np.bool_], NDArray[Any]]:
+        """Which of these numbers among all the workers' things are of this one's `n`, and those as
+        it numbers them."""
+        place, _ = self.place(n)
+        is_own = (place.start <= numbers) & (numbers < place.stop)
+        return is_own, numbers[is_own] - place.start
 
     def share(self, n: int) -> slice:
         """This worker's even part of `n` things."""
@@ -137,8 +148,10 @@ class ProcessGroup:
                 distributed.all_reduce(part)
         return part
 
-    def all_reduce_together(self, parts: list[Tensor]) -> None:
+    def all_reduce_together(self, parts: list[Any]) -> None:
         """In place, and in one message: for small tensors, each message's delay is the cost."""
+        if self.size == 1 or not parts:
+            return
         total = self.all_reduce(torch.cat([part.flatten() for part in parts]))
         for part, summed in zip(parts, total.split([x.numel() for x in parts]), strict=True):
             part.copy_(summed.view(part.shape))

@@ -198,7 +198,7 @@ def ratings_of(table: Table, scale: Scale | None, is_whole: bool = True) -> Inte
 
 def _counted(table: Table, users: pl.Series, items: pl.Series) -> str:
     """From each worker's distinct ids."""
-    n_users, n_items = table.group.sum(len(users)), pl.concat(table.group.gather(items)).n_unique()
+    n_users, n_items = table.group.sum(len(users)), table.group.concatenate_frames(items).n_unique()
     return f"by {count(n_users, 'user')} of {count(n_items, 'item')}"
 
 

@@ -4,9 +4,7 @@ The leader alone touches the file. It takes or gives one worker's shard at a tim
 all the users in memory.
 """
 
-import math
 import re
-import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,15 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from starcast.data.arrays import Arrays, nest, unnest
+from starcast.data.arrays import Arrays, Stream, nest, unnest
 from starcast.data.layouts import ROWS, Layout, Layouts, for_each_array
 from starcast.data.workers import ProcessGroup
 from starcast.errors import StarcastError
 from starcast.io import tensors
-from starcast.io.files import make_folder, write_errors
+from starcast.io.files import make_folder
 from starcast.io.mapping import MappedFile
 
-ALIGNMENT = 8  # bytes
 PART = re.compile(r"part-\d+-of-(\d+)\.parquet")
 SUCCESS = "_SUCCESS"  # an empty file, by which Spark and others know a finished folder
 
@@ -32,31 +29,16 @@ SUCCESS = "_SUCCESS"  # an empty file, by which Spark and others know a finished
 def save(
     path: Path, header: dict[str, Any], arrays: Arrays, layouts: Layouts, group: ProcessGroup
 ) -> None:
-    """The shards are first joined in a temporary file beside `path`, which is then mapped."""
-    if group.size == 1:
-        tensors.save(path, header, arrays)
-        return
-    pieces = _pieces(arrays, for_each_array(arrays, layouts), group)
+    streams = {
+        name: _joined(layout.shard(arrays[name], group), layout.axis, group)
+        for name, layout in for_each_array(arrays, layouts).items()
+    }
     try:
-        if not group.is_leader:
-            return
-        with write_errors(path), tempfile.TemporaryFile(dir=path.resolve().parent) as file:
-            places = {}
-            for name, shape, piece in pieces:
-                if name not in places:
-                    file.write(bytes(-file.tell() % ALIGNMENT))
-                    places[name] = piece.dtype, shape, file.tell()
-                file.write(np.ascontiguousarray(piece).data)
-            file.write(bytes(1))  # an empty file cannot be mapped
-            file.flush()
-            content = np.memmap(file, mode="r")
-            whole = {
-                name: np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape)
-                for name, (dtype, shape, start) in places.items()
-            }
-            tensors.save(path, header, arrays | whole)
-    finally:
-        deque(pieces, maxlen=0)  # the others send theirs, even if the leader cannot write them
+        if group.is_leader:
+            tensors.save(path, header, arrays | streams)
+    finally:  # the others send theirs, even if the leader cannot write them
+        for stream in streams.values():
+            deque(stream.chunks, maxlen=0)
 
 
 def save_with_layouts(path: Path, arrays: Arrays, layouts: Layouts, group: ProcessGroup) -> None:
@@ -103,14 +85,10 @@ def parquet_part(folder: Path, group: ProcessGroup) -> Iterator[Path]:
     (folder / SUCCESS).touch()
 
 
-def _pieces(
-    arrays: Arrays, layouts: Layouts, group: ProcessGroup
-) -> Iterator[tuple[str, list[int], NDArray[Any]]]:
-    """For the leader, in the order of the whole's bytes: an array's name, its shape and a piece."""
-    for name, layout in layouts.items():
-        own = layout.shard(arrays[name], group)
-        shape = list(own.shape)
-        shape[layout.axis] = group.sum(shape[layout.axis])
-        for row in own if layout.axis else [own]:
-            for rank in range(group.size):
-                yield name, shape, group.send(row, rank, 0)
+def _joined(own: NDArray[Any], axis: int, group: ProcessGroup) -> Stream:
+    """For the leader, the concatenation of every worker's array. All must read it alike."""
+    shape = list(own.shape)
+    shape[axis] = group.sum(shape[axis])
+    rows = own if axis and group.size > 1 else [own]
+    chunks = (group.send(row, rank, 0) for row in rows for rank in range(group.size))
+    return Stream(own.dtype, tuple(shape), chunks)

@@ -1,15 +1,17 @@
 """Named arrays and a JSON header in one safetensors file, with a version and a checksum."""
 
 import json
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
+from numpy.typing import NDArray
 
-from starcast.data.arrays import Arrays, checksum
+from starcast.data.arrays import Arrays, Stream, checksum, checksum_of_streams
 from starcast.errors import StarcastError
 from starcast.io import format_1
 from starcast.io.files import MODEL_KEY, atomic_path, kind_of
@@ -17,19 +19,50 @@ from starcast.io.mapping import MappedFile
 
 FORMAT_VERSION = 2
 DTYPES = {"BOOL": "?"} | {  # NumPy's names for those of safetensors
-    f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)
+    f"{kind.upper()}{8 * size}": f"<{kind}{size}"
+    for kind in "fiu"
+    for size in (1, 2, 4, 8)
+    if (kind, size) != ("f", 1)
 }
+DTYPE_NAMES = {np.dtype(code): name for name, code in DTYPES.items()}
+ALIGNMENT, MAX_CRC32 = 8, 2**32 - 1
 
 
-def save(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
-    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    crc32 = checksum(arrays, json.dumps(header))
-    envelope = {"version": FORMAT_VERSION, "crc32": crc32, "header": header}
-    with atomic_path(path, "model") as temp:
-        try:
-            safetensors.numpy.save_file(arrays, temp, {MODEL_KEY: json.dumps(envelope)})
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from None
+def save(path: Path, header: dict[str, Any], arrays: Mapping[str, NDArray[Any] | Stream]) -> None:
+    """Streams are read in the order of their names. The library would need each of them whole."""
+    streams = {
+        name: x if isinstance(x, Stream) else Stream.of(np.asarray(x)) for name, x in arrays.items()
+    }
+    entries = _entries(streams)
+
+    def listing(crc32: int) -> bytes:
+        envelope = {"version": FORMAT_VERSION, "crc32": crc32, "header": header}
+        return json.dumps({"__metadata__": {MODEL_KEY: json.dumps(envelope)}} | entries).encode()
+
+    size = len(listing(MAX_CRC32))
+    size += -size % ALIGNMENT
+    with atomic_path(path, "model") as temp, temp.open("wb") as file:
+
+        def writing(name: str) -> Iterator[NDArray[Any]]:
+            file.seek(8 + size + entries[name]["data_offsets"][0])
+            for chunk in streams[name].chunks:
+                file.write(np.asarray(chunk, order="C").data)
+                yield chunk
+
+        written = {name: stream._replace(chunks=writing(name)) for name, stream in streams.items()}
+        crc32 = checksum_of_streams(written, json.dumps(header))
+        file.seek(0)
+        file.write(size.to_bytes(8, "little") + listing(crc32).ljust(size))
+
+
+def _entries(streams: dict[str, Stream]) -> dict[str, Any]:
+    """Where each array lies. The widest types come first, so that all are aligned."""
+    entries, end = {}, 0
+    for name in sorted(streams, key=lambda name: (-streams[name].dtype.itemsize, name)):
+        dtype, shape, _ = streams[name]
+        start, end = end, end + dtype.itemsize * math.prod(shape)
+        entries[name] = {"dtype": DTYPE_NAMES[dtype], "shape": shape, "data_offsets": [start, end]}
+    return entries
 
 
 def check_is_model(path: Path) -> None:

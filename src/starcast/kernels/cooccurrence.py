@@ -15,7 +15,7 @@ from starcast.kernels.simd import NARROW, prefetch_line
 
 PREFETCH_AHEAD = 8  # occurrences of an item
 SHORTLIST = 3  # times k: the neighbours of which a worker reports its counts
-MERGE_CHUNK = 2**20  # neighbours
+MERGE_CHUNK = 2**18  # neighbours
 
 _Weights = tuple[Floats, ...]  # of users, lags and items
 

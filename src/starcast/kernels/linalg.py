@@ -1,13 +1,14 @@
 """The randomised SVD of a sparse matrix (Halko et al., 2011), and dense Gram matrices."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
 
-from starcast.data.arrays import Floats
+from starcast.data.arrays import Floats, slices
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.kernels.sparse import cpu
 from starcast.kernels.sparse.nonzeros import NonZeros
@@ -16,6 +17,7 @@ Product = Callable[[Tensor], Tensor]
 
 POWER_ITERATIONS = 2
 ROW_CHUNK = 2**13
+COLUMN_BLOCK = 64  # of a dense factor: so narrow a part of it stays in cache
 
 
 def randomised_svd(
@@ -86,4 +88,13 @@ def _products(matrix: scipy.sparse.sparray) -> tuple[Product, Product]:
     def wide_times(dense: Tensor) -> Tensor:
         return cpu.spmm(wide, values, dense[:, None])
 
-    return (tall_times, wide_times) if is_tall else (wide_times, tall_times)
+    of_tall = partial(_by_blocks, tall_times, tall.shape[0])
+    of_wide = partial(_by_blocks, wide_times, tall.shape[1])
+    return (of_tall, of_wide) if is_tall else (of_wide, of_tall)
+
+
+def _by_blocks(times: Product, n_rows: int, dense: Tensor) -> Tensor:
+    product = dense.new_empty(n_rows, dense.shape[1])
+    for block in slices(dense.shape[1], COLUMN_BLOCK):
+        product[:, block] = times(dense[:, block])
+    return product

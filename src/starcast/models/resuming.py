@@ -34,6 +34,7 @@ def train_or_resume(
 
     reports: list[Progress] = []
     run = replace(run.with_listener(reports.append), saved=saved)
+    release_memory()
     predictor, prediction = model.train(ratings, validation, run)
     predictor = quantised(predictor)
     release_memory()

@@ -41,16 +41,11 @@ def hold_out(histories: Histories, session_gap: float, rng: np.random.Generator)
     With an order, they are the same for any number of workers.
     """
     group, counts, starts = histories.group, histories.user_counts, histories.user_bounds()[:-1]
-    own, _ = group.place(histories.n_users)
-
-    def among_own(users: Indices) -> Indices:
-        """From numbers among all the workers' users."""
-        return users[(own.start <= users) & (users < own.stop)] - own.start
-
     users = rng.permutation(np.flatnonzero(group.concatenate(counts > 1)))
     n_seen = counts - np.ceil(HOLDOUT_SHARE * counts).astype(int)
     if not histories.is_ordered:
-        return _at_random(histories, among_own(users[:MIN_QUERIES]), n_seen, group.worker_rng(rng))
+        _, users = group.own(users[:MIN_QUERIES], histories.n_users)
+        return _at_random(histories, users, n_seen, group.worker_rng(rng))
 
     n_queries, is_next_basket = MIN_QUERIES, False
     if not histories.has_ratings:
@@ -64,9 +59,10 @@ def hold_out(histories: Histories, session_gap: float, rng: np.random.Generator)
     if histories.times is not None:
         n_returning = min(n_queries, len(users)) // (2 if histories.has_ratings else 8)
         returning, n_before = _late_sessions(histories, session_gap, rng)[:, :n_returning]
-        n_seen[among_own(returning)] = n_before[(own.start <= returning) & (returning < own.stop)]
+        is_own, own = group.own(returning, histories.n_users)
+        n_seen[own] = n_before[is_own]
         users = np.append(returning, users[~np.isin(users, returning)])
-    users = among_own(users[:n_queries])
+    _, users = group.own(users[:n_queries], histories.n_users)
 
     held_out, is_positive = np.zeros((2, len(histories)), bool)
     firsts = starts[users] + n_seen[users]
@@ -104,11 +100,11 @@ def _late_sessions(histories: Histories, gap: float, rng: np.random.Generator) -
     is_late = 2 * n_before >= histories.user_counts[users]
     sessions = np.stack([users + group.place(histories.n_users)[0].start, n_before])[:, is_late]
 
-    own, total = group.place(sessions.shape[1])
+    total = group.sum(sessions.shape[1])
     drawn = rng.permutation(total) if total < MAX_SESSIONS else rng.choice(total, MAX_SESSIONS)
-    is_own = (own.start <= drawn) & (drawn < own.stop)
+    is_own, own = group.own(drawn, sessions.shape[1])
     chosen = np.zeros((2, len(drawn)), int)
-    chosen[:, is_own] = sessions[:, drawn[is_own] - own.start]
+    chosen[:, is_own] = sessions[:, own]
     chosen = group.sum(chosen)
     _, one_each = np.unique(chosen[0], return_index=True)
     return chosen[:, np.sort(one_each)]

@@ -1,6 +1,7 @@
 """Fits the hybrid's re-ranker, by logistic regression on held-out interactions.
 
 The negatives are sampled among the items that the scorers rank highly, with importance weights.
+Each worker keeps the examples of its own users, and a step takes a batch from every worker.
 """
 
 import math
@@ -16,6 +17,7 @@ from starcast.data.arrays import Arrays, Floats, slices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.data.ratings import DAY
+from starcast.data.workers import ProcessGroup
 from starcast.kernels.jit import thread_count
 from starcast.ranking.features import Features
 from starcast.ranking.holdout import Holdout
@@ -50,21 +52,22 @@ def with_reranker(
 ) -> Ranker:
     """The default hybrid loses its sequence network, if the re-ranker does as well without it."""
     assert isinstance(ranker.settings, Hybrid)
+    group = histories.group
     examples = _sample(ranker, histories, holdout, rng)
-    weights, cold_start_weights = _fit_mlp(examples, histories.n_items, rng), None
+    weights, cold_start_weights = _fit_mlp(examples, histories, rng), None
     if ranker.content:  # as if every item's own interactions were hidden
         nobody = Query.of_histories(histories.of_users(holdout.users[:0]), np.zeros(0))
         by_content = examples._replace(inputs=examples.inputs[ranker.features(nobody).content_rows])
         n_scores = len(ranker.content.new_item_scorers)
         direct = (np.arange(len(by_content.inputs)) < n_scores) * CONTENT_PRIOR / n_scores
-        cold_start_weights = _fit_mlp(by_content, histories.n_items, rng, direct, COLD_START_STEPS)
+        cold_start_weights = _fit_mlp(by_content, histories, rng, direct, COLD_START_STEPS)
     is_network = np.array([isinstance(scorer, SequenceNetwork) for scorer in ranker.scorers])
     if is_network.any() and not ranker.settings.members:
         rows = is_network.repeat([len(scorer.features()) for scorer in ranker.scorers])
         fewer = examples._replace(inputs=np.delete(examples.inputs, np.flatnonzero(rows), axis=0))
-        simpler = _fit_mlp(fewer, histories.n_items, rng)
-        gain = _mean_loss(simpler, fewer) - _mean_loss(weights, examples)
-        if histories.group.broadcast(gain < MIN_GAIN):
+        simpler = _fit_mlp(fewer, histories, rng)
+        gain = _mean_loss(simpler, fewer, group) - _mean_loss(weights, examples, group)
+        if group.broadcast(gain < MIN_GAIN):
             scorers = [each for each in ranker.scorers if not isinstance(each, SequenceNetwork)]
             ranker, weights = (
                 replace(ranker, scorers=scorers, members=ranker.members[~is_network]),
@@ -75,10 +78,11 @@ def with_reranker(
     return replace(ranker, reranker=Reranker(weights, context_range, cold_start_weights))
 
 
-def _mean_loss(weights: Arrays, examples: Examples) -> float:
+def _mean_loss(weights: Arrays, examples: Examples, group: ProcessGroup) -> float:
     logits = mlp(weights, examples.inputs)
     loss = examples.weights @ np.logaddexp(0, logits) - examples.targets @ logits
-    return float(loss / max(examples.targets.sum(), 1))
+    loss, n_positives = group.sum(np.array([loss, examples.targets.sum()]))
+    return float(loss / max(n_positives, 1))
 
 
 def _sample(
@@ -114,10 +118,11 @@ def _sample(
     chunks = slices(len(users), max(SCORE_CHUNK // seen.n_items, 8))
     with ThreadPoolExecutor(thread_count()) as pool:
         parts = list(pool.map(sample_chunk, chunks, rng.spawn(len(chunks))))
-    examples = Examples(*(group.concatenate(np.hstack(x), -1) for x in zip(*parts, strict=True)))
-    if not examples.context.size:
-        return examples._replace(context=np.zeros((len(examples.context), 1), np.float32))
-    return examples
+    examples = Examples(*(np.hstack(x) for x in zip(*parts, strict=True)))
+    context = group.concatenate(examples.context, axis=1)
+    if not context.size:
+        context = np.zeros((len(context), 1), np.float32)
+    return examples._replace(context=context)
 
 
 def _sample_pairs(
@@ -142,18 +147,19 @@ def _sample_pairs(
 
 def _fit_mlp(
     examples: Examples,
-    n_items: int,
+    histories: Histories,
     rng: np.random.Generator,
     direct: Floats | None = None,
     max_steps: int = MAX_STEPS,
 ) -> Arrays:
     """Its weights are a prior, which is a sum of the inputs by `direct`, plus trained changes."""
+    group = histories.group
     n_inputs, n_pairs = examples.inputs.shape
     if direct is None:
         direct = PRIOR_WEIGHT * (np.arange(n_inputs) < n_inputs - len(examples.context))
     prior: dict[str, torch.Tensor | float] = {
         "direct": torch.tensor(direct).float(),
-        "bias": -math.log(n_items),
+        "bias": -math.log(histories.n_items),
     }
     shapes = {"first": (WIDTH, n_inputs), "first_bias": (WIDTH, 1), "last": (WIDTH,)}
     starts = {name: rng.normal(0, 0.2, shape) for name, shape in shapes.items()}
@@ -164,9 +170,10 @@ def _fit_mlp(
         return {name: change + prior.get(name, 0) for name, change in changes.items()}
 
     table = torch.from_numpy(np.vstack(examples[:3], dtype=np.float32))
-    batches = table[:, rng.permutation(n_pairs)].tensor_split(n_pairs // BATCH_SIZE + 1, dim=1)
+    order = group.worker_rng(rng).permutation(n_pairs)
+    batches = table[:, order].tensor_split(group.sum(n_pairs) // BATCH_SIZE + 1, dim=1)
     n_steps = np.clip(EPOCHS * len(batches), MIN_STEPS, max_steps)
-    adam = Adam(Trainable(change, LEARNING_RATE, L2) for change in changes.values())
+    adam = Adam([Trainable(change, LEARNING_RATE, L2) for change in changes.values()], group)
     for batch, rate_factor in zip(cycle(batches), np.linspace(1, 0, n_steps, endpoint=False)):
         inputs, importance, targets = batch[:-2], batch[-2], batch[-1]
         logits = mlp(weights(), inputs)

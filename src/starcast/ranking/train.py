@@ -116,6 +116,7 @@ def _fit_scorers(
     distinct = histories.distinct()
     popularity = Popular().fit(histories if lists_repeats else distinct, rng)
     latest = distinct.latest(MAX_HISTORY) if recounts else distinct
+    release_memory()
     fitted: dict[int, FittedScorer] = {}
     ease = next((scorer for scorer in chosen if type(scorer) is EASE), None)
     knn = next((scorer for scorer in chosen if type(scorer) is ItemKNN), None)

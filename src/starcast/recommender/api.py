@@ -5,15 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+import polars as pl
+
 from starcast.data.ratings import Ends, Scale
-from starcast.data.workers import SINGLE_PROCESS
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.errors import StarcastError, option
 from starcast.io.files import FilePath, as_path, check_output
 from starcast.io.mapping import MappedFile
 from starcast.io.readers import find_shard, read_dataset
 from starcast.io.sources import ReadOptions, Source, with_options
 from starcast.io.store import read_store
-from starcast.io.tensors import check_is_model
+from starcast.io.tensors import check_is_model, checksum_of
 from starcast.models import DEFAULT_MODEL, Model
 from starcast.ranking import DEFAULT_RANKER, RankerSettings
 from starcast.ranking.ranker import Ranker
@@ -110,6 +112,7 @@ def train(
         if not dataset.interactions.ratings and not ranker.scorers:
             raise StarcastError("With no ratings and no ranker, there is nothing to learn.")
         trained = fit(model, dataset, run)
+        release_memory()
         return _finished(trained, fit_ranker(ranker, trained, run), path)
 
 
@@ -135,3 +138,13 @@ def load(path: FilePath, *, mmap: bool = False) -> Recommender:
     path = as_path(path)
     check_is_model(path)
     return Recommender._read(path, MappedFile(path) if mmap else None)
+
+
+def load_share(path: Path, group: ProcessGroup) -> tuple[Recommender, pl.Series]:
+    """For lists under `torchrun`: this worker's users, and a recommender for just those."""
+    check_is_model(path)
+    recommender = Recommender._read(path, MappedFile(path), group)
+    if len(set(group.gather(checksum_of(path)))) > 1:
+        raise StarcastError("The workers differ in their model. Give each of them the same.")
+    users = recommender.trained.interactions.all_users.labels()
+    return recommender, users[group.share(len(users))]

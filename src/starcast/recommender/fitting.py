@@ -66,7 +66,7 @@ def _without_rating_model(given: Model, dataset: Dataset, run: Run) -> Trained:
     model = NoModel()
     dataset = without_unused(model, dataset).with_cold_start_ids(model.uses).with_sorted_users()
     log = dataset.interactions
-    if not log.ratings and not log.group.any(log.event_totals()):
+    if not log.ratings and log.event_statistics.median_total is None:
         raise EmptySource("There is nothing to train on: no rating, and no event with a weight.")
     memory.check_lists(log)
     _begin(model, log.ratings, run, "any")
@@ -177,7 +177,7 @@ def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranke
     if new.origin is not old.origin:
         return fit_ranker(ranker.settings, new, run)
     before, after = old.interactions, new.interactions
-    has_new_types = not after.event_types.text.equals(before.event_types.text)
+    has_new_types = not after.event_types().text.equals(before.event_types().text)
     has_new_columns = {*new.catalogue.table.columns} - {*old.catalogue.table.columns, AVAILABLE}
     if has_new_types or has_new_columns:  # they need weights
         return fit_ranker(ranker.settings, new, run)

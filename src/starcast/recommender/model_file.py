@@ -17,7 +17,7 @@ from starcast.data import packed
 from starcast.data.arrays import Arrays, from_arrays, nest, to_arrays, unnest
 from starcast.data.dataset import Dataset, StorePosition
 from starcast.data.deletions import Deletions
-from starcast.data.events import Events
+from starcast.data.events import Events, EventStatistics
 from starcast.data.features import FeatureEncoder
 from starcast.data.ids import Ids
 from starcast.data.interactions import Interactions
@@ -36,13 +36,16 @@ from starcast.recommender.trained import Origin, Trained
 from starcast.settings import Settings
 from starcast.training.run import Progress
 
+type Bytes = NDArray[np.uint8]
+type Loaded = tuple[Callable[[], Trained], Ranker]
+
 
 def write(trained: Trained, ranker: Ranker, path: Path) -> None:
     """Under `torchrun`, all the workers call it with their shards, and the leader writes."""
     shards.save(path, *_flattened(trained, ranker), trained.ratings.group)
 
 
-def of_all_workers(trained: Trained, ranker: Ranker) -> tuple[Callable[[], Trained], Ranker]:
+def of_all_workers(trained: Trained, ranker: Ranker) -> Loaded:
     """What `read` would give of their file."""
     header, arrays, layouts = _flattened(trained, ranker)
     group = trained.ratings.group
@@ -52,7 +55,7 @@ def of_all_workers(trained: Trained, ranker: Ranker) -> tuple[Callable[[], Train
 
 def _flattened(trained: Trained, ranker: Ranker) -> tuple[dict[str, Any], Arrays, Layouts]:
     log, ratings = trained.interactions, trained.ratings
-    header = {
+    header: dict[str, Any] = {
         "written_by": version("starcast"),
         "model": trained.model.name,
         "settings": trained.model.model_dump(mode="json"),
@@ -68,6 +71,8 @@ def _flattened(trained: Trained, ranker: Ranker) -> tuple[dict[str, Any], Arrays
     tables = dict(trained.dataset.tables)
     if log.events is not None and log.has_events:
         tables["events"] = log.events.table
+        types, *medians = log.event_statistics
+        header["events"] = [types.text.to_list(), *medians]
     parquet = {name: _to_parquet(table) for name, table in tables.items()}
     arrays: Arrays = nest(
         model=trained.predictor.arrays(),
@@ -100,11 +105,14 @@ def _flattened(trained: Trained, ranker: Ranker) -> tuple[dict[str, Any], Arrays
     return header, arrays, layouts
 
 
-def read(path: Path, mapped: MappedFile | None) -> tuple[Callable[[], Trained], Ranker]:
-    """The tables are decoded on call. That starts Polars' threads, which a fork would not keep."""
+def read(path: Path, mapped: MappedFile | None, group: ProcessGroup = SINGLE_PROCESS) -> Loaded:
+    """The tables are decoded on call. That starts Polars' threads, which a fork would not keep.
+
+    A worker decodes the events of its `share` of all the users, and can answer for those alone.
+    """
     header, arrays = tensors.load(path, mapped)
     try:
-        return _restored(header, arrays)
+        return _restored(header, arrays, group)
     except UnknownName as missing:
         raise StarcastError(
             f"{path} needs the {missing.kind} {missing.name!r}. If that is your own, import its "
@@ -114,13 +122,14 @@ def read(path: Path, mapped: MappedFile | None) -> tuple[Callable[[], Trained], 
         raise tensors.damaged(path) from None
 
 
-def _restored(header: dict[str, Any], arrays: Arrays) -> tuple[Callable[[], Trained], Ranker]:
+def _restored(
+    header: dict[str, Any], arrays: Arrays, group: ProcessGroup = SINGLE_PROCESS
+) -> Loaded:
     model = _settings(Model, header["model"], header["settings"])
     settings = _settings(RankerSettings, header["ranker"], header["ranker_settings"])
     trained = _assemble(model, header, arrays)
     ranker = Ranker.restore(settings, unnest(arrays, "ranker"))
-    tables = unnest(arrays, "tables"), unnest(arrays, "table_sizes")
-    return partial(_with_tables, trained, *tables), ranker
+    return partial(_with_tables, trained, header, arrays, group), ranker
 
 
 def _settings[Kind: Settings](kind: type[Kind], name: str, settings: dict[str, Any]) -> Kind:
@@ -158,18 +167,37 @@ def _assemble(model: Model, header: dict[str, Any], arrays: Arrays) -> Trained:
     )
 
 
-def _with_tables(trained: Trained, parquet: Arrays, sizes: Arrays) -> Trained:
+def _with_tables(
+    trained: Trained, header: dict[str, Any], arrays: Arrays, group: ProcessGroup
+) -> Trained:
     """A table is a Parquet file from each worker, end to end."""
-    tables = {}
-    for name, array in parquet.items():
-        files = np.split(array, sizes[name].cumsum()[:-1]) if name in sizes else [array]
-        tables[name] = pl.concat([pl.read_parquet(file.tobytes()) for file in files])
-    events = Events.of(tables.pop("events")) if "events" in tables else None
-    log = replace(trained.interactions, events=events)
+    files, sizes = {}, unnest(arrays, "table_sizes")
+    for name, array in unnest(arrays, "tables").items():
+        files[name] = np.split(array, sizes[name].cumsum()[:-1]) if name in sizes else [array]
+    log = trained.interactions
+    if "events" in header:
+        types, *medians = header["events"]
+        statistics = EventStatistics(Ids(pl.Series(types, dtype=pl.String)), *medians)
+        log = _with_share_of_events(log, files.pop("events"), statistics, group)
+    elif "events" in files:  # of format 1
+        log = replace(log, events=Events.of(_from_parquet(files.pop("events"))))
+    tables = {name: _from_parquet(parts) for name, parts in files.items()}
     return replace(trained, dataset=replace(trained.dataset, interactions=log, tables=tables))
 
 
-def _to_json(ids: Ids, group: ProcessGroup = SINGLE_PROCESS) -> NDArray[np.uint8]:
+def _with_share_of_events(
+    log: Interactions, files: list[Bytes], statistics: EventStatistics, group: ProcessGroup
+) -> Interactions:
+    names = _from_parquet(files, lambda table: table.select("user").unique())["user"]
+    users = log.users.extended(names)
+    numbers, share = users.numbers(names), group.share(len(users))
+    own = names.filter((share.start <= numbers) & (numbers < share.stop))
+    is_own = pl.col("user").is_in(own.implode()) if group.size > 1 else pl.lit(True)
+    events = Events.of(_from_parquet(files, lambda table: table.filter(is_own)))
+    return log.with_some_events(events, statistics, users)
+
+
+def _to_json(ids: Ids, group: ProcessGroup = SINGLE_PROCESS) -> Bytes:
     """A list, or this worker's stretch of one."""
     text = json.dumps(ids.text.to_list())
     if not group.is_leader:
@@ -179,11 +207,19 @@ def _to_json(ids: Ids, group: ProcessGroup = SINGLE_PROCESS) -> NDArray[np.uint8
     return np.frombuffer(text.encode(), np.uint8)
 
 
-def _from_json(array: NDArray[np.uint8]) -> pl.Series:
+def _from_json(array: Bytes) -> pl.Series:
     return pl.Series(json.loads(array.tobytes()), dtype=pl.String)
 
 
-def _to_parquet(table: pl.DataFrame) -> NDArray[np.uint8]:
+def _to_parquet(table: pl.DataFrame) -> Bytes:
     file = io.BytesIO()
     table.write_parquet(file)
     return np.frombuffer(file.getvalue(), np.uint8)
+
+
+def _from_parquet(
+    files: list[Bytes], query: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy
+) -> pl.DataFrame:
+    """Only the rows that `query` keeps of each file are ever held together."""
+    scans = (query(pl.scan_parquet(file.tobytes())) for file in files)
+    return pl.concat([scan.collect(engine="streaming") for scan in scans])

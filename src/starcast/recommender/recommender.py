@@ -14,6 +14,7 @@ lazy import pandas as pd
 from starcast.data.events import EventWeights
 from starcast.data.ids import UNKNOWN, are_whole, as_list, distinct_ids, united
 from starcast.data.interactions import Interactions
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.errors import StarcastError, check_whole, count, quote, warn
 from starcast.io import tensors
 from starcast.io.files import FilePath, as_path, check_output, locked
@@ -57,9 +58,11 @@ class Recommender[Frame = pl.DataFrame]:
         self._mapped: MappedFile | None = None
 
     @classmethod
-    def _read(cls, path: Path, mapped: MappedFile | None = None) -> Self:
+    def _read(
+        cls, path: Path, mapped: MappedFile | None = None, group: ProcessGroup = SINGLE_PROCESS
+    ) -> Self:
         checksum = tensors.checksum_of(mapped.path if mapped else path)
-        recommender = cls(*model_file.read(path, mapped))
+        recommender = cls(*model_file.read(path, mapped, group))
         recommender._mapped = mapped
         recommender._checksums[path.resolve()] = checksum
         recommender._builds_on_a_file = True

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.arrays import Arrays, Floats
+from starcast.data.arrays import Arrays, Floats, slices
 from starcast.data.layouts import Layout, Layouts
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.kernels.sparse.adam import AdamState, AdamStep
@@ -17,6 +17,8 @@ from starcast.training.device import fast_float, to_array
 
 # Factors on the rate and l2 of a deep network's inner layers. The full penalty would zero them.
 INNER_RATE, INNER_L2 = 0.1, 0.001
+GRADIENT_CHUNK = 2**20  # floats
+MOSTLY_TOUCHED = 0.7  # of the columns: picking out more takes longer than sending them all
 MUON_MOMENTUM, MUON_ITERATIONS, MUON_POLYNOMIAL = 0.9, 4, (3.4445, -4.775, 2.0315)
 
 
@@ -37,6 +39,11 @@ class Adam:
         self, trained: Iterable[Trainable], group: ProcessGroup = SINGLE_PROCESS, lean: bool = True
     ) -> None:
         self._states = [(each, AdamState.of(each.weights, lean)) for each in trained]
+        self._shared = [
+            each.weights
+            for each, _ in self._states
+            if not each.layout and not isinstance(each.weights, ColumnWeights)
+        ]
         self._lean = lean
         self._group = group
         self.count = 0
@@ -44,19 +51,41 @@ class Adam:
     def step(self, lr_factor: float) -> None:
         """Step along the workers' summed gradients, at lr_factor × each rate, and clear them."""
         self.count += 1
+        self._group.all_reduce_together([each.grad for each in self._shared])
         for trainable, state in self._states:
             weights = trainable.weights
             backend = backend_for(weights)
             step = AdamStep.number(self.count, lr_factor * trainable.rate, trainable.l2, self._lean)
-            if isinstance(weights, ColumnWeights):
-                if self._group.size == 1:
-                    backend.fused_adam_step(*weights.take_gradient(), state, step)
-                    continue
-                weights.grad = backend.spmm_transposed(*weights.take_gradient())
-            assert weights.grad is not None
-            gradient = weights.grad if trainable.layout else self._group.all_reduce(weights.grad)
-            backend.adam_step(gradient, state, step)
-            weights.grad = None
+            if not isinstance(weights, ColumnWeights):
+                backend.adam_step(weights.grad, state, step)
+                weights.grad = None
+            elif self._group.size == 1:
+                backend.fused_adam_step(*weights.take_gradient(), state, step)
+            else:
+                self._step_columns(weights, state, step)
+
+    def _step_columns(
+        self, weights: ColumnWeights, state: AdamState[Tensor], step: AdamStep
+    ) -> None:
+        """The workers sum the gradients of the columns that any of their batches has.
+
+        They take a chunk at a time, which stays in cache from its product to its step.
+        """
+        nonzeros, values, hidden = weights.take_gradient()
+        backend, n_channels = backend_for(weights), len(values)
+        n_batches = np.zeros(len(weights), np.int32)
+        n_batches[nonzeros.columns[np.diff(nonzeros.starts) > 0]] = 1
+        is_touched = self._group.sum(n_batches) > 0
+        for chunk in slices(len(weights), GRADIENT_CHUNK // weights[0].numel() + 1):
+            own, entries = nonzeros.of_columns(chunk)
+            gradient = backend.spmm_transposed(own, values[:, entries], hidden)
+            if is_touched[chunk].mean() > MOSTLY_TOUCHED:
+                gradient = self._group.all_reduce(gradient)
+            elif is_touched[chunk].any():
+                touched = torch.as_tensor(is_touched[chunk].nonzero()[0], device=hidden.device)
+                gradient[touched] = self._group.all_reduce(gradient[touched])
+            rows = slice(chunk.start * n_channels, chunk.stop * n_channels)
+            backend.adam_step(gradient, AdamState(*(each[rows] for each in state)), step)
 
     def arrays(self) -> Arrays:
         arrays: Arrays = {"count": np.array(self.count)}

@@ -213,7 +213,7 @@ class Table:
         are_numbers = group.all(others.cast(pl.Float64, strict=False).count() == len(others))
         most_rows = np.max(others.unique_counts().to_numpy(), initial=TOO_ACTIVE)
         most_rows = max(group.gather(most_rows)) if role == "user" else group.sum(int(most_rows))
-        counts = pl.concat(group.gather(text.filter(is_marker).alias("id").value_counts()))
+        counts = group.concatenate_frames(text.filter(is_marker).alias("id").value_counts())
         for marker, n_rows in counts.group_by("id").sum().rows():
             is_word_among_numbers = are_numbers and not marker.lstrip("-").isdigit()
             if has_others and (is_word_among_numbers or n_rows > TOO_ACTIVE * most_rows):
@@ -232,7 +232,7 @@ class Table:
             return ids
         distinct = ids.cast(pl.String).unique()
         if role != "user":  # all the forms of a user's id are on one worker
-            distinct = pl.concat(self.group.gather(distinct)).unique()
+            distinct = self.group.concatenate_frames(distinct).unique()
         has_both = self.group.any(_without_point(distinct).n_unique() < len(distinct))
         return _without_point(ids.cast(pl.String)) if has_both else ids
 

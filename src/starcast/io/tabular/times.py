@@ -124,7 +124,7 @@ def _n_distinct(numbers: pl.Series, group: ProcessGroup) -> int:
     """Of very many, a number counts once for each worker that has it."""
     distinct = numbers.drop_nulls().unique()
     total = group.sum(len(distinct))
-    return total if total > MAX_GATHERED else pl.concat(group.gather(distinct)).n_unique()
+    return total if total > MAX_GATHERED else group.concatenate_frames(distinct).n_unique()
 
 
 def _on_the_calendar(numbers: pl.Series) -> pl.Series:
@@ -164,7 +164,7 @@ def _parse_in_guessed_format(text: pl.Series, group: ProcessGroup) -> pl.Series:
     if 2 * group.sum(len(numeric)) <= n_dates:
         dashed = text.str.replace(r"^(\d{4})[/.](\d+)[/.]", "$1-$2-")
         return _parse_any(dashed, UNAMBIGUOUS_DATES)
-    separator, first_year = pl.concat(group.gather(numeric.head(1))).row(0)
+    separator, first_year = group.concatenate_frames(numeric.head(1)).row(0)
     year = "%Y" if len(first_year) == 4 else "%y"
     day_first = separator.join(["%d", "%m", year])
     month_first = separator.join(["%m", "%d", year])

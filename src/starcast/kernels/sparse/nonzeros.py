@@ -42,6 +42,15 @@ class NonZeros:
         _select(self.starts, self.rows, keep, starts, rows, kept)
         return replace(self, starts=starts, rows=rows[: starts[-1]]), kept[: starts[-1]]
 
+    def of_columns(self, which: slice) -> tuple[Self, slice]:
+        """A range of the columns, numbered from 0, and where its non-zeros lie among them all."""
+        start, stop, _ = which.indices(self.shape[1])
+        first, last = self.columns.searchsorted([start, stop])
+        starts = self.starts[first : last + 1]
+        own = slice(starts[0], starts[-1])
+        shape, columns = (self.shape[0], stop - start), self.columns[first:last] - start
+        return type(self)(shape, columns, starts - starts[0], self.rows[own]), own
+
     def all_starts(self) -> Indices:
         """`starts`, as it would be were every column listed."""
         if len(self.columns) == self.shape[1]:

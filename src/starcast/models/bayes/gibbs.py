@@ -32,7 +32,7 @@ from starcast.models.time_bias import TIME_BIAS_VARIANCE, TimeBias
 RELAXATION = -0.8
 WEIGHT_PRIOR_DOF = 20  # a noise weight's prior counts as this many ratings
 PRIOR_BURN_IN = 3  # draws in which a new prior's penalties find their level
-STATISTICS_CHUNK = 2**25  # floats, of which the items' statistics take about half
+STATISTICS_CHUNK = 2**21  # floats, of which the items' statistics take about half
 
 
 class Side:
