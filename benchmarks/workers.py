@@ -10,7 +10,6 @@ The jobs run in turns of a few seconds, so that a machine's drifting speed slows
 import argparse
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -68,20 +67,17 @@ def main() -> None:
     kind, data = arguments.kind, sizes.folder(arguments.size)
     idle = measured(sys.executable, "-c", IDLE).gigabytes
     print(f"Memory is above an idle process's, of {idle:.2f} GB.")
-    with TemporaryDirectory() as folder:
-        models = {n: Path(folder, f"{n}.starcast") for n in arguments.workers}
-        lists = {n: Path(folder, f"lists-{n}") for n in models}
-        trainings = on_workers(
-            {n: [*training(kind, n, data / "train.csv"), "-o", models[n]] for n in models}
-        )
-        listings = on_workers(
-            {n: ["recommend", models[n], "--all", "-o", lists[n]] for n in models}
-        )
-        for n, trained, listed in zip(models, trainings, listings, strict=True):
-            times = f"{trained.seconds:.0f} s", f"{listed.seconds:.1f} s"
-            memory = f"{trained.gigabytes - idle:.2f} GB"
-            quality = scores(kind, models[n], lists[n], pl.read_csv(data / "test.csv"))
-            print("|", " | ".join([kind, str(n), *times, memory, *quality]), "|")
+    models = {n: data / f"{kind}-{n}.starcast" for n in arguments.workers}
+    lists = {n: data / f"{kind}-{n}-lists" for n in models}
+    trainings = on_workers(
+        {n: [*training(kind, n, data / "train.csv"), "-o", models[n]] for n in models}
+    )
+    listings = on_workers({n: ["recommend", models[n], "--all", "-o", lists[n]] for n in models})
+    for n, trained, listed in zip(models, trainings, listings, strict=True):
+        times = f"{trained.seconds:.0f} s", f"{listed.seconds:.1f} s"
+        memory = f"{trained.gigabytes - idle:.2f} GB"
+        quality = scores(kind, models[n], lists[n], pl.read_csv(data / "test.csv"))
+        print("|", " | ".join([kind, str(n), *times, memory, *quality]), "|")
 
 
 if __name__ == "__main__":

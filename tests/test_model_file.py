@@ -9,6 +9,7 @@ import safetensors.numpy
 
 import starcast
 from starcast import StarcastError
+from starcast.data.arrays import Stream
 from starcast.io import tensors
 
 STORED = Path(__file__).parent / "stored"
@@ -114,3 +115,14 @@ def test_a_mapped_file_that_is_overwritten_gives_no_answer(saved, tmp_path):
         with pytest.raises(StarcastError, match="overwritten while it was in use"):
             ask()
     assert in_memory.predict([(2, 2)]).equals(expected)
+
+
+def test_the_library_reads_what_was_written_in_streams(tmp_path):
+    table = np.arange(12.0).reshape(4, 3)
+    whole = {"a": np.arange(3, dtype=np.int8), "b": table, "c": np.array(True), "d": table[:0]}
+    stream = Stream(table.dtype, table.shape, iter([table[:1], table[1:1], table[1:]]))
+    tensors.save(tmp_path / "whole", {}, whole)
+    tensors.save(tmp_path / "streamed", {}, whole | {"b": stream})
+    assert (tmp_path / "streamed").read_bytes() == (tmp_path / "whole").read_bytes()
+    np.testing.assert_equal(safetensors.numpy.load_file(tmp_path / "streamed"), whole)
+    assert all(array.flags.aligned for array in tensors.load(tmp_path / "streamed")[1].values())

@@ -5,15 +5,19 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from worker_jobs import stepped_columns
 
 import starcast
+from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.io.store import open_store
+from starcast.recommender import model_file
 
 NETWORKS = ",".join(f"{name}(side=user epochs=6)" for name in ("autorec", "cf-nsvade", "rbm"))
 BLEND = {
@@ -157,6 +161,22 @@ def test_events_do_as_well_as_on_one_worker(folder, parts):
     assert ndcg(two, parts[1]) == pytest.approx(ndcg(one, parts[1]), rel=0.1)
 
 
+@pytest.mark.parametrize("name", ["events", "weights"])
+def test_a_worker_lists_from_its_own_events_alone(folder, name):
+    """The second model has users with no ratings, and weights whose median is everyone's."""
+    whole, parts, n_events = starcast.load(name), [], 0
+    for rank in range(3):
+        group = ProcessGroup(rank, 3)
+        own = starcast.Recommender(*model_file.read(Path(name), None, group))
+        users = own.trained.interactions.all_users.labels()
+        parts.append(own.recommend(users[group.share(len(users))], at=1.7e9))
+        n_events += len(own.trained.interactions.events)
+    log = replace(whole.trained.interactions)  # which finds its statistics afresh
+    whole = starcast.Recommender(whole.trained.with_interactions(log), whole.ranker)
+    assert n_events == len(log.events)
+    assert_frame_equal(pl.concat(parts), whole.recommend(all=True, at=1.7e9), rel_tol=1e-3)
+
+
 def test_side_information_that_only_some_workers_have(folder, parts, error):
     two, one = starcast.load("mixed"), starcast.train(**MIXED)
     assert error(two, parts[1]) == pytest.approx(error(one, parts[1]), abs=0.015)
@@ -196,6 +216,11 @@ def test_quantiles_are_exact(folder):
     assert pickle.loads(Path("quantiles").read_bytes()) == list(
         np.quantile(values, [0, 0.05, 0.5, 1])
     )
+
+
+def test_workers_step_the_items_weights_as_one_does(folder):
+    for density, weights in pickle.loads(Path("column_steps").read_bytes()).items():
+        np.testing.assert_allclose(weights, stepped_columns(SINGLE_PROCESS, density), rtol=1e-5)
 
 
 def test_a_subclass_with_its_own_fit_does_not_inherit_sharding():

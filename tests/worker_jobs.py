@@ -7,12 +7,16 @@ import warnings
 import zlib
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch.distributed
 
 import starcast
 from starcast.data import workers
+from starcast.kernels.sparse.autograd import ColumnWeights
+from starcast.kernels.sparse.nonzeros import NonZeros
+from starcast.training import optim
 from starcast.training.distributed import connected, torchrun_group
 
 
@@ -21,7 +25,6 @@ def in_step():
     """Calls from different lines could pair up by chance, and give a wrong sum."""
     frames = list(traceback.walk_stack(sys._getframe()))
     stack = [(frame.f_code.co_name, line) for frame, line in frames]
-    stack = [call for call in stack if call[0] != "save"]  # where the leader has lines of its own
     if "send" not in dict(stack):  # which only two of them take part in
         own = zlib.crc32(str(stack).encode())
         total = torch.tensor(own)
@@ -53,14 +56,34 @@ def run(name, stop_at=None, gathers=False, **options):
             recommender.save(name)
 
 
+def stepped_columns(group, density):
+    """Weights after two steps along a batch, of which each worker has some rows."""
+    rng = np.random.default_rng(0)
+    weights = ColumnWeights(torch.ones(400, 2, 24))
+    adam = optim.Adam([optim.Trainable(weights, 0.1, l2=0.5)], group)
+    for _ in range(2):
+        is_rated = (rng.random((6, 400)) < density) & (np.arange(400) < 300)
+        values, hidden = rng.random((2, 6, 400), np.float32), rng.random((6, 24), np.float32)
+        own = group.share(6)
+        rows, columns = is_rated[own].nonzero()
+        nonzeros, order = NonZeros.at(rows, columns, is_rated[own].shape)
+        factors = values[:, own][:, rows[order], columns[order]], hidden[own]
+        weights.defer_gradient(nonzeros, *map(torch.from_numpy, factors))
+        adam.step(1)
+    return weights.detach().numpy()
+
+
 if __name__ == "__main__":
     group = torchrun_group()
     with connected(group, "cpu"):
         workers.communication = in_step
+        with patch.object(optim, "GRADIENT_CHUNK", 2**12):
+            column_steps = {density: stepped_columns(group, density) for density in (0.02, 0.9)}
         values = np.random.default_rng(0).lognormal(size=1000).round(1)[group.share(1000)]
         quantiles = [group.quantile(values, share) for share in (0, 0.05, 0.5, 1)]
         if group.is_leader:
             Path("quantiles").write_bytes(pickle.dumps(quantiles))
+            Path("column_steps").write_bytes(pickle.dumps(column_steps))
         for name, options in pickle.loads(Path(sys.argv[1]).read_bytes()).items():
             try:
                 run(name, **options)

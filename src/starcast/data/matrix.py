@@ -139,6 +139,13 @@ class UserItemMatrix:
         is_kept = self.items < n_items
         return replace(self if is_kept.all() else self[is_kept], n_items=n_items)
 
+    def with_inserted(self, others: Self, is_other: Mask) -> Self:
+        """The whole, of which this is `whole[~is_other]` and `others` is `whole[is_other]`."""
+        places = np.flatnonzero(is_other) - np.arange(len(others))
+        theirs = others.columns()
+        columns = {name: np.insert(x, places, theirs[name]) for name, x in self.columns().items()}
+        return self._with(columns)
+
     def upsert(self, newer: Self) -> Self:
         """With the newer entries in place of any of their pairs, sorted by user and item.
 

@@ -63,7 +63,10 @@ def fit(
     if not recounts:  # the counts are final, so no item may lose all its interactions
         is_safe = histories[held_out].total_item_counts() < histories.total_item_counts()
         held_out[held_out] = is_safe[histories.items[held_out]]
-    ranker = _fit_scorers(settings, members, histories[~held_out], lists_repeats, rng, run)
+    later, histories = histories[held_out], histories[~held_out]  # so that there is one copy
+    ranker = _fit_scorers(settings, members, histories, lists_repeats, rng, run)
+    histories = histories.with_inserted(later, held_out)
+    release_memory()
     ranker = replace(ranker, type_weights=_type_weights(ranker, histories, holdout))
     ranker = with_reranker(ranker, histories, holdout, rng)
     return _refitted(ranker, histories, rng, run, recounts)

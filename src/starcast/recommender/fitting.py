@@ -163,14 +163,18 @@ def training_histories(dataset: Dataset, levels: Levels) -> Histories:
 def fit_ranker(
     settings: RankerSettings, trained: Trained, run: Run, old: Ranker | None = None
 ) -> Ranker:
-    histories = training_histories(trained.dataset, trained.levels)
-    if any(isinstance(scorer, Content) for scorer in settings.scorers):
-        histories = replace(histories, content=ItemContent.of(trained.catalogue.table))
     with hardware(run):
-        ranker = train.fit(settings, histories, run, old)
+        ranker = train.fit(settings, _histories_for(settings, trained), run, old)
         run.report(Progress(1, 1, 1, None, "ranker"))
     _check_finite(to_arrays(ranker))
     return ranker
+
+
+def _histories_for(settings: RankerSettings, trained: Trained) -> Histories:
+    histories = training_histories(trained.dataset, trained.levels)
+    if any(isinstance(scorer, Content) for scorer in settings.scorers):
+        return replace(histories, content=ItemContent.of(trained.catalogue.table))
+    return histories
 
 
 def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranker:

@@ -10,6 +10,7 @@ A sampler has no schedule and no best weights: it averages its sweeps, before th
 """
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -41,7 +42,7 @@ class Trainer(Protocol):
         """From now on, train on the validation ratings too."""
 
     def snapshot(self) -> Arrays:
-        """A copy of the weights."""
+        """The weights, which the next epoch may overwrite."""
 
     def restore(self, snapshot: Arrays) -> None: ...
 
@@ -130,7 +131,7 @@ def train(
             error = _rmse(prediction, trainer.held_out)
             if error is None or best_rmse is None or error < best_rmse:
                 state.best_weights.clear()  # before the next take as much memory
-                state.best_weights = trainer.snapshot()
+                state.best_weights = deepcopy(trainer.snapshot())
                 state.best_epoch = state.validated
                 state.prediction = prediction
                 best_rmse = error
@@ -237,7 +238,9 @@ def diverged() -> StarcastError:
 def _first_state(trainer: Trainer, saved: Arrays) -> TrainingState:
     """The state to start from. With a checkpoint, the trainer is restored too."""
     if not saved:
-        return TrainingState(prediction=trainer.predict(), best_weights=trainer.snapshot())
+        return TrainingState(
+            prediction=trainer.predict(), best_weights=deepcopy(trainer.snapshot())
+        )
     state = from_arrays(TrainingState, saved)
     if state.refitted:
         trainer.include_validation()

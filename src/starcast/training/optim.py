@@ -17,7 +17,7 @@ from starcast.training.device import fast_float, to_array
 
 # Factors on the rate and l2 of a deep network's inner layers. The full penalty would zero them.
 INNER_RATE, INNER_L2 = 0.1, 0.001
-GRADIENT_CHUNK = 2**20  # floats
+GRADIENT_CHUNK = 2**21  # floats in a message: more take memory, and fewer take time
 MOSTLY_TOUCHED = 0.7  # of the columns: picking out more takes longer than sending them all
 MUON_MOMENTUM, MUON_ITERATIONS, MUON_POLYNOMIAL = 0.9, 4, (3.4445, -4.775, 2.0315)
 
@@ -67,10 +67,7 @@ class Adam:
     def _step_columns(
         self, weights: ColumnWeights, state: AdamState[Tensor], step: AdamStep
     ) -> None:
-        """The workers sum the gradients of the columns that any of their batches has.
-
-        They take a chunk at a time, which stays in cache from its product to its step.
-        """
+        """The workers sum the gradients of the columns that any of their batches has."""
         nonzeros, values, hidden = weights.take_gradient()
         backend, n_channels = backend_for(weights), len(values)
         n_batches = np.zeros(len(weights), np.int32)

@@ -69,11 +69,13 @@ def _partial_correlations(ratings: Ratings, head: Indices) -> Floats:
         ratings.group,
     )
     scales = (cosines.diagonal() + PSEUDO_COUNT) ** -0.5
-    cosines *= scales * scales[:, None]
+    cosines *= scales
+    cosines *= scales[:, None]
 
     correlations = ridge_inverse(cosines, L2)
     scales = correlations.diagonal() ** -0.5
-    correlations *= -scales * scales[:, None]
+    correlations *= -scales
+    correlations *= scales[:, None]
     return correlations
 
 

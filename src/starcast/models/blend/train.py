@@ -31,6 +31,7 @@ from starcast.models.blend.similarity import item_neighbours
 from starcast.models.blend.timeline import PHASES
 from starcast.models.calibration import shrunk_regression
 from starcast.models.resuming import train_or_resume, updated
+from starcast.resources import release_memory
 from starcast.training.device import hardware
 from starcast.training.optim import Adam, Trainable
 from starcast.training.run import Progress, Run
@@ -71,6 +72,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     features = StackingFeatures.of(training, levels, blend.time_windows, run)
     with hardware(run):
         neighbours = _neighbours(blend, training, predictions[0].residuals, levels)
+    release_memory()
     of_neighbours, slopes = [], None
     if neighbours:
         of_neighbours = [gathered(neighbours.at(users, items))]
@@ -83,6 +85,7 @@ def train(blend: Blend, ratings: Ratings, validation: Mask, run: Run) -> tuple[B
     terms = gathered(features.logit_terms(users, items, timeline, blended[mine]))
     pair_phases, gates = gathered(phases(timeline, len(users))), gathered(gates)
     del training, features, timeline  # before the next features take as much memory
+    release_memory()
     with hardware(run):
         weights, outputs = _cross_fit(x, terms, gates, held_out, levels, run.seed)
 

@@ -115,6 +115,8 @@ class NadeTrainer(PlainTrainer):
         return replace(weights, features=replace(weights.features, time_biases=[]))
 
     def time_biases(self) -> dict[str, TimeBias]:
+        if not self.features.time_biases:
+            return {}
         return self.features.fitted_time_biases(self.averaged.features, self.training)
 
     @torch.no_grad()

@@ -1,6 +1,7 @@
 """What the networks share in training: batches of rows, Adam steps, snapshots and averaging."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +21,7 @@ from starcast.kernels.sparse.nonzeros import NonZeros
 from starcast.models.base import Predictor
 from starcast.models.neural.model import CategoricalNetwork, Layer, RowNetwork
 from starcast.models.time_bias import TimeBias, total_time_bias
+from starcast.resources import release_memory
 from starcast.training import loop
 from starcast.training.batches import Batch, Partition
 from starcast.training.device import hardware, to_array, to_tensor
@@ -59,7 +61,7 @@ class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
         self.rng = self.shared_rng = seeded_rng(run.seed, "network")
         self.ratings = ratings
         self.validation = validation
-        self.training, self.held_out = ratings[~validation], ratings[validation]
+        self.held_out = ratings[validation]
         n_rows, self.n_columns = model.orient(ratings.n_users, ratings.n_items)
         self.partition = Partition.at_random(
             (n_rows, self.n_columns), model.batch_size, self.rng, device, self.group
@@ -70,6 +72,12 @@ class Trainer[NetworkT: RowNetwork](loop.Trainer, ABC):
         self.adam = Adam(self.parameters, self.group, lean=not model.is_plain)
         self.batches = self._batches(self.training)
         self.held_out_batches = self._batches(self.held_out)
+        del self.training  # a copy, which few networks need again
+        release_memory()
+
+    @cached_property
+    def training(self) -> Ratings:
+        return self.ratings[~self.validation]
 
     @classmethod
     def train(
@@ -282,7 +290,7 @@ class CategoricalTrainer[CategoricalT: CategoricalNetwork](Trainer[CategoricalT]
 
 
 def _snapshot(weights: Any) -> Arrays:
-    return to_arrays(tree_map(lambda tensor: tensor.detach().to("cpu", copy=True).numpy(), weights))
+    return to_arrays(tree_map(to_array, weights))
 
 
 def _restore(weights: Any, snapshot: Arrays) -> None:
