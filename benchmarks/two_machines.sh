@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Trains in two network namespaces with separate folders, cuts their link, and resumes. It needs root.
+# Trains in two network namespaces with separate folders, cuts their link at the first checkpoint,
+# and resumes. It needs root, and GNU time. Each machine has WORKERS workers: by default, one.
 #
-#     benchmarks/two_machines.sh ratings.csv --model bayes
+#     WORKERS=2 benchmarks/two_machines.sh ratings.csv --model bayes --checkpoint-every 2
 set -uo pipefail
+export OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1
 data=$1; shift
 home=$(mktemp -d)
 trap 'ip netns del starcast0; ip netns del starcast1; rm -r "$home"' EXIT
@@ -21,9 +23,11 @@ start() {
     for n in 0 1; do
         (
             cd "$home/$n" && GLOO_SOCKET_IFNAME=link$n ip netns exec "starcast$n" \
-                torchrun --nnodes 2 --node-rank "$n" --master-addr 192.0.2.1 -m starcast train data.csv \
-                "$@" --threads 1 --checkpoint-every 2 --resume -o model.starcast 2>log
-            echo "Machine $n ended with status $? after $SECONDS s: $(grep -E '^(Error|Found|Trained)' log)"
+                time -f 'Peak of a worker: %M KiB' torchrun --nnodes 2 --node-rank "$n" \
+                --nproc-per-node "${WORKERS:-1}" --master-addr 192.0.2.1 \
+                -m starcast train data.csv "$@" --threads 1 --resume -o model.starcast 2>log
+            echo "Machine $n ended with status $? after $SECONDS s:"
+            grep -E '^(Error|Found|Trained|Peak)' log
         ) &
     done
 }

@@ -12,6 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from starcast.data.arrays import slices
 from starcast.kernels.simd import LANES
 from starcast.kernels.sparse import autograd, cpu, pytorch
 from starcast.kernels.sparse.adam import EPSILON, LEAN_BETAS, AdamState, AdamStep
@@ -71,6 +72,16 @@ def test_values_agree(backend, name, arguments, problem):
         getattr(k, name)(problem.nonzeros, *tensors) for k in (backend, reference_kernels)
     )
     close(actual, expected)
+
+
+@backends
+@given(problems(), st.integers(1, 5))
+def test_a_gradient_can_be_made_in_chunks_of_columns(backend, problem, size):
+    nonzeros, values, hidden = problem.nonzeros, problem.values, problem.hidden
+    expected = reference_kernels.spmm_transposed(nonzeros, values, hidden)
+    for chunk in slices(nonzeros.shape[1], size):
+        own, entries = nonzeros.of_columns(chunk)
+        close(backend.spmm_transposed(own, values[:, entries], hidden), expected[chunk])
 
 
 @backends

@@ -126,3 +126,10 @@ def test_the_library_reads_what_was_written_in_streams(tmp_path):
     assert (tmp_path / "streamed").read_bytes() == (tmp_path / "whole").read_bytes()
     np.testing.assert_equal(safetensors.numpy.load_file(tmp_path / "streamed"), whole)
     assert all(array.flags.aligned for array in tensors.load(tmp_path / "streamed")[1].values())
+
+
+def test_a_stream_that_ends_early_replaces_nothing(saved):
+    before = saved.read_bytes()
+    with pytest.raises(AssertionError, match="do not fit"):
+        tensors.save(saved, {}, {"a": Stream(np.dtype(float), (4,), [np.ones(3)])})
+    assert saved.read_bytes() == before

@@ -19,7 +19,7 @@ from starcast.kernels.sparse import autograd
 from starcast.models import Model
 from starcast.models.nade.model import cumulative_coding
 from starcast.models.nade.plain import draw_context, ordinal_cost, regular_cost
-from starcast.models.neural.model import one_hot_coding
+from starcast.models.neural.categorical import one_hot_coding
 from starcast.training.optim import tree_map
 from starcast.training.run import Run
 

@@ -89,6 +89,9 @@ def folder(parts, films, tmp_path_factory):
         "user", "item", "timestamp", type=pl.format("t{}", pl.col("rating") // 5)
     )
     again = events.gather_every(8).with_columns(pl.col("timestamp") + 86_400)
+    again = again.with_columns(
+        type=pl.when(pl.col("user") == 1).then(pl.lit("buy")).otherwise("type")
+    )
     pl.concat([events, again]).write_csv(folder / "e.csv")
     # These three leave one worker with no rows, and bring users and items that have no ratings.
     pl.DataFrame({"user": [1, 10, 1000], "item": [5, 999, 7]}).write_csv(folder / "views.csv")
@@ -102,7 +105,8 @@ def folder(parts, films, tmp_path_factory):
     def stopped(job, name, at):
         return job | {"checkpoint": f"{name}.checkpoint", "checkpoint_every": 0, "stop_at": at}
 
-    jobs = EXACT | REFUSED | {"blend": BLEND, "events": EVENTS, "mixed": MIXED, "stored": STORED}
+    jobs = EXACT | REFUSED | {"blend": BLEND, "mixed": MIXED, "stored": STORED}
+    jobs["events"] = EVENTS | {"lists": True}
     for name, text in GUESSED.items():
         (folder / f"{name}.csv").write_text(text)
         jobs[name] = with_events(name)
@@ -175,6 +179,13 @@ def test_a_worker_lists_from_its_own_events_alone(folder, name):
     whole = starcast.Recommender(whole.trained.with_interactions(log), whole.ranker)
     assert n_events == len(log.events)
     assert_frame_equal(pl.concat(parts), whole.recommend(all=True, at=1.7e9), rel_tol=1e-3)
+
+
+def test_a_workers_own_recommender_lists_as_the_file_does(folder):
+    """The last worker has no event of the first type."""
+    own = pl.read_parquet("events.parquet")
+    expected = starcast.load("events").recommend(own["user"].unique(maintain_order=True), at=1.7e9)
+    assert_frame_equal(own, expected, rel_tol=1e-3)
 
 
 def test_side_information_that_only_some_workers_have(folder, parts, error):

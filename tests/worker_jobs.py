@@ -37,7 +37,7 @@ class Stop(Exception):
     pass
 
 
-def run(name, stop_at=None, gathers=False, **options):
+def run(name, stop_at=None, gathers=False, lists=False, **options):
     epochs = []
 
     def progress(state):
@@ -54,6 +54,8 @@ def run(name, stop_at=None, gathers=False, **options):
         Path(f"{name}.warnings").write_text("\n".join(str(each.message) for each in caught))
         if gathers:
             recommender.save(name)
+        if lists:
+            recommender.recommend(all=True, at=1.7e9, output=f"{name}.parquet")
 
 
 def stepped_columns(group, density):

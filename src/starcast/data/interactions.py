@@ -124,9 +124,11 @@ class Interactions:
                 some = times[chunk]
                 found.append(some[(some > now) & (some < now + HORIZON)])
         future_times = np.unique(np.concatenate(found))
-        return replace(
-            self, ratings=self.ratings.with_future_times(future_times), future_times=future_times
-        )
+        ratings = self.ratings.with_future_times(future_times)
+        log = replace(self, ratings=ratings, future_times=future_times)
+        if self.events and "event_statistics" in vars(self):  # which are slow to find
+            return log.with_some_events(self.events, self.event_statistics, self.all_users)
+        return log
 
     def of_users(self, users: Ids) -> Self:
         """The part that is about these users, who are numbered as they are there."""

@@ -23,6 +23,8 @@ class Layout:
 
     def shard(self, array: NDArray[Any], group: ProcessGroup) -> NDArray[Any]:
         """This worker's array, changed so that the concatenation of all of them is the whole."""
+        if group.size == 1:
+            return array
         if self.user_unit:
             assert self.counts is not None
             users, _ = group.place(len(self.counts))

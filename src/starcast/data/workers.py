@@ -23,6 +23,8 @@ lazy from torch import Tensor
 
 from starcast.errors import StarcastError, option
 
+SMALL_TENSOR = 2**18  # numbers
+
 
 class WorkerLost(StarcastError):
     def __init__(self, cause: str) -> None:
@@ -149,12 +151,16 @@ class ProcessGroup:
         return part
 
     def all_reduce_together(self, parts: list[Any]) -> None:
-        """In place, and in one message: for small tensors, each message's delay is the cost."""
-        if self.size == 1 or not parts:
+        """In place. The small ones go in one message, since for them its delay is the cost."""
+        if self.size == 1:
             return
-        total = self.all_reduce(torch.cat([part.flatten() for part in parts]))
-        for part, summed in zip(parts, total.split([x.numel() for x in parts]), strict=True):
-            part.copy_(summed.view(part.shape))
+        small = [part for part in parts if part.numel() < SMALL_TENSOR]
+        for large in (part for part in parts if part.numel() >= SMALL_TENSOR):
+            large.copy_(self.all_reduce(large))
+        if small:
+            total = self.all_reduce(torch.cat([part.flatten() for part in small]))
+            for part, summed in zip(small, total.split([x.numel() for x in small]), strict=True):
+                part.copy_(summed.view(part.shape))
 
     def all_to_all(self, rows: Tensor) -> Tensor:
         """Workers × this one's `share` of the rows, as each of them has those."""

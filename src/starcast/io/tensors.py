@@ -44,10 +44,12 @@ def save(path: Path, header: dict[str, Any], arrays: Mapping[str, NDArray[Any] |
     with atomic_path(path, "model") as temp, temp.open("wb") as file:
 
         def writing(name: str) -> Iterator[NDArray[Any]]:
-            file.seek(8 + size + entries[name]["data_offsets"][0])
+            start, end = (8 + size + offset for offset in entries[name]["data_offsets"])
+            file.seek(start)
             for chunk in streams[name].chunks:
                 file.write(np.asarray(chunk, order="C").data)
                 yield chunk
+            assert file.tell() == end, f"the chunks of {name} do not fit its shape and type"
 
         written = {name: stream._replace(chunks=writing(name)) for name, stream in streams.items()}
         crc32 = checksum_of_streams(written, json.dumps(header))

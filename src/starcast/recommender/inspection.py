@@ -57,7 +57,7 @@ def inspect(
     if trained.predicts_ratings:
         facts["ratings_from_updates"] = len(log.ratings) - origin.ratings
     if (weights := source.ranker.type_weights) is not None:
-        by_type = zip(log.event_types().text, weights.tolist(), strict=False)
+        by_type = zip(log.event_statistics.types.text, weights.tolist(), strict=False)
         facts["type_weights"] = {name: round(x, 3) for name, x in by_type if name != DISMISS}
     titles = trained.catalogue.titles
     facts["titles"] = 0 if titles is None else titles.count()

@@ -179,7 +179,7 @@ def _with_tables(
         types, *medians = header["events"]
         statistics = EventStatistics(Ids(pl.Series(types, dtype=pl.String)), *medians)
         log = _with_share_of_events(log, files.pop("events"), statistics, group)
-    elif "events" in files:  # of format 1
+    elif "events" in files:  # with no statistics, as in format 1
         log = replace(log, events=Events.of(_from_parquet(files.pop("events"))))
     tables = {name: _from_parquet(parts) for name, parts in files.items()}
     return replace(trained, dataset=replace(trained.dataset, interactions=log, tables=tables))

@@ -80,7 +80,9 @@ def _with_agreed_ratings(log: Interactions, group: ProcessGroup) -> Interactions
 
 
 def alone(dataset: Dataset) -> Dataset:
-    """The shard, as a data set of its own."""
+    """The shard, as a data set of its own. It keeps the statistics of everyone's events."""
     log = dataset.interactions
-    ratings = replace(log.ratings, group=SINGLE_PROCESS)
-    return replace(dataset, interactions=replace(log, ratings=ratings))
+    own = replace(log, ratings=replace(log.ratings, group=SINGLE_PROCESS))
+    if log.events is not None:
+        own = own.with_some_events(log.events, log.event_statistics, log.all_users)
+    return replace(dataset, interactions=own)

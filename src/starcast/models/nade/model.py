@@ -27,16 +27,18 @@ from starcast.data.arrays import Floats
 from starcast.data.levels import MAX_LEVELS, Levels
 from starcast.data.ratings import Ratings
 from starcast.data.vectors import Vectors, user_sums
-from starcast.models.neural.model import (
-    MAX_WIDTH,
-    Array,
+from starcast.models.neural.categorical import (
     CategoricalNetwork,
     CategoricalPredictor,
     CategoricalWeights,
+    one_hot_coding,
+)
+from starcast.models.neural.model import (
+    MAX_WIDTH,
+    Array,
     Layer,
     PublishedNetwork,
     feed_forward,
-    one_hot_coding,
     plain_feed_forward,
 )
 from starcast.settings import Between, SearchSpace, listed

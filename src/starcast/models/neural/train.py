@@ -19,7 +19,8 @@ from starcast.data.ratings import Ratings
 from starcast.kernels.sparse.autograd import add_biases, decode
 from starcast.kernels.sparse.nonzeros import NonZeros
 from starcast.models.base import Predictor
-from starcast.models.neural.model import CategoricalNetwork, Layer, RowNetwork
+from starcast.models.neural.categorical import CategoricalNetwork
+from starcast.models.neural.model import Layer, RowNetwork
 from starcast.models.time_bias import TimeBias, total_time_bias
 from starcast.resources import release_memory
 from starcast.training import loop

@@ -17,15 +17,12 @@ from pydantic import Field, PositiveInt
 from starcast.data.arrays import Floats
 from starcast.data.ratings import Ratings
 from starcast.data.vectors import user_sums
-from starcast.models.neural.model import (
-    Array,
+from starcast.models.neural.categorical import (
     CategoricalNetwork,
     CategoricalPredictor,
     CategoricalWeights,
-    RowNetwork,
-    Widths,
-    sigmoid,
 )
+from starcast.models.neural.model import Array, RowNetwork, Widths, sigmoid
 from starcast.settings import SearchSpace
 
 CENTRE = 0.5  # is subtracted from the hidden units, so that their weights do not act as biases

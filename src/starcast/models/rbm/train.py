@@ -9,7 +9,7 @@ from starcast.data.arrays import Floats, Indices
 from starcast.data.ratings import Ratings
 from starcast.kernels.sparse.autograd import add_biases, encode
 from starcast.kernels.sparse.nonzeros import NonZeros
-from starcast.models.neural.model import one_hot_coding
+from starcast.models.neural.categorical import one_hot_coding
 from starcast.models.neural.train import CategoricalTrainer
 from starcast.models.rbm.model import CENTRE, RBM, RBMWeights
 from starcast.training.batches import Batch

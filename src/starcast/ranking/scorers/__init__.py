@@ -9,14 +9,8 @@ lazy from starcast.kernels.cooccurrence import Sequences, cooccurrences
 SMOOTHING = 5  # interactions that are added to each user's and item's count
 LARGE_CATALOGUE = 80_000  # items
 ITEMS_PER_USER, MIN_NEIGHBOURS = 4, 32  # with more items for each user, the neighbours fall
-MIN_ITEMS, MAX_USERS_PER_ITEM = 5000, 60  # for the data to count as sparse
 DESCENT_SWEEPS = 200
 NO_ITEMS = np.zeros(0, np.int64)
-
-
-def is_sparse(histories: Histories) -> bool:
-    n_items = histories.n_items
-    return n_items > MIN_ITEMS and histories.total_size() < MAX_USERS_PER_ITEM * n_items
 
 
 def size_for(usual: int, n_items: int) -> int:

@@ -23,9 +23,9 @@ from starcast.data.arrays import Floats, Indices
 from starcast.data.histories import Histories
 from starcast.data.query import Query
 from starcast.ranking.base import ItemScorer, LinearScorer
-from starcast.ranking.scorers import is_sparse
 from starcast.settings import Between, SearchSpace
 
+MIN_ITEMS, MAX_USERS_PER_ITEM = 5000, 60  # for the data to count as sparse
 MAX_INTERACTIONS = 3_000_000  # a query takes time in step with them
 
 
@@ -96,7 +96,9 @@ class GraphFilter(ItemScorer):
         return self.with_defaults(degree=1 if histories.is_ordered else 3)
 
     def suits(self, histories: Histories) -> bool:
-        return is_sparse(histories) and histories.total_size() <= MAX_INTERACTIONS
+        n_items, size = histories.n_items, histories.total_size()
+        is_sparse = n_items > MIN_ITEMS and size < MAX_USERS_PER_ITEM * n_items
+        return is_sparse and size <= MAX_INTERACTIONS
 
     def fit(self, histories: Histories, rng: np.random.Generator) -> Graph:
         histories = histories.of_group()  # a query reads them all
