@@ -89,10 +89,8 @@ def folder(parts, films, tmp_path_factory):
         "user", "item", "timestamp", type=pl.format("t{}", pl.col("rating") // 5)
     )
     again = events.gather_every(8).with_columns(pl.col("timestamp") + 86_400)
-    again = again.with_columns(
-        type=pl.when(pl.col("user") == 1).then(pl.lit("buy")).otherwise("type")
-    )
-    pl.concat([events, again]).write_csv(folder / "e.csv")
+    purchases = again.filter(pl.col("user") == 1).with_columns(type=pl.lit("buy"))
+    pl.concat([events, again, purchases]).write_csv(folder / "e.csv")
     # These three leave one worker with no rows, and bring users and items that have no ratings.
     pl.DataFrame({"user": [1, 10, 1000], "item": [5, 999, 7]}).write_csv(folder / "views.csv")
     ages = pl.DataFrame({"user": [*range(100, 200), 1001]}).with_columns(age=pl.col("user") % 40)
