@@ -75,7 +75,7 @@ class Job:
             if tick % 50 == 0:  # finding them is slow
                 family = self._family()
             self.peak = max([self.peak, *map(peak_kilobytes, family)])
-            time.sleep(0.02)
+            time.sleep(0.02 if self.seconds < 30 else 0.1)  # looking takes time from the job
         self._signal(signal.SIGSTOP)
         self.seconds += time.perf_counter() - started
         if self.process.returncode:

@@ -20,7 +20,8 @@ import starcast
 from starcast.metrics import list_metrics, rmse
 from starcast.resources import cores
 
-TURN = 4  # core-seconds
+TURN = 8  # seconds, for one worker
+GAIN = 0.7  # n workers are about n to this power times as quick, so all end at about the same time
 MEMBERS = "members=bayes,autorec(side=user),cf-nade(side=user)"
 IDLE = "import starcast.cli.app, starcast.recommender.api, starcast.ranking.train"
 
@@ -30,7 +31,7 @@ def on_workers(jobs: dict[int, list[object]]) -> list[Cost]:
     one_thread = "env", "OMP_NUM_THREADS=1", "POLARS_MAX_THREADS=1"
     torchrun = *one_thread, sys.executable, "-m", "torch.distributed.run", "--standalone"
     commands = {n: [*torchrun, f"--nproc-per-node={n}", *STARCAST[1:], *jobs[n]] for n in jobs}
-    return in_turns(*((command, TURN / min(n, cores())) for n, command in commands.items()))
+    return in_turns(*((command, TURN / min(n, cores()) ** GAIN) for n, command in commands.items()))
 
 
 def ndcg(lists: Path, test: pl.DataFrame) -> float:

@@ -168,11 +168,19 @@ def test_lists_made_on_threads_are_those_made_in_one_go(made, monkeypatch, one_e
     monkeypatch.setattr(recommend, "USER_CHUNK", 1000)
     expected = recommender.recommend(all=True, at="last")
     monkeypatch.setattr(recommend, "USER_CHUNK", 23)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     actual = recommender.recommend(all=True, at="last")
     assert_frame_equal(
         *(x.select("user", "rank", "score") for x in (actual, expected)), rel_tol=1e-3
     )
     assert (actual["item"] == expected["item"]).mean() > 0.998  # near ties may change places
+
+
+@pytest.mark.parametrize(("given", "expected"), [("1", 1), ("", 3), ("0", 3), ("8", 3)])
+def test_lists_take_the_threads_that_torchrun_allows(monkeypatch, given, expected):
+    monkeypatch.setattr(resources, "cores", lambda: 3)
+    monkeypatch.setenv("OMP_NUM_THREADS", given)
+    assert resources.default_threads() == expected
 
 
 def test_fitting_the_scorers_once_leaves_no_item_without_neighbours(made, monkeypatch, one_epoch):

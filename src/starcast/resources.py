@@ -60,6 +60,13 @@ def max_threads() -> int:
     return 1 if "torch" in _inherited else cores()
 
 
+def default_threads() -> int:
+    """For a pool of ours. As PyTorch's and NumPy's do, it obeys OMP_NUM_THREADS, which `torchrun`
+    sets for the workers that share a machine."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return min(max_threads(), int(wanted) if wanted.isdecimal() and int(wanted) else cores())
+
+
 def memory_limit() -> float:
     """In bytes: what the user allows, or else the machine's memory and swap, or its cgroup's."""
     if text := os.environ.get(MEMORY_VARIABLE):

@@ -32,7 +32,7 @@ from starcast.ranking.ranker import Ranker
 from starcast.recommender.filters import Filters
 from starcast.recommender.predict import BASES, RatingPredictor, basis, six_digits
 from starcast.recommender.trained import Trained
-from starcast.resources import max_threads
+from starcast.resources import default_threads
 from starcast.training.run import Device, check_device
 lazy from starcast.ranking.device import on_device
 lazy from starcast.training.device import device_for
@@ -314,7 +314,7 @@ def _in_parts(
         yield make(parts[0])  # alone, since it fills the caches
         if len(parts) == 1:
             return
-        n_threads = min(max_threads(), MAX_THREADS)
+        n_threads = min(default_threads(), MAX_THREADS)
         libraries = ThreadpoolController()
         with ThreadPoolExecutor(n_threads) as pool:
             for batch in slices(len(parts) - 1, n_threads * PARTS_AHEAD):

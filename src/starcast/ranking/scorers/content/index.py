@@ -18,7 +18,7 @@ from starcast.data.content import Hashes, ItemContent
 from starcast.data.histories import Histories
 from starcast.ranking import topn
 from starcast.ranking.scorers import SMOOTHING, nonnegative_regression
-from starcast.resources import max_threads
+from starcast.resources import default_threads
 
 MAX_PAIRS = 2**31  # all items × the indexed ones, which are those with the most users
 MIN_INDEXED, MAX_INDEXED = 2000, 30_000
@@ -127,7 +127,7 @@ class ContentIndex:
             return topn.along(places, best), cosines
 
         chunks = slices(len(content), PAIR_CHUNK // len(self.items) + 1)
-        with ThreadPoolExecutor(max_threads()) as pool:
+        with ThreadPoolExecutor(default_threads()) as pool:
             places, cosines = map(np.vstack, zip(*pool.map(search, chunks), strict=True))
         return self.items[places].astype(np.int32), cosines.clip(min=0)
 
