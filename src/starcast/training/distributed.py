@@ -126,5 +126,6 @@ class Heartbeat:
                 return
             lost = self.lost = WorkerLost(cause)
         if not self.has_stopped.wait(GRACE_PERIOD):  # nothing can wake it from a wait
-            print(f"Error: {lost}", file=sys.__stderr__, flush=True)
+            # In one write, or the lines of a machine's workers would run together.
+            print(f"Error: {lost}\n", end="", file=sys.__stderr__, flush=True)
             os._exit(1)
