@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal
 from worker_jobs import stepped_columns
 
 import starcast
+from starcast.data.events import Events
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.io.store import open_store
 from starcast.recommender import model_file
@@ -173,7 +174,8 @@ def test_a_worker_lists_from_its_own_events_alone(folder, name):
         users = own.trained.interactions.all_users.labels()
         parts.append(own.recommend(users[group.share(len(users))], at=1.7e9))
         n_events += len(own.trained.interactions.events)
-    log = replace(whole.trained.interactions)  # which finds its statistics afresh
+    log = whole.trained.interactions
+    log = replace(log, events=Events(log.events.table))  # which finds its statistics afresh
     whole = starcast.Recommender(whole.trained.with_interactions(log), whole.ranker)
     assert n_events == len(log.events)
     assert_frame_equal(pl.concat(parts), whole.recommend(all=True, at=1.7e9), rel_tol=1e-3)

@@ -40,6 +40,9 @@ class EventStatistics(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Events:
     table: pl.DataFrame  # as in SCHEMA; all but the ids may be null
+    # Of all of a model's events, where `table` may hold just a worker's. Any change drops these.
+    statistics: EventStatistics | None = None
+    all_users: pl.Series | None = None
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> Self:

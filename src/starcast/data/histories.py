@@ -27,7 +27,7 @@ class Histories(UserItemMatrix):
 
     times: Floats | None = None
     positions: Floats | None = None
-    types: Indices | None = None  # places in `Interactions.event_types`
+    types: Indices | None = None  # places in `EventStatistics.types`
     has_repeats: bool = False  # whether a (user, item) pair may have several entries
     has_ratings: bool = False  # whether any of the entries come from ratings
     content: ItemContent | None = None  # in training: of these items, and then of any new ones

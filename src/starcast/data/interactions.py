@@ -125,10 +125,7 @@ class Interactions:
                 found.append(some[(some > now) & (some < now + HORIZON)])
         future_times = np.unique(np.concatenate(found))
         ratings = self.ratings.with_future_times(future_times)
-        log = replace(self, ratings=ratings, future_times=future_times)
-        if self.events and "event_statistics" in vars(self):  # which are slow to find
-            return log.with_some_events(self.events, self.event_statistics, self.all_users)
-        return log
+        return replace(self, ratings=ratings, future_times=future_times)
 
     def of_users(self, users: Ids) -> Self:
         """The part that is about these users, who are numbered as they are there."""
@@ -174,7 +171,8 @@ class Interactions:
     def tidied(self) -> Self:
         """Numbered as if it had just been read, and so without the ids that have no ratings."""
         users, items = self.rated_ids()
-        return self.renumbered(
+        log = replace(self, events=self.events and Events(self.events.table))
+        return log.renumbered(
             replace(self.users, text=users.sort()), replace(self.items, text=items.sort())
         )
 
@@ -208,7 +206,10 @@ class Interactions:
     @cached_property
     def all_users(self) -> Ids:
         """`users`, and then those who have only events."""
-        return self.users.extended(self.events.table["user"]) if self.events else self.users
+        if self.events is None:
+            return self.users
+        names = self.events.all_users
+        return self.users.extended(self.events.table["user"] if names is None else names)
 
     @property
     def group(self) -> ProcessGroup:
@@ -222,35 +223,29 @@ class Interactions:
 
     @cached_property
     def event_statistics(self) -> EventStatistics:
-        totals = self.event_totals()
-        median_total = None if totals is None else _median(totals, self.group)
-        return EventStatistics(self.event_types(), self._median_weight(), median_total)
-
-    def with_some_events(self, events: Events, statistics: EventStatistics, users: Ids) -> Self:
-        """For queries about the users of these events. The statistics and users are of them all."""
-        log = replace(self, events=events)
-        vars(log).update(event_statistics=statistics, all_users=users)
-        return log
-
-    def event_types(self) -> Ids:
-        types = self.events.table["type"] if self.events else pl.Series("type", dtype=pl.String)
-        return Ids(self.group.concatenate_frames(types.drop_nulls().unique()).unique().sort())
-
-    def _median_weight(self) -> float | None:
-        if self.events is None:
-            return None
-        return self.group.quantile(self.events.table["weight"].drop_nulls().to_numpy(), 0.5)
+        events, group = self.events, self.group
+        if events is None:
+            return EventStatistics(Ids(pl.Series("type", dtype=pl.String)), None, None)
+        if events.statistics:
+            return events.statistics
+        own_types = events.table["type"].drop_nulls().unique()
+        types = Ids(group.concatenate_frames(own_types).unique().sort())
+        median_weight = group.quantile(events.table["weight"].drop_nulls().to_numpy(), 0.5)
+        totals = events.histories(self.all_users, self.items, types, median_weight)
+        median_total = group.quantile(totals.values[ends_of_pairs(totals)], 0.5)
+        return EventStatistics(types, median_weight, median_total)
 
     def event_totals(self) -> Histories | None:
         """Of `all_users`: see `Events.histories`."""
         if self.events is None or not self.has_events:
             return None
-        types, default_weight = self.event_types(), self._median_weight()
-        return self.events.histories(self.all_users, self.items, types, default_weight)
+        types, median_weight, _ = self.event_statistics
+        return self.events.histories(self.all_users, self.items, types, median_weight)
 
     def event_strengths(self) -> Histories | None:
+        median_total = self.event_statistics.median_total
         totals = self.event_totals()
-        return None if totals is None else strengths(totals, _median(totals, self.group) or 1.0)
+        return None if totals is None else strengths(totals, median_total or 1.0)
 
     def table(self) -> pl.DataFrame:
         """The ratings: `user, item, rating` and any `timestamp`. Without any, the events."""
@@ -275,10 +270,6 @@ class Interactions:
             elif column.dtype.is_float() and not column.has_nulls():
                 columns[name] = _whole_as_integers(column.to_numpy())
         return pl.DataFrame(columns)
-
-
-def _median(totals: Histories, group: ProcessGroup) -> float | None:
-    return group.quantile(totals.values[ends_of_pairs(totals)], 0.5)
 
 
 def _whole_as_integers(values: Floats) -> pl.Series:

@@ -33,7 +33,7 @@ class Ranker:
     members: Indices  # each scorer's place in `settings.scorers`
     is_ordered: bool
     lists_repeats: bool  # whether a user's earlier items may come back, by default
-    type_weights: Floats | None = None  # of each of `Interactions.event_types`
+    type_weights: Floats | None = None  # of each of `EventStatistics.types`
     reranker: Reranker | None = None  # the hybrid's
     on_device: list[FittedScorer] | None = None  # copies of the scorers on a GPU, for bulk lists
 

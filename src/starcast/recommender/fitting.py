@@ -181,7 +181,7 @@ def update_ranker(old: Trained, new: Trained, ranker: Ranker, run: Run) -> Ranke
     if new.origin is not old.origin:
         return fit_ranker(ranker.settings, new, run)
     before, after = old.interactions, new.interactions
-    has_new_types = not after.event_types().text.equals(before.event_types().text)
+    has_new_types = not after.event_statistics.types.text.equals(before.event_statistics.types.text)
     has_new_columns = {*new.catalogue.table.columns} - {*old.catalogue.table.columns, AVAILABLE}
     if has_new_types or has_new_columns:  # they need weights
         return fit_ranker(ranker.settings, new, run)

@@ -175,26 +175,26 @@ def _with_tables(
     for name, array in unnest(arrays, "tables").items():
         files[name] = np.split(array, sizes[name].cumsum()[:-1]) if name in sizes else [array]
     log = trained.interactions
-    if "events" in header:
-        types, *medians = header["events"]
-        statistics = EventStatistics(Ids(pl.Series(types, dtype=pl.String)), *medians)
-        log = _with_share_of_events(log, files.pop("events"), statistics, group)
-    elif "events" in files:  # with no statistics, as in format 1
-        log = replace(log, events=Events.of(_from_parquet(files.pop("events"))))
+    if "events" in files:
+        events = _share_of_events(files.pop("events"), log.users, group)
+        if "events" in header:  # which format 1 lacks
+            types, *medians = header["events"]
+            statistics = EventStatistics(Ids(pl.Series(types, dtype=pl.String)), *medians)
+            events = replace(events, statistics=statistics)
+        log = replace(log, events=events)
     tables = {name: _from_parquet(parts) for name, parts in files.items()}
     return replace(trained, dataset=replace(trained.dataset, interactions=log, tables=tables))
 
 
-def _with_share_of_events(
-    log: Interactions, files: list[Bytes], statistics: EventStatistics, group: ProcessGroup
-) -> Interactions:
+def _share_of_events(files: list[Bytes], known: Ids, group: ProcessGroup) -> Events:
+    if group.size == 1:
+        return Events.of(_from_parquet(files))
     names = _from_parquet(files, lambda table: table.select("user").unique())["user"]
-    users = log.users.extended(names)
+    users = known.extended(names)
     numbers, share = users.numbers(names), group.share(len(users))
     own = names.filter((share.start <= numbers) & (numbers < share.stop))
-    is_own = pl.col("user").is_in(own.implode()) if group.size > 1 else pl.lit(True)
-    events = Events.of(_from_parquet(files, lambda table: table.filter(is_own)))
-    return log.with_some_events(events, statistics, users)
+    table = _from_parquet(files, lambda table: table.filter(pl.col("user").is_in(own.implode())))
+    return replace(Events.of(table), all_users=names)
 
 
 def _to_json(ids: Ids, group: ProcessGroup = SINGLE_PROCESS) -> Bytes:

@@ -84,5 +84,5 @@ def alone(dataset: Dataset) -> Dataset:
     log = dataset.interactions
     own = replace(log, ratings=replace(log.ratings, group=SINGLE_PROCESS))
     if log.events is not None:
-        own = own.with_some_events(log.events, log.event_statistics, log.all_users)
+        own = replace(own, events=replace(log.events, statistics=log.event_statistics))
     return replace(dataset, interactions=own)
