@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Callable, Iterable, Iterator
-from html import escape
 from pathlib import Path
 from typing import Any, Never, Self, Unpack, overload
 
@@ -12,7 +11,7 @@ import polars as pl
 lazy import pandas as pd
 
 from starcast.data.events import EventWeights
-from starcast.data.ids import UNKNOWN, are_whole, as_list, distinct_ids, united
+from starcast.data.ids import UNKNOWN, as_list, distinct_ids, united
 from starcast.data.interactions import Interactions
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.errors import StarcastError, check_whole, count, quote, warn
@@ -32,6 +31,7 @@ from starcast.models.none import no_ratings_error
 from starcast.ranking.ranker import Ranker
 from starcast.recommender import fitting, model_file, recommend, sources
 from starcast.recommender.filters import Filters, Where
+from starcast.recommender.notebook import html_summary
 from starcast.recommender.predict import RatingPredictor
 from starcast.recommender.recommend import Counter, ListOptions, Order
 from starcast.recommender.trained import Trained
@@ -81,22 +81,7 @@ class Recommender[Frame = pl.DataFrame]:
         return f"<Recommender: {self.trained.model.name}, {users:,} users, {items:,} items>"
 
     def _repr_html_(self) -> str:
-        """For a notebook."""
-        trained, outcome = self.trained, self.trained.origin.outcome
-        facts = {
-            "Model": type(trained.model)(**trained.origin.settings).summary(),
-            "Ranker": self.ranker.settings.summary(),
-            "Ratings": f"{len(trained.ratings):,}, from {trained.ratings.scale}"
-            if trained.ratings
-            else "0",
-            "Events": f"{len(trained.interactions.events or ()):,}",
-            "Users": f"{len(trained.users):,}, such as {quote(trained.users.text[0])}",
-            "Items": f"{len(trained.items):,}, such as {quote(trained.catalogue.label(0))}",
-        }
-        if outcome and outcome.validation_rmse is not None:
-            facts["Validation RMSE"] = f"{outcome.validation_rmse:.4f}"
-        rows = [f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items()]
-        return f"<table><caption>Starcast recommender</caption>{''.join(rows)}</table>"
+        return html_summary(self.trained, self.ranker)
 
     def as_pandas(self) -> Recommender[pd.DataFrame]:
         """The same recommender, with every answer as a pandas table.
@@ -466,10 +451,9 @@ class Recommender[Frame = pl.DataFrame]:
         if not self._gives_pandas:
             return frames.like(like, table, same_rows=same_rows)
         users, items = self.trained.users, self.trained.catalogue.ids
-        for name, ids in (("user", users), ("item", items), ("source", items)):
-            is_text = table.schema.get(name) == pl.String and name not in as_given
-            if is_text and ids.look_like_integers and are_whole(table[name]).all():
-                table = table.cast({name: pl.Int64})
+        columns = {"user": users, "item": items, "source": items}
+        own_ids = {name: ids for name, ids in columns.items() if name not in as_given}
+        table = frames.with_integer_ids(table, own_ids)
         return frames.to_pandas(table, like if same_rows else None)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 lazy import pandas as pd
 
-from starcast.data.ids import from_values
+from starcast.data.ids import Ids, are_whole, from_values
 from starcast.errors import StarcastError, quote
 from starcast.io.sources import Input, unwrap
 
@@ -115,6 +115,15 @@ def like(table: Any, result: pl.DataFrame, *, same_rows: bool = False) -> Any:
     native = nw.from_dict(columns, backend=original.implementation).to_native()
     index = nw.maybe_get_index(original)
     return native.set_axis(index) if same_rows and index is not None else native
+
+
+def with_integer_ids(table: pl.DataFrame, columns: dict[str, Ids]) -> pl.DataFrame:
+    """Ids that all look like integers become those, as `pandas.read_csv` would have read them."""
+    for name, ids in columns.items():
+        is_text = table.schema.get(name) == pl.String
+        if is_text and ids.look_like_integers and are_whole(table[name]).all():
+            table = table.cast({name: pl.Int64})
+    return table
 
 
 def to_pandas(table: pl.DataFrame, same_rows_as: Any = None) -> Any:
