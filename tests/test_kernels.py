@@ -12,7 +12,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from starcast.data.arrays import slices
 from starcast.kernels.simd import LANES
 from starcast.kernels.sparse import autograd, cpu, pytorch
 from starcast.kernels.sparse.adam import EPSILON, LEAN_BETAS, AdamState, AdamStep
@@ -75,13 +74,13 @@ def test_values_agree(backend, name, arguments, problem):
 
 
 @backends
-@given(problems(), st.integers(1, 5))
-def test_a_gradient_can_be_made_in_chunks_of_columns(backend, problem, size):
-    nonzeros, values, hidden = problem.nonzeros, problem.values, problem.hidden
-    expected = reference_kernels.spmm_transposed(nonzeros, values, hidden)
-    for chunk in slices(nonzeros.shape[1], size):
-        own, entries = nonzeros.of_columns(chunk)
-        close(backend.spmm_transposed(own, values[:, entries], hidden), expected[chunk])
+@given(problems(), st.integers(1, 3))
+def test_stacked_batches_give_the_sum_of_their_gradients(backend, problem, n):
+    nonzeros, order = NonZeros.stacked([problem.nonzeros] * n)
+    values = torch.hstack([problem.values * 2**k for k in range(n)])[:, order]
+    hidden = torch.vstack([problem.hidden * 3**k for k in range(n)])
+    one = reference_kernels.spmm_transposed(problem.nonzeros, problem.values, problem.hidden)
+    close(backend.spmm_transposed(nonzeros, values, hidden) / sum(6**k for k in range(n)), one)
 
 
 @backends

@@ -7,7 +7,6 @@ import warnings
 import zlib
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch.distributed
@@ -79,8 +78,7 @@ if __name__ == "__main__":
     group = torchrun_group()
     with connected(group, "cpu"):
         workers.communication = in_step
-        with patch.object(optim, "GRADIENT_CHUNK", 2**12):
-            column_steps = {density: stepped_columns(group, density) for density in (0.02, 0.9)}
+        column_steps = {density: stepped_columns(group, density) for density in (0.02, 0.9)}
         values = np.random.default_rng(0).lognormal(size=1000).round(1)[group.share(1000)]
         quantiles = [group.quantile(values, share) for share in (0, 0.05, 0.5, 1)]
         if group.is_leader:

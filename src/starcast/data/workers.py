@@ -118,8 +118,10 @@ class ProcessGroup:
         return slice(start, start + n), sum(counts)
 
     def own(self, numbers: NDArray[Any], n: int) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-        """Which of these numbers among all the workers' things are of this one's `n`, and those as
-        it numbers them."""
+        """For things that are numbered across the workers, of which this one holds `n`.
+
+        Returns which of `numbers` are this worker's, and its own numbers for those.
+        """
         place, _ = self.place(n)
         is_own = (place.start <= numbers) & (numbers < place.stop)
         return is_own, numbers[is_own] - place.start

@@ -8,17 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.arrays import Arrays, Floats, slices
+from starcast.data.arrays import Arrays, Floats
 from starcast.data.layouts import Layout, Layouts
 from starcast.data.workers import SINGLE_PROCESS, ProcessGroup
 from starcast.kernels.sparse.adam import AdamState, AdamStep
 from starcast.kernels.sparse.autograd import ColumnWeights, backend_for
-from starcast.training.device import fast_float, to_array
+from starcast.kernels.sparse.nonzeros import NonZeros
+from starcast.training.device import fast_float, to_array, to_tensor
 
 # Factors on the rate and l2 of a deep network's inner layers. The full penalty would zero them.
 INNER_RATE, INNER_L2 = 0.1, 0.001
-GRADIENT_CHUNK = 2**21  # floats in a message: more take memory, and fewer take time
-MOSTLY_TOUCHED = 0.7  # of the columns: picking out more takes longer than sending them all
 MUON_MOMENTUM, MUON_ITERATIONS, MUON_POLYNOMIAL = 0.9, 4, (3.4445, -4.775, 2.0315)
 
 
@@ -56,33 +55,27 @@ class Adam:
             weights = trainable.weights
             backend = backend_for(weights)
             step = AdamStep.number(self.count, lr_factor * trainable.rate, trainable.l2, self._lean)
-            if not isinstance(weights, ColumnWeights):
+            if isinstance(weights, ColumnWeights):
+                backend.fused_adam_step(*self._of_all_batches(weights), state, step)
+            else:
+                assert weights.grad is not None, "no backward pass has reached these weights"
                 backend.adam_step(weights.grad, state, step)
                 weights.grad = None
-            elif self._group.size == 1:
-                backend.fused_adam_step(*weights.take_gradient(), state, step)
-            else:
-                self._step_columns(weights, state, step)
 
-    def _step_columns(
-        self, weights: ColumnWeights, state: AdamState[Tensor], step: AdamStep
-    ) -> None:
-        """The workers sum the gradients of the columns that any of their batches has."""
+    def _of_all_batches(self, weights: ColumnWeights) -> tuple[NonZeros, Tensor, Tensor]:
+        """The gradient's factors, with a row for each row of any worker's batch.
+
+        They are far smaller than their product, and do not grow with the number of columns. This is
+        sufficient factor broadcasting (Xie et al., 2016).
+        """
         nonzeros, values, hidden = weights.take_gradient()
-        backend, n_channels = backend_for(weights), len(values)
-        n_batches = np.zeros(len(weights), np.int32)
-        n_batches[nonzeros.columns[np.diff(nonzeros.starts) > 0]] = 1
-        is_touched = self._group.sum(n_batches) > 0
-        for chunk in slices(len(weights), GRADIENT_CHUNK // weights[0].numel() + 1):
-            own, entries = nonzeros.of_columns(chunk)
-            gradient = backend.spmm_transposed(own, values[:, entries], hidden)
-            if is_touched[chunk].mean() > MOSTLY_TOUCHED:
-                gradient = self._group.all_reduce(gradient)
-            elif is_touched[chunk].any():
-                touched = torch.as_tensor(is_touched[chunk].nonzero()[0], device=hidden.device)
-                gradient[touched] = self._group.all_reduce(gradient[touched])
-            rows = slice(chunk.start * n_channels, chunk.stop * n_channels)
-            backend.adam_step(gradient, AdamState(*(each[rows] for each in state)), step)
+        if self._group.size == 1:
+            return nonzeros, values, hidden
+        gathered = self._group.gather((nonzeros, to_array(values), to_array(hidden)))
+        patterns, all_values, all_hidden = zip(*gathered, strict=True)
+        nonzeros, order = NonZeros.stacked(patterns)
+        values = to_tensor(np.hstack(all_values).take(order, axis=1), weights.device)
+        return nonzeros, values, to_tensor(np.vstack(all_hidden), weights.device)
 
     def arrays(self) -> Arrays:
         arrays: Arrays = {"count": np.array(self.count)}
@@ -148,16 +141,12 @@ class RowAdagrad:
         self.table, self.rate = table, rate
         self.squares = table.new_zeros(len(table), 1)
 
-    def rows(self, places: Tensor) -> Tensor:
-        """A copy of some distinct rows, to compute with and then give to `step`."""
-        return self.table.index_select(0, places).requires_grad_()
-
-    @torch.no_grad()
-    def step(self, places: Tensor, rows: Tensor, lr_factor: float) -> None:
-        assert rows.grad is not None
-        squares = self.squares.index_select(0, places) + rows.grad.square().mean(1, keepdim=True)
+    def step(self, places: Tensor, gradient: Tensor, lr_factor: float) -> None:
+        """Along the gradient of some distinct rows."""
+        squares = self.squares.index_select(0, places) + gradient.square().mean(1, keepdim=True)
         self.squares.index_copy_(0, places, squares)
-        rows.addcmul_(rows.grad, (squares + 1e-18).rsqrt(), value=-self.rate * lr_factor)
+        rows = self.table.index_select(0, places)
+        rows.addcmul_(gradient, (squares + 1e-18).rsqrt(), value=-self.rate * lr_factor)
         self.table.index_copy_(0, places, rows)
 
 

@@ -1,7 +1,8 @@
 """The sparsity pattern of a batch of rows, laid out for the kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -33,6 +34,16 @@ class NonZeros:
         starts = np.append(0, counts[filled].cumsum())
         return cls(shape, filled, starts, rows[order].astype(np.int32, copy=False)), order
 
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> tuple[Self, Indices]:
+        """One below another, and each non-zero's index among those of the parts, end to end."""
+        *firsts, n_rows = accumulate((part.shape[0] for part in parts), initial=0)
+        rows = np.concatenate(
+            [part.rows + first for part, first in zip(parts, firsts, strict=True)]
+        )
+        columns = np.concatenate([part.column_indices() for part in parts])
+        return cls.at(rows, columns, (n_rows, parts[0].shape[1]))
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -41,15 +52,6 @@ class NonZeros:
         starts, (rows, kept) = np.zeros_like(self.starts), np.empty((2, len(self)), np.int32)
         _select(self.starts, self.rows, keep, starts, rows, kept)
         return replace(self, starts=starts, rows=rows[: starts[-1]]), kept[: starts[-1]]
-
-    def of_columns(self, which: slice) -> tuple[Self, slice]:
-        """A range of the columns, numbered from 0, and where its non-zeros lie among them all."""
-        start, stop, _ = which.indices(self.shape[1])
-        first, last = self.columns.searchsorted([start, stop])
-        starts = self.starts[first : last + 1]
-        own = slice(starts[0], starts[-1])
-        shape, columns = (self.shape[0], stop - start), self.columns[first:last] - start
-        return type(self)(shape, columns, starts - starts[0], self.rows[own]), own
 
     def all_starts(self) -> Indices:
         """`starts`, as it would be were every column listed."""

@@ -10,8 +10,10 @@ from each worker, and they exchange the gradients of just those items.
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,7 +65,14 @@ UPDATE_RATE, UPDATE_EPOCHS = 0.15, 2
 UPDATE_CONTEXT = 16  # known interactions, which an update reads before the new ones
 
 Spans = tuple[Indices, Indices]  # each window's last target, and its length
-Gradients = tuple[Tensor, Tensor, Tensor, Tensor]  # the loss; some items, their vectors and biases
+
+
+class Gradients(NamedTuple):
+    """Of one batch, or summed over the workers' batches."""
+
+    dense: list[Tensor]  # of each of `Trainer.dense`
+    items: Tensor  # those that the batch has
+    rows: Tensor  # for each, of its vector and then its bias
 
 
 class Trainer:
@@ -142,16 +151,39 @@ class Trainer:
         places = np.linspace(0, len(lr_factors) - 1, n_steps)
         lr_factors = np.interp(places, np.arange(len(lr_factors)), lr_factors)
         total = torch.zeros((), device=self.device)
-        for number, lr_factor in zip(self.rng.permutation(n_steps), lr_factors, strict=True):
-            is_idle = number >= len(batches)
-            loss, items, vectors, biases = (
-                self._idle() if is_idle else self.backward(*batches[number])
-            )
-            self.step(items, vectors, biases, float(lr_factor))
-            total += loss
+
+        def own_gradients() -> Iterator[Gradients]:
+            for number in self.rng.permutation(n_steps):
+                is_idle = number >= len(batches)
+                loss, gradients = self._idle() if is_idle else self.backward(*batches[number])
+                total.add_(loss)
+                yield gradients
+
+        for gradients, lr_factor in zip(self._summed(own_gradients()), lr_factors, strict=True):
+            self.step(gradients, float(lr_factor))
         return self.group.sum(total.item())
 
-    def backward(self, ends: Indices, lengths: Indices) -> Gradients:
+    def _summed(self, own: Iterator[Gradients]) -> Iterator[Gradients]:
+        """Each step's gradients, summed over the workers.
+
+        A worker takes its next batch during the exchange, so that gradient is one step stale.
+        """
+        if self.group.size == 1:
+            yield from own
+            return
+
+        def exchange(gradients: Gradients) -> Gradients:
+            dense, items, rows = gradients
+            self.group.all_reduce_together(dense)
+            return Gradients(dense, *self.group.sum_rows(items, rows))
+
+        with ThreadPoolExecutor(1) as pool:
+            exchanges = (pool.submit(exchange, gradients) for gradients in own)
+            for earlier, _ in pairwise(chain(exchanges, [None])):
+                assert earlier
+                yield earlier.result()
+
+    def backward(self, ends: Indices, lengths: Indices) -> tuple[Tensor, Gradients]:
         windows = Windows.of(self.histories, self.gaps, ends, lengths, self.gaps[ends])
         windows = windows._replace(waits=windows.waits.clip(min=self.shortest_wait))
         targets = self._targets(ends, lengths)
@@ -170,31 +202,26 @@ class Trainer:
             *(torch.as_tensor(x, device=self.device).long() for x in (windows.gaps, windows.waits)),
             *(torch.as_tensor(x, device=self.device) for x in (windows.weakness, windows.is_real)),
         )
-        vectors, biases = self.items.rows(items), self.biases.rows(items)
+        vectors = self.weights.items.index_select(0, items)
+        biases = self.weights.biases[items] - self.log_chances[items]
         weights = replace(
-            self.weights, items=vectors, biases=biases[:, 0] - self.log_chances[items]
+            self.weights, items=vectors.requires_grad_(), biases=biases.requires_grad_()
         )
         loss = self.loss(weights, tensors, target_places, negative_places)
-        loss.backward()
-        return loss.detach(), items, vectors, biases
+        *dense, of_vectors, of_biases = torch.autograd.grad(loss, [*self.dense, vectors, biases])
+        return loss.detach(), Gradients(dense, items, torch.column_stack([of_vectors, of_biases]))
 
-    def _idle(self) -> Gradients:
-        """Gradients of 0, for a worker that has fewer batches than another."""
-        items = torch.zeros(0, dtype=torch.int64, device=self.device)
-        rows = self.items.rows(items), self.biases.rows(items)
-        for tensor in (*rows, *self.dense):
-            tensor.grad = torch.zeros_like(tensor)
-        return torch.zeros((), device=self.device), items, *rows
+    def _idle(self) -> tuple[Tensor, Gradients]:
+        """All 0, for a worker that has fewer batches than another."""
+        dense = [torch.zeros_like(each) for each in self.dense]
+        rows = self.log_chances.new_zeros(0, len(self.weights.gain) + 1)
+        return rows.sum(), Gradients(dense, rows.new_zeros(0, dtype=torch.int64), rows)
 
-    def step(self, items: Tensor, vectors: Tensor, biases: Tensor, lr_factor: float) -> None:
-        if self.group.size > 1:
-            assert vectors.grad is not None and biases.grad is not None
-            self.group.all_reduce_together([each.grad for each in self.dense])
-            items, gradients = self.group.sum_rows(items, torch.hstack([vectors.grad, biases.grad]))
-            vectors, biases = self.items.rows(items), self.biases.rows(items)
-            vectors.grad, biases.grad = gradients[:, :-1], gradients[:, -1:]
-        self.items.step(items, vectors, lr_factor)
-        self.biases.step(items, biases, lr_factor)
+    def step(self, gradients: Gradients, lr_factor: float) -> None:
+        self.items.step(gradients.items, gradients.rows[:, :-1], lr_factor)
+        self.biases.step(gradients.items, gradients.rows[:, -1:], lr_factor)
+        for tensor, gradient in zip(self.dense, gradients.dense, strict=True):
+            tensor.grad = gradient
         self.muon.step(lr_factor)
         for block in self.weights.blocks:
             block.mixing.grad[-1] = 0
