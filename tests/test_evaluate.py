@@ -111,6 +111,11 @@ def test_bad_options_are_named(timed, options, message):
         starcast.evaluate(timed, **options)
 
 
+def test_more_folds_than_events_are_refused_at_once(timed):
+    with pytest.raises(StarcastError, match="test part empty"):
+        starcast.evaluate(events=timed.drop("rating"), folds=10**9)
+
+
 def test_a_split_by_time_needs_times(ratings):
     with pytest.raises(StarcastError, match="needs a timestamp"):
         starcast.split(ratings, split="latest")

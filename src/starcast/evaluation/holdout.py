@@ -82,13 +82,12 @@ class Split:
         return self
 
     def parts(self, log: Interactions, seed: int) -> Parts:
+        n_rows = len(log.ratings or log.events or ())
+        if self.folds and self.folds > n_rows:  # before a mask is made for each
+            raise _empty_part("test", n_rows)
         for is_training, is_test in self.for_log(log)._masks(log, seed):
             if not is_training.any() or not is_test.any():
-                raise StarcastError(
-                    f"This split of {len(is_test):,} rows leaves the "
-                    f"{'test' if is_training.any() else 'training'} part empty. "
-                    "Choose another split, test size or date."
-                )
+                raise _empty_part("test" if is_training.any() else "training", n_rows)
             yield rows_of(log, is_training), rows_of(log, is_test)
 
     def _masks(self, log: Interactions, seed: int) -> list[tuple[Mask, Mask]]:
@@ -109,7 +108,7 @@ class Split:
             )
         elif self.folds:
             shuffled = rng.permutation(len(ratings))
-            masks = [shuffled % self.folds == n for n in range(min(self.folds, len(ratings) + 1))]
+            masks = [shuffled % self.folds == n for n in range(self.folds)]
         elif self.kind in (None, "random"):
             masks = [rng.permutation(len(ratings)) < round(size * len(ratings))]
         elif ratings.times is None:
@@ -262,3 +261,10 @@ def _prepare_folders(output: Path, folds: int | None, source: Source) -> list[Pa
         if 0 < len(taken) < len(FILES):
             raise StarcastError(f"{taken[0]} is not from an earlier split. Choose another folder.")
     return folders
+
+
+def _empty_part(part: str, n_rows: int) -> StarcastError:
+    return StarcastError(
+        f"This split of {n_rows:,} rows leaves the {part} part empty. "
+        "Choose another split, test size or date."
+    )
