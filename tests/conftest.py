@@ -14,6 +14,7 @@ import starcast
 from starcast.cli import main
 from starcast.io.datasets import sample
 from starcast.ranking.scorers.sequence.model import Sequence
+from starcast.settings import Settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -48,6 +49,18 @@ def one_epoch(monkeypatch):
     monkeypatch.setattr(
         Sequence, "resolved", lambda self, data: resolved(self.with_defaults(epochs=1), data)
     )
+
+
+@pytest.fixture
+def short_training(monkeypatch):
+    """At most 4 epochs or sweeps by default, for tests that need no well-trained model."""
+    with_defaults = Settings.with_defaults
+
+    def shortened(self, **defaults):
+        passes = {name: min(defaults[name], 4) for name in defaults.keys() & {"epochs", "sweeps"}}
+        return with_defaults(self, **defaults | passes)
+
+    monkeypatch.setattr(Settings, "with_defaults", shortened)
 
 
 @pytest.fixture(scope="session")

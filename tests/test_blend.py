@@ -22,7 +22,8 @@ from starcast.training.run import Run
 def test_it_is_no_worse_than_its_best_member(ratings, size):
     order = ratings.sample(fraction=1, shuffle=True, seed=0)
     train, test = order[: min(size, 15_000)], order[15_000:]
-    blend, *members = starcast.evaluate(train, [Blend(), *Blend().models()], test=test)["rmse"]
+    models = [Blend(), *Blend().models()]
+    blend, *members = starcast.evaluate(train, models, test=test, lists=False)["rmse"]
     assert blend < min(members) + 0.004
 
 

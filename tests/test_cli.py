@@ -242,6 +242,7 @@ def test_only_training_loads_the_heavy_libraries(run, line, spared):
     assert not imported & {"torch", "numba", *spared}
 
 
+@pytest.mark.usefixtures("short_training")
 def test_the_demo_writes_its_sample(run, small_sample):
     assert "Starcast recommends" in run("demo -o sample").out
     assert starcast.inspect("sample/history.csv")["ratings"] == 12

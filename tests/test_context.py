@@ -19,8 +19,9 @@ able = pytest.mark.parametrize("model", ["bayes", "blend effort=quick", "cf-nsva
 @able
 def test_a_sittings_mood_is_used_and_costs_nothing_when_unknown(timed, model, error, tmp_path):
     train, test = starcast.split(timed)
-    starcast.train(train, model).save(tmp_path / "m")
-    aware, unaware = starcast.load(tmp_path / "m"), starcast.train(train.drop("timestamp"), model)
+    starcast.train(train, model, ranker="none").save(tmp_path / "m")
+    aware = starcast.load(tmp_path / "m")
+    unaware = starcast.train(train.drop("timestamp"), model, ranker="none")
     assert error(aware, test) < error(unaware, test) - 0.04
     assert error(aware, test.drop("timestamp")) < error(unaware, test) + 0.005
     later = test.with_columns(pl.col("timestamp") + 10**9)
@@ -181,6 +182,7 @@ def test_the_validation_cut_holds_both_kinds_of_future(timed):
 
 
 @able
+@pytest.mark.usefixtures("short_training")
 def test_an_update_takes_a_full_export_as_it_takes_the_new_rows(timed, films, model, tmp_path):
     old, views = pl.col("item") % 40 != 0, timed.select("user", item=pl.col("item") % 239 + 1)[::9]
     inputs = {"ratings": timed, "items": films, "events": views}
@@ -221,7 +223,7 @@ def test_of_a_pair_in_both_the_later_rating_counts():
 @able
 def test_small_updates_leave_other_answers_alone(timed, films, model, error):
     train, test = starcast.split(timed)
-    first = recommender = starcast.train(train[5:], model, items=films)
+    first = recommender = starcast.train(train[5:], model, items=films, ranker="popular")
     for row in train[:5].iter_slices(1):
         recommender = recommender.update(row)
     assert error(recommender, test) < error(first, test) + 0.002

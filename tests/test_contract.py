@@ -63,7 +63,8 @@ def test_unknown_ids_get_the_baseline_and_say_so(trained, halves):
     pairs = [(1, 1), (-1, 1), (1, -1), (-1, -1)]
     answers = trained.predict(pairs)
     assert answers["basis"].to_list() == ["model", "unknown-user", "unknown-item", "unknown-both"]
-    assert_frame_equal(answers[1:], starcast.train(halves[0], "bias").predict(pairs)[1:])
+    bias = starcast.train(halves[0], "bias", ranker="none")
+    assert_frame_equal(answers[1:], bias.predict(pairs)[1:])
     assert trained.recommend(-1)["basis"].to_list() == ["unknown-user"] * 10
 
 
@@ -100,7 +101,7 @@ def test_a_history_serves_about_as_well_as_training(trained, newcomers, error):
 def test_a_short_history_is_no_worse_than_bias(newcomers, halves, error, length):
     without, history, test = newcomers
     short = history.sample(fraction=1, shuffle=True, seed=0).group_by("user").head(length)
-    bias = starcast.train(halves[0].filter(pl.col("user") % 5 != 0), "bias")
+    bias = starcast.train(halves[0].filter(pl.col("user") % 5 != 0), "bias", ranker="none")
     assert error(without, test, history=short) < error(bias, test, history=short) + 0.005
 
 
@@ -120,23 +121,24 @@ def test_a_known_users_newer_ratings_count_and_are_not_kept(trained, halves):
     assert_frame_equal(trained.recommend(7, n=1000), before)
 
 
-@pytest.mark.parametrize(("factor", "shift"), [(25, -75), (0.001, -0.001)])
-def test_the_scale_makes_no_difference(model, trained, halves, factor, shift):
+@pytest.mark.usefixtures("short_training")
+def test_the_scale_makes_no_difference(model, halves):
     """Among others, 0 is a rating like any other."""
-    moved = halves[0].with_columns(pl.col("rating") * factor + shift)
-    moved = starcast.train(moved, model, ranker="none")
-    for history in (None, halves[1]):
-        other = (
-            history if history is None else history.with_columns(pl.col("rating") * factor + shift)
-        )
-        back = (moved.predict(halves[1], history=other)["prediction"] - shift) / factor
-        expected = trained.predict(halves[1], history=history)["prediction"]
-        np.testing.assert_allclose(back, expected, atol=0.01)
+
+    def predictions(factor, shift):
+        training, test = (part.with_columns(pl.col("rating") * factor + shift) for part in halves)
+        recommender = starcast.train(training, model, ranker="none")
+        answers = [recommender.predict(halves[1], history=history) for history in (None, test)]
+        return (pl.concat(answers)["prediction"] - shift) / factor
+
+    expected = predictions(1, 0)
+    np.testing.assert_allclose(predictions(25, -75), expected, atol=0.01)
+    np.testing.assert_allclose(predictions(0.001, -0.001), expected, atol=0.01)
 
 
 def test_an_update_learns_new_users_and_items(model, trained, halves, error):
     is_new = (pl.col("user") % 10 == 0) | (pl.col("item") % 40 == 0)
-    old = starcast.train(halves[0].filter(~is_new), model)
+    old = starcast.train(halves[0].filter(~is_new), model, ranker="popular")
     before, updated = old.predict(halves[1]), old.update(halves[0].filter(is_new))
     theirs, others = halves[1].filter(is_new), halves[1].filter(~is_new)
     assert set(updated.predict(theirs)["basis"]) == {"model"}
@@ -150,7 +152,7 @@ def test_an_update_learns_new_users_and_items(model, trained, halves, error):
 def test_noise_is_not_fitted(model, ratings):
     noise = ratings.with_columns(pl.col("rating").shuffle(seed=0))
     spread = starcast.split(noise)[1]["rating"].std(ddof=0)
-    excess = starcast.evaluate(noise, model)["rmse"].item() - spread
+    excess = starcast.evaluate(noise, model, lists=False)["rmse"].item() - spread
     assert -0.002 < excess < (0.01 if "loss=svr" in model else 0.005)  # that loss is not the mean's
 
 

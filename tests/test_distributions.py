@@ -118,7 +118,7 @@ def test_any_scale(ratings, model, scale):
     convert, names = SCALES[scale]
     values = convert(ratings["rating"].to_numpy(), np.random.default_rng(0).random(len(ratings)))
     train, test = starcast.split(ratings.with_columns(rating=values))
-    answers = starcast.train(train, model).predict(test, probabilities=True)
+    answers = starcast.train(train, model, ranker="none").predict(test, probabilities=True)
     probabilities, actual = answers.select(selectors.starts_with("p_")), test["rating"]
     levels = np.array([float(name[2:]) for name in probabilities.columns])
     assert probabilities.columns == [f"p_{name}" for name in names] if names else len(levels) == 21
@@ -139,7 +139,8 @@ def test_any_scale(ratings, model, scale):
 @pytest.mark.parametrize("model", MODELS)
 def test_probabilities_come_true_and_evaluate_measures_them(halves, model):
     train, test = halves
-    answers = starcast.train(train, model, ranker="none").predict(test, probabilities=True)
+    recommender = starcast.train(train, model, ranker="none")
+    answers = recommender.predict(test, probabilities=True)
     (row,) = starcast.evaluate(train, model, test=test, lists=False).to_dicts()
     given = answers.select(selectors.starts_with("p_")).to_numpy()[
         range(len(test)), test["rating"] - 1
@@ -147,7 +148,7 @@ def test_probabilities_come_true_and_evaluate_measures_them(halves, model):
     assert row["log_loss"] == pytest.approx(-np.log(given).mean(), abs=1e-4)
     assert row["median_mae"] == pytest.approx((answers["median"] - test["rating"]).abs().mean())
     assert row["coverage"] == test["rating"].is_between(answers["low"], answers["high"]).mean()
-    trained = starcast.train(train, model).trained
+    trained = recommender.trained
     idle = replace(trained.calibrator, weights=0 * trained.calibrator.weights)
     raw = starcast.Recommender(replace(trained, calibrator=idle), None).predict(
         test, probabilities=True

@@ -34,6 +34,7 @@ def settings_table(model):
 @pytest.mark.parametrize(
     "name", ["README.md", "docs/guide.md", "docs/extending.md", "docs/scale.md", "docs/tuning.md"]
 )
+@pytest.mark.usefixtures("short_training")
 def test_examples_run(name, tmp_path, monkeypatch, one_epoch, small_sample):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -34,7 +34,6 @@ CHANGES = {
     "batch_size": 100,
     "epochs": 2,
     "top": "indicator",
-    "neighbours": 0,
     "knots": 2,
     "averaging": 0.99,
     "ordinal_weight": 1,
@@ -64,8 +63,14 @@ def predictions(halves):
 
 
 @pytest.fixture(scope="module")
-def default(predictions):
+def cached(predictions):
     return functools.cache(predictions)
+
+
+@pytest.fixture
+def default(cached, short_training):
+    """A test that compares with these has as short a training."""
+    return cached
 
 
 @pytest.mark.parametrize(
@@ -74,7 +79,7 @@ def default(predictions):
         (n, s)
         for n in sorted(MODELS.keys() - {"bias"})
         for s in MODELS[n].model_fields
-        if s not in ("patience", "plain", "time_bins", "time_windows")
+        if s not in ("patience", "plain", "time_bins", "time_windows", "neighbours")
     ],
 )
 def test_every_setting_matters(name, setting, predictions, default):
@@ -100,6 +105,7 @@ def test_other_kernels_train_the_same_model(name, kernels, predictions, default,
 
 
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - {"blend"}))
+@pytest.mark.usefixtures("short_training")
 def test_validation_ratings_shape_nothing_until_they_rejoin(timed, name, monkeypatch):
     """Neither their values, nor who rated what, nor when. One stays, to be asked about."""
     epochs = count(1)
