@@ -53,11 +53,11 @@ def one_epoch(monkeypatch):
 
 @pytest.fixture
 def short_training(monkeypatch):
-    """At most 4 epochs or sweeps by default, for tests that need no well-trained model."""
+    """For tests that need no well-trained model. Five epochs leave one for the refit."""
     with_defaults = Settings.with_defaults
 
     def shortened(self, **defaults):
-        passes = {name: min(defaults[name], 4) for name in defaults.keys() & {"epochs", "sweeps"}}
+        passes = {name: min(defaults[name], 5) for name in defaults.keys() & {"epochs", "sweeps"}}
         return with_defaults(self, **defaults | passes)
 
     monkeypatch.setattr(Settings, "with_defaults", shortened)

@@ -96,7 +96,7 @@ def test_pandas_in_pandas_out(ratings):
         ({"split": "lastest"}, "Did you mean 'latest'"),
         ({"folds": 1}, "2 or more"),
         ({"folds": 3, "split": "latest"}, "only with the random split"),
-        ({"folds": 10**9}, "test part empty"),
+        ({"folds": 10**9}, "cannot fill"),
         ({"test_size": 10}, "between 0 and 1"),
         ({"after": "2050-01-01"}, "test part empty"),
         ({"after": "2020"}, "is no time"),
@@ -112,7 +112,7 @@ def test_bad_options_are_named(timed, options, message):
 
 
 def test_more_folds_than_events_are_refused_at_once(timed):
-    with pytest.raises(StarcastError, match="test part empty"):
+    with pytest.raises(StarcastError, match="cannot fill"):
         starcast.evaluate(events=timed.drop("rating"), folds=10**9)
 
 

@@ -246,6 +246,15 @@ def test_recent_popularity_counts_users_and_not_their_repeats(orders):
     assert model.ranker.popularity.counts[:, item].max() == 1
 
 
+@pytest.mark.filterwarnings("ignore:bias cannot use")
+def test_the_median_weight_takes_in_the_events_of_newly_rated_items(tmp_path):
+    plays = pl.DataFrame({"user": [1, 1, 2], "item": [1, 9, 9], "weight": [1, 50, 50]})
+    starcast.train([(1, 1, 4), (2, 2, 5)], "bias", events=plays).save(tmp_path / "m")
+    old = starcast.load(tmp_path / "m")
+    logs = [each.trained.interactions for each in (old, old.update([(3, 9, 4)]))]
+    assert [log.event_statistics.median_total for log in logs] == [1, 50]
+
+
 def test_an_update_without_times_keeps_the_types_apart():
     views = pl.DataFrame({"user": [1, 1, 2, 2], "item": [1, 2, 2, 3], "type": "view"})
     model = starcast.train(events=views, ranker="popular")

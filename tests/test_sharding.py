@@ -53,6 +53,7 @@ GUESSED = {
     "weights": "user,item,weight\n1,5,0.5\n1,6,3\n10,5,\n499,5,8\n499,7,2.5\n",
 }
 ONE_SIDED = {"events": "sessions.csv", "ranker": "sequence epochs=1 width=8"}
+WALKS = {"events": "walks.csv", "ranker": "sequence epochs=2 width=32 window=8 dropout=0"}
 REFUSED = {
     "cannot be a pipe": {"ratings": "-"},
     "nmf cannot be sharded": {"ratings": "r.csv", "model": "nmf"},
@@ -113,6 +114,12 @@ def folder(parts, films, tmp_path_factory):
     visits = ratings.head(900).select(sessions.columns).cast(sessions.schema)
     pl.concat([visits, sessions]).write_csv(folder / "sessions.csv")
     jobs["one-sided"] = ONE_SIDED
+    steps = pl.int_range(8000, eager=True)
+    walks = {"user": steps // 8, "item": steps % 97, "timestamp": 1_600_000_000 + 60 * steps}
+    pl.DataFrame(walks).write_csv(folder / "walks.csv")
+    jobs["walks"] = WALKS
+    jobs["in-walks"] = stopped(WALKS, "in-walks", ("sequence", 2))
+    jobs["walks-resumed"] = WALKS | {"checkpoint": "in-walks.checkpoint", "resume": True}
     jobs["in-mixed"] = stopped(MIXED, "in-mixed", ("bayes", 2))
     jobs["gathered"] = MIXED | {"gathers": True}
     jobs["in-bayes"] = stopped(BLEND, "in-bayes", ("bayes", 20))
@@ -207,6 +214,14 @@ def test_workers_guess_at_a_file_together(folder, name):
     assert two.users.text.equals(one.users.text)
 
 
+def test_workers_learn_a_sequence_and_resume_to_the_same_network(folder):
+    lists = (
+        starcast.load("walks").recommend(all=True, n=1, at="last").cast({"user": int, "item": int})
+    )
+    assert (lists["item"] == 8 * (lists["user"] + 1) % 97).mean() > 0.95
+    assert Path("walks-resumed").read_bytes() == Path("walks").read_bytes()
+
+
 def test_a_worker_with_no_sequences_leaves_the_network_to_the_others(folder):
     two, one = (
         each.ranker.scorers[0] for each in (starcast.load("one-sided"), starcast.train(**ONE_SIDED))
@@ -230,8 +245,8 @@ def test_quantiles_are_exact(folder):
 
 
 def test_workers_step_the_items_weights_as_one_does(folder):
-    for density, weights in pickle.loads(Path("column_steps").read_bytes()).items():
-        np.testing.assert_allclose(weights, stepped_columns(SINGLE_PROCESS, density), rtol=1e-5)
+    weights = pickle.loads(Path("column_steps").read_bytes())
+    np.testing.assert_allclose(weights, stepped_columns(SINGLE_PROCESS), rtol=1e-5)
 
 
 def test_a_subclass_with_its_own_fit_does_not_inherit_sharding():

@@ -57,15 +57,15 @@ def run(name, stop_at=None, gathers=False, lists=False, **options):
             recommender.recommend(all=True, at=1.7e9, output=f"{name}.parquet")
 
 
-def stepped_columns(group, density):
-    """Weights after two steps along a batch, of which each worker has some rows."""
+def stepped_columns(group):
+    """Weights after two steps along a batch, of which the workers have unequal shares."""
     rng = np.random.default_rng(0)
     weights = ColumnWeights(torch.ones(400, 2, 24))
     adam = optim.Adam([optim.Trainable(weights, 0.1, l2=0.5)], group)
     for _ in range(2):
-        is_rated = (rng.random((6, 400)) < density) & (np.arange(400) < 300)
-        values, hidden = rng.random((2, 6, 400), np.float32), rng.random((6, 24), np.float32)
-        own = group.share(6)
+        is_rated = (rng.random((7, 400)) < 0.3) & (np.arange(400) < 300)
+        values, hidden = rng.random((2, 7, 400), np.float32), rng.random((7, 24), np.float32)
+        own = group.share(7)
         rows, columns = is_rated[own].nonzero()
         nonzeros, order = NonZeros.at(rows, columns, is_rated[own].shape)
         factors = values[:, own][:, rows[order], columns[order]], hidden[own]
@@ -78,7 +78,7 @@ if __name__ == "__main__":
     group = torchrun_group()
     with connected(group, "cpu"):
         workers.communication = in_step
-        column_steps = {density: stepped_columns(group, density) for density in (0.02, 0.9)}
+        column_steps = stepped_columns(group)
         values = np.random.default_rng(0).lognormal(size=1000).round(1)[group.share(1000)]
         quantiles = [group.quantile(values, share) for share in (0, 0.05, 0.5, 1)]
         if group.is_leader:

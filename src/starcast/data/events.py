@@ -35,14 +35,15 @@ class EventStatistics(NamedTuple):
     types: Ids
     median_weight: float | None  # it stands in for a missing weight
     median_total: float | None  # of a pair's weights; None if no event counts
+    n_items: int  # that were known, whose events alone count
 
 
 @dataclass(frozen=True, eq=False)
 class Events:
     table: pl.DataFrame  # as in SCHEMA; all but the ids may be null
-    # Of all of a model's events, where `table` may hold just a worker's. Any change drops these.
+    # Of all of a model's events, where `table` may hold just a worker's. New rows drop these.
     statistics: EventStatistics | None = None
-    all_users: pl.Series | None = None
+    user_ids: pl.Series | None = None
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> Self:

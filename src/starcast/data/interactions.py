@@ -208,7 +208,7 @@ class Interactions:
         """`users`, and then those who have only events."""
         if self.events is None:
             return self.users
-        names = self.events.all_users
+        names = self.events.user_ids
         return self.users.extended(self.events.table["user"] if names is None else names)
 
     @property
@@ -223,24 +223,27 @@ class Interactions:
 
     @cached_property
     def event_statistics(self) -> EventStatistics:
-        events, group = self.events, self.group
-        if events is None:
-            return EventStatistics(Ids(pl.Series("type", dtype=pl.String)), None, None)
-        if events.statistics:
-            return events.statistics
-        own_types = events.table["type"].drop_nulls().unique()
-        types = Ids(group.concatenate_frames(own_types).unique().sort())
-        median_weight = group.quantile(events.table["weight"].drop_nulls().to_numpy(), 0.5)
-        totals = events.histories(self.all_users, self.items, types, median_weight)
-        median_total = group.quantile(totals.values[ends_of_pairs(totals)], 0.5)
-        return EventStatistics(types, median_weight, median_total)
+        stored = None if self.events is None else self.events.statistics
+        if stored and stored.n_items == len(self.items):
+            return stored
+        totals, median_total = self.event_totals(), None
+        if totals is not None:
+            median_total = self.group.quantile(totals.values[ends_of_pairs(totals)], 0.5)
+        return EventStatistics(*self._types_and_median_weight, median_total, len(self.items))
+
+    @cached_property
+    def _types_and_median_weight(self) -> tuple[Ids, float | None]:
+        if self.events is None:
+            return Ids(pl.Series("type", dtype=pl.String)), None
+        table, group = self.events.table, self.group
+        types = group.concatenate_frames(table["type"].drop_nulls().unique()).unique().sort()
+        return Ids(types), group.quantile(table["weight"].drop_nulls().to_numpy(), 0.5)
 
     def event_totals(self) -> Histories | None:
         """Of `all_users`: see `Events.histories`."""
         if self.events is None or not self.has_events:
             return None
-        types, median_weight, _ = self.event_statistics
-        return self.events.histories(self.all_users, self.items, types, median_weight)
+        return self.events.histories(self.all_users, self.items, *self._types_and_median_weight)
 
     def event_strengths(self) -> Histories | None:
         median_total = self.event_statistics.median_total

@@ -69,7 +69,7 @@ class Query:
 
         events, dismissed = None, None
         if current.events:
-            types, default_weight, median_total = trained.event_statistics
+            types, default_weight, median_total, _ = trained.event_statistics
             totals = current.events.histories(users, known.items, types, default_weight)
             medians = np.full(len(users), median_total or 1.0)
             if given and given.events:  # their weights may be in another unit than in training

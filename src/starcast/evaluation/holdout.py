@@ -84,10 +84,14 @@ class Split:
     def parts(self, log: Interactions, seed: int) -> Parts:
         n_rows = len(log.ratings or log.events or ())
         if self.folds and self.folds > n_rows:  # before a mask is made for each
-            raise _empty_part("test", n_rows)
+            raise StarcastError(f"{n_rows:,} rows cannot fill {self.folds:,} folds. Use fewer.")
         for is_training, is_test in self.for_log(log)._masks(log, seed):
             if not is_training.any() or not is_test.any():
-                raise _empty_part("test" if is_training.any() else "training", n_rows)
+                raise StarcastError(
+                    f"This split of {len(is_test):,} rows leaves the "
+                    f"{'test' if is_training.any() else 'training'} part empty. "
+                    "Choose another split, test size or date."
+                )
             yield rows_of(log, is_training), rows_of(log, is_test)
 
     def _masks(self, log: Interactions, seed: int) -> list[tuple[Mask, Mask]]:
@@ -261,10 +265,3 @@ def _prepare_folders(output: Path, folds: int | None, source: Source) -> list[Pa
         if 0 < len(taken) < len(FILES):
             raise StarcastError(f"{taken[0]} is not from an earlier split. Choose another folder.")
     return folders
-
-
-def _empty_part(part: str, n_rows: int) -> StarcastError:
-    return StarcastError(
-        f"This split of {n_rows:,} rows leaves the {part} part empty. "
-        "Choose another split, test size or date."
-    )

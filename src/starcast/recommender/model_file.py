@@ -71,8 +71,8 @@ def _flattened(trained: Trained, ranker: Ranker) -> tuple[dict[str, Any], Arrays
     tables = dict(trained.dataset.tables)
     if log.events is not None and log.has_events:
         tables["events"] = log.events.table
-        types, *medians = log.event_statistics
-        header["events"] = [types.text.to_list(), *medians]
+        types, median_weight, median_total, _ = log.event_statistics
+        header["events"] = [types.text.to_list(), median_weight, median_total]
     parquet = {name: _to_parquet(table) for name, table in tables.items()}
     arrays: Arrays = nest(
         model=trained.predictor.arrays(),
@@ -175,13 +175,14 @@ def _with_tables(
     for name, array in unnest(arrays, "tables").items():
         files[name] = np.split(array, sizes[name].cumsum()[:-1]) if name in sizes else [array]
     log = trained.interactions
-    if "events" in files:
+    if "events" in header:
+        names, median_weight, median_total = header["events"]
+        types = Ids(pl.Series(names, dtype=pl.String))
+        statistics = EventStatistics(types, median_weight, median_total, len(log.items))
         events = _share_of_events(files.pop("events"), log.users, group)
-        if "events" in header:  # which format 1 lacks
-            types, *medians = header["events"]
-            statistics = EventStatistics(Ids(pl.Series(types, dtype=pl.String)), *medians)
-            events = replace(events, statistics=statistics)
-        log = replace(log, events=events)
+        log = replace(log, events=replace(events, statistics=statistics))
+    elif "events" in files:  # format 1 has no statistics, so a worker needs them all
+        log = replace(log, events=Events.of(_from_parquet(files.pop("events"))))
     tables = {name: _from_parquet(parts) for name, parts in files.items()}
     return replace(trained, dataset=replace(trained.dataset, interactions=log, tables=tables))
 
@@ -194,7 +195,7 @@ def _share_of_events(files: list[Bytes], known: Ids, group: ProcessGroup) -> Eve
     numbers, share = users.numbers(names), group.share(len(users))
     own = names.filter((share.start <= numbers) & (numbers < share.stop))
     table = _from_parquet(files, lambda table: table.filter(pl.col("user").is_in(own.implode())))
-    return replace(Events.of(table), all_users=names)
+    return replace(Events.of(table), user_ids=names)
 
 
 def _to_json(ids: Ids, group: ProcessGroup = SINGLE_PROCESS) -> Bytes:

@@ -65,7 +65,7 @@ class Adam:
     def _of_all_batches(self, weights: ColumnWeights) -> tuple[NonZeros, Tensor, Tensor]:
         """The gradient's factors, with a row for each row of any worker's batch.
 
-        They are far smaller than their product, and do not grow with the number of columns. This is
+        They are smaller than their product, which each worker then takes for itself. This is
         sufficient factor broadcasting (Xie et al., 2016).
         """
         nonzeros, values, hidden = weights.take_gradient()

@@ -153,9 +153,9 @@ class RowNetwork(TrainedApart):
         n_inner_weights = sum(before * after for before, after in pairwise(self.hidden))
         weights = 4 * (n_columns * self.weights_per_column + n_inner_weights)
         hidden = 4 * n_rows * max(self.hidden)
-        step = min(self.batch_size / ratings.group.size / n_rows, 1) * (
-            100 * len(ratings) + 8 * hidden
-        )
+        workers = ratings.group.size
+        step = min(self.batch_size / workers / n_rows, 1) * (100 * len(ratings) + 8 * hidden)
+        step *= (workers + 1) / 2  # with the other workers' factors of the gradient
         batches = len(ratings) * (42 if ratings.times is None else 96)
         copies = 7 if self.is_plain else 4  # with second moments, and an average and its best
         return batches + copies * weights + 3 * hidden + step, weights + hidden

@@ -12,7 +12,6 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,14 +173,20 @@ class Trainer:
 
         def exchange(gradients: Gradients) -> Gradients:
             dense, items, rows = gradients
-            self.group.all_reduce_together(dense)
-            return Gradients(dense, *self.group.sum_rows(items, rows))
+            with torch.cuda.device_of(rows):  # a new thread starts on the first GPU
+                self.group.all_reduce_together(dense)
+                return Gradients(dense, *self.group.sum_rows(items, rows))
 
+        # One at a time: after a failed exchange, another would wait for ever for its match.
         with ThreadPoolExecutor(1) as pool:
-            exchanges = (pool.submit(exchange, gradients) for gradients in own)
-            for earlier, _ in pairwise(chain(exchanges, [None])):
-                assert earlier
-                yield earlier.result()
+            pending = None
+            for gradients in own:
+                arrived = pending and pending.result()
+                pending = pool.submit(exchange, gradients)
+                if arrived:
+                    yield arrived
+            if pending:
+                yield pending.result()
 
     def backward(self, ends: Indices, lengths: Indices) -> tuple[Tensor, Gradients]:
         windows = Windows.of(self.histories, self.gaps, ends, lengths, self.gaps[ends])
@@ -214,8 +219,9 @@ class Trainer:
     def _idle(self) -> tuple[Tensor, Gradients]:
         """All 0, for a worker that has fewer batches than another."""
         dense = [torch.zeros_like(each) for each in self.dense]
-        rows = self.log_chances.new_zeros(0, len(self.weights.gain) + 1)
-        return rows.sum(), Gradients(dense, rows.new_zeros(0, dtype=torch.int64), rows)
+        items = torch.zeros(0, dtype=torch.int64, device=self.device)
+        rows = torch.zeros(0, len(self.weights.gain) + 1, device=self.device)
+        return torch.zeros((), device=self.device), Gradients(dense, items, rows)
 
     def step(self, gradients: Gradients, lr_factor: float) -> None:
         self.items.step(gradients.items, gradients.rows[:, :-1], lr_factor)
