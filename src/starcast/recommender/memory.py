@@ -14,7 +14,7 @@ from starcast.training.distributed import local_world_size
 
 # Bytes, as measured on generated ratings.
 LIBRARIES = 0.45 * GB
-PER_RATING, PER_TIMESTAMP, PER_EVENT = 12, 8, 250
+PER_RATING, PER_TIMESTAMP, PER_EVENT = 12, 8, 150
 RANKER_PER_RATING, RANKER_PER_USER, RANKER_PER_ITEM, RANKER_PER_HEAD_PAIR = 62, 1800, 4000, 16
 
 

@@ -43,6 +43,7 @@ from starcast.ranking.scorers.sequence.model import (
     gaps_before,
     hidden_states,
 )
+from starcast.resources import release_memory
 from starcast.training import loop
 from starcast.training.device import device_for, fast_float, to_array, to_tensor
 from starcast.training.optim import Adam, Muon, RowAdagrad, Trainable, tree_map, warm_start
@@ -59,6 +60,7 @@ INITIAL_STD = 0.02
 MATRIX_RATE = 0.02  # Muon's
 ITEM_RATE, BIAS_RATE = 20, 10  # times the learning rate
 TOTAL_DECAY, DECAY_INTERVAL = 2.0, 16  # a training shrinks an unused vector by e^−TOTAL_DECAY
+RELEASE_INTERVAL = 64  # steps: batches of many sizes leave ever more gaps in the heap
 MIN_GAP_COUNT = 100
 UPDATE_RATE, UPDATE_EPOCHS = 0.15, 2
 UPDATE_CONTEXT = 16  # known interactions, which an update reads before the new ones
@@ -160,6 +162,8 @@ class Trainer:
 
         for gradients, lr_factor in zip(self._summed(own_gradients()), lr_factors, strict=True):
             self.step(gradients, float(lr_factor))
+            if self.adam.count % RELEASE_INTERVAL == 0:
+                release_memory()
         return self.group.sum(total.item())
 
     def _summed(self, own: Iterator[Gradients]) -> Iterator[Gradients]:
