@@ -69,6 +69,7 @@ def fit(
     release_memory()
     ranker = replace(ranker, type_weights=_type_weights(ranker, histories, holdout))
     ranker = with_reranker(ranker, histories, holdout, rng)
+    release_memory()
     return _refitted(ranker, histories, rng, run, recounts)
 
 
@@ -129,16 +130,17 @@ def _fit_scorers(
         )
         fitted[id(knn)] = knn.normalise(latest, neighbours, sums)
         fitted[id(ease)] = ease.solve(latest, gram)
-        del gram
+        del neighbours, sums, gram
     scorers = []
     for scorer, before in zip(chosen, old.scorers if old else [None] * len(chosen), strict=True):
         if before and not recounts and not scorer.uses_repeats:
             fitted[id(scorer)] = before
         data = histories if scorer.uses_repeats else latest
         old_weights = widened(before) if scorer.uses_repeats else before
-        new = fitted.get(id(scorer)) or scorer.train(data, rng, run, old_weights)
+        new = fitted.pop(id(scorer), None) or scorer.train(data, rng, run, old_weights)
         scorer.check_fitted(new)
         scorers.append(quantised(new))
+        del new
         release_memory()
     if scorers and not any(scorer.features() for scorer in scorers):
         raise settings.needs_order()
