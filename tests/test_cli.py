@@ -206,7 +206,7 @@ def test_text_stays_text_in_spreadsheets_and_terminals(run):
 
 
 def test_a_terminal_gets_a_progress_bar(run):
-    shown = in_a_terminal("train", "r.csv", "-o", "x")
+    shown = in_a_terminal("train", "r.csv", "--effort=quick", "--ranker=none", "-o", "x")
     assert "━" in shown
     assert "validation RMSE" in shown
 

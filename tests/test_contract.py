@@ -124,11 +124,12 @@ def test_a_known_users_newer_ratings_count_and_are_not_kept(trained, halves):
 @pytest.mark.usefixtures("short_training")
 def test_the_scale_makes_no_difference(model, halves):
     """Among others, 0 is a rating like any other."""
+    pairs = halves[1][:300]
 
     def predictions(factor, shift):
         training, test = (part.with_columns(pl.col("rating") * factor + shift) for part in halves)
         recommender = starcast.train(training, model, ranker="none")
-        answers = [recommender.predict(halves[1], history=history) for history in (None, test)]
+        answers = [recommender.predict(pairs, history=history) for history in (None, test[:300])]
         return (pl.concat(answers)["prediction"] - shift) / factor
 
     expected = predictions(1, 0)

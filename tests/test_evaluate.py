@@ -32,10 +32,11 @@ def test_evaluate_is_split_then_train_then_predict(timed, error, kind):
     assert sorted(training.rows() + test.rows()) == sorted(timed.rows())
     assert len(test) / len(timed) == pytest.approx(0.1, abs=0.02)
     blend = "blend members=bayes(sweeps=3),autorec(epochs=3)"
-    table = starcast.evaluate(timed, [blend, starcast.Bias()], split=kind, seed=3)
+    table = starcast.evaluate(timed, [blend, starcast.Bias()], split=kind, seed=3, lists=False)
     assert table["model"].to_list() == [blend, "bias"]
     for model, rmse in table.select("model", "rmse").rows():
-        assert rmse == pytest.approx(error(starcast.train(training, model, seed=3), test), abs=1e-6)
+        recommender = starcast.train(training, model, seed=3, ranker="none")
+        assert rmse == pytest.approx(error(recommender, test), abs=1e-6)
 
 
 def test_latest_holds_out_each_users_last_ratings(timed):
