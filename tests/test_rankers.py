@@ -18,7 +18,11 @@ SCORERS = [name for name in RANKERS if name not in ("none", "repeats")]
 @pytest.fixture(scope="module")
 def recommenders(timed, titles):
     items = {"content": titles}
-    return {x: starcast.train(timed, "bias", ranker=x, items=items.get(x)) for x in RANKERS}
+    rankers = {name: name for name in RANKERS} | {"sequence": "sequence epochs=2"}
+    return {
+        name: starcast.train(timed, "bias", ranker=ranker, items=items.get(name))
+        for name, ranker in rankers.items()
+    }
 
 
 @pytest.mark.parametrize("name", SCORERS)
