@@ -35,7 +35,7 @@ class EventStatistics(NamedTuple):
     types: Ids
     median_weight: float | None  # it stands in for a missing weight
     median_total: float | None  # of a pair's weights; None if no event counts
-    n_items: int  # that were known, whose events alone count
+    n_items: int  # `median_total` leaves out the events of any item that was added later
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -59,6 +60,21 @@ def connected(group: ProcessGroup, device: str) -> Iterator[None]:
             group.barrier()  # so that none reports success while another can still fail
     finally:
         distributed.destroy_process_group()
+
+
+def overlapped[T](exchange: Callable[[T], T], parts: Iterator[T]) -> Iterator[T]:
+    """`map`, with each exchange on another thread while the next part is computed.
+
+    One runs at a time: after a failed exchange, another would wait for ever for its match.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        pending: Future[T] | None = None
+        for part in parts:
+            arrived = [pending.result()] if pending else []
+            pending = pool.submit(exchange, part)
+            yield from arrived
+        if pending:
+            yield pending.result()
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from each worker, and they exchange the gradients of just those items.
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,6 +45,7 @@ from starcast.ranking.scorers.sequence.model import (
 from starcast.resources import release_memory
 from starcast.training import loop
 from starcast.training.device import device_for, fast_float, to_array, to_tensor
+from starcast.training.distributed import overlapped
 from starcast.training.optim import Adam, Muon, RowAdagrad, Trainable, tree_map, warm_start
 from starcast.training.run import Run
 
@@ -160,37 +160,20 @@ class Trainer:
                 total.add_(loss)
                 yield gradients
 
-        for gradients, lr_factor in zip(self._summed(own_gradients()), lr_factors, strict=True):
+        steps = own_gradients()
+        if self.group.size > 1:  # each gradient is then one step stale
+            steps = overlapped(self._summed, steps)
+        for gradients, lr_factor in zip(steps, lr_factors, strict=True):
             self.step(gradients, float(lr_factor))
             if self.adam.count % RELEASE_INTERVAL == 0:
                 release_memory()
         return self.group.sum(total.item())
 
-    def _summed(self, own: Iterator[Gradients]) -> Iterator[Gradients]:
-        """Each step's gradients, summed over the workers.
-
-        A worker takes its next batch during the exchange, so that gradient is one step stale.
-        """
-        if self.group.size == 1:
-            yield from own
-            return
-
-        def exchange(gradients: Gradients) -> Gradients:
-            dense, items, rows = gradients
-            with torch.cuda.device_of(rows):  # a new thread starts on the first GPU
-                self.group.all_reduce_together(dense)
-                return Gradients(dense, *self.group.sum_rows(items, rows))
-
-        # One at a time: after a failed exchange, another would wait for ever for its match.
-        with ThreadPoolExecutor(1) as pool:
-            pending = None
-            for gradients in own:
-                arrived = pending and pending.result()
-                pending = pool.submit(exchange, gradients)
-                if arrived:
-                    yield arrived
-            if pending:
-                yield pending.result()
+    def _summed(self, own: Gradients) -> Gradients:
+        """Over the workers."""
+        with torch.cuda.device_of(own.rows):  # a new thread starts on the first GPU
+            self.group.all_reduce_together(own.dense)
+            return Gradients(own.dense, *self.group.sum_rows(own.items, own.rows))
 
     def backward(self, ends: Indices, lengths: Indices) -> tuple[Tensor, Gradients]:
         windows = Windows.of(self.histories, self.gaps, ends, lengths, self.gaps[ends])
