@@ -219,6 +219,7 @@ def test_workers_learn_a_sequence_and_resume_to_the_same_network(folder):
         starcast.load("walks").recommend(all=True, n=1, at="last").cast({"user": int, "item": int})
     )
     assert (lists["item"] == 8 * (lists["user"] + 1) % 97).mean() > 0.95
+    assert Path("walks-resumed.epochs").read_text().startswith("sequence 2")
     assert Path("walks-resumed").read_bytes() == Path("walks").read_bytes()
 
 

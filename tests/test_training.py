@@ -86,6 +86,11 @@ def test_every_setting_matters(name, setting, predictions, default):
     assert (predictions(name, **{setting: CHANGES[setting]}) - default(name)).abs().mean() > 0.002
 
 
+def test_the_blends_neighbours_matter(predictions):
+    """Only after a full training: a short one gives them no weight."""
+    assert (predictions("blend", neighbours=0) - predictions("blend")).abs().mean() > 0.002
+
+
 @pytest.mark.parametrize("name", [*NETWORKS, "nmf", "bayes"])
 def test_another_seed_gives_another_model(name, predictions, default):
     assert not predictions(name, seed=1).equals(default(name))
